@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(halftile VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "2:4-sparse and fused matrix kernels for GPUs and x86")
+
+include(CheckLanguage)
+include(GNUInstallDirs)
+
+option(HALFTILE_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(HALFTILE_CLI "Build the halftile command" ${PROJECT_IS_TOP_LEVEL})
+option(HALFTILE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(HALFTILE_BENCHMARKS "Build the benchmarks against the vendors' libraries" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+
+add_library(halftile_kernel INTERFACE)
+add_library(halftile::kernel ALIAS halftile_kernel)
+set_target_properties(halftile_kernel PROPERTIES EXPORT_NAME kernel)
+target_compile_features(halftile_kernel INTERFACE cxx_std_20)
+target_compile_options(halftile_kernel INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_include_directories(halftile_kernel INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+add_subdirectory(src)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace halftile {
+
+/// Where memory lives and an operation runs. The default is the CPU.
+struct Device {
+  enum class Kind : std::uint8_t { cpu, cuda, hip, emulator };
+
+  Kind kind = Kind::cpu;
+  std::int16_t index = 0;
+
+  friend bool operator==(Device, Device) = default;
+};
+
+/// Reads a name such as "cpu", "cuda:1" or "cuda" (which is "cuda:0"). Throws if there is no such device here.
+Device find_device(std::string_view name);
+
+/// The name that `find_device` reads.
+std::string name(Device device);
+
+/// The hardware in words, such as "NVIDIA H100 80GB HBM3 (sm_90, 132 SMs, 79 GiB)".
+std::string describe(Device device);
+
+/// Every usable device, the CPU first.
+std::vector<Device> devices();
+
+/// The last argument of every operation.
+struct Context {
+  /// A CUDA or HIP stream. Null is the default stream.
+  void* stream = nullptr;
+  /// Scratch memory on the operands' device, with any content and alignment. Given this, a call neither allocates nor
+  /// synchronises. Two calls in flight must not share it.
+  std::span<std::byte> workspace{};
+  /// CPU threads; 0 is OpenMP's default. Results do not depend on it.
+  int threads = 0;
+  /// Forces one of `kernels(device)`, for tests and benchmarks.
+  std::string_view kernel{};
+};
+
+/// Waits for the work queued on the context's stream, and throws if it failed.
+void synchronize(Device device, const Context& context = {});
+
+}  // namespace halftile

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace halftile {
+
+enum class DType : std::uint8_t { f16, bf16, f32, u8 };
+
+/// Bytes in one element.
+constexpr int size_of(DType dtype) {
+  switch (dtype) {
+    case DType::u8:
+      return 1;
+    case DType::f16:
+    case DType::bf16:
+      return 2;
+    default:
+      return 4;
+  }
+}
+
+/// The enumerator's spelling, such as "bf16".
+std::string_view name(DType dtype);
+
+}  // namespace halftile

@@ -1,0 +1,10 @@
+// The whole host API.
+#pragma once
+
+#include <halftile/buffer.hpp>
+#include <halftile/device.hpp>
+#include <halftile/dtype.hpp>
+#include <halftile/error.hpp>
+#include <halftile/matmul.hpp>
+#include <halftile/matrix.hpp>
+#include <halftile/sparse.hpp>

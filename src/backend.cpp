@@ -1,0 +1,34 @@
+#include "backend.hpp"
+
+#include <memory>
+
+#include "fail.hpp"
+
+namespace halftile::detail {
+
+Scratch::Scratch(const Runtime& runtime, std::size_t bytes, const Context& context) : stream_(context.stream) {
+  if (bytes == 0) return;
+  if (context.workspace.data() == nullptr) {
+    data_ = runtime.allocate_scratch(bytes, stream_);
+    owner_ = &runtime;
+    return;
+  }
+  void* start = context.workspace.data();
+  std::size_t size = context.workspace.size();
+  if (size < workspace_for(bytes)) {
+    fail(Error::Kind::value, "the workspace has ", size, " bytes, but this call needs ", workspace_for(bytes));
+  }
+  data_ = static_cast<std::byte*>(std::align(kAlignment, bytes, start, size));
+}
+
+Scratch::~Scratch() {
+  if (owner_ != nullptr) owner_->release_scratch(data_, stream_);
+}
+
+void Multiplier::fail_unknown_kernel(const Context& context) const {
+  std::string known;
+  for (const std::string& kernel : kernels()) known += (known.empty() ? "" : ", ") + kernel;
+  fail(Error::Kind::value, "this device has no kernel \"", context.kernel, "\"; it has ", known);
+}
+
+}  // namespace halftile::detail

@@ -1,0 +1,1 @@
+target_sources(halftile PRIVATE platform.cpp)

@@ -1,0 +1,100 @@
+// Device names, and the back end behind each.
+#include <halftile/device.hpp>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <mutex>
+
+#include "backend.hpp"
+#include "fail.hpp"
+
+namespace halftile {
+namespace {
+
+using detail::fail;
+using detail::Platform;
+
+Platform not_built() { return {{}, "this build of halftile does not include that back end"}; }
+
+struct Family {
+  std::string_view prefix;
+  Platform (*open)();
+};
+
+// In the order of Device::Kind.
+constexpr std::array<Family, 4> kFamilies{{
+    {"cpu", detail::open_cpu},
+#ifdef HALFTILE_WITH_CUDA
+    {"cuda", detail::open_cuda},
+#else
+    {"cuda", not_built},
+#endif
+    {"hip", not_built},
+    {"emulator", not_built},
+}};
+
+const Platform& platform(Device::Kind kind) {
+  static std::array<std::once_flag, kFamilies.size()> opened;
+  // Never destroyed, as a caller's static Buffer may outlive it.
+  static auto& platforms = *new std::array<Platform, kFamilies.size()>;
+  const auto index = static_cast<std::size_t>(kind);
+  std::call_once(opened.at(index), [&] { platforms[index] = kFamilies[index].open(); });
+  return platforms[index];
+}
+
+}  // namespace
+
+const detail::Backend& detail::backend(Device device) {
+  const auto& [slots, why_empty] = platform(device.kind);
+  const auto absent = [&](const std::string& why) {
+    fail(Error::Kind::device, "device ", name(device), " is not available: ", why);
+  };
+  if (slots.empty()) absent(why_empty);
+  if (device.index < 0 || device.index >= std::ssize(slots)) {
+    absent("the last one is " + name(Device{device.kind, static_cast<std::int16_t>(slots.size() - 1)}));
+  }
+  const Platform::Slot& slot = slots[device.index];
+  if (!slot.backend.runtime) absent(slot.refusal);
+  return slot.backend;
+}
+
+Device find_device(std::string_view name) {
+  const std::string_view prefix = name.substr(0, name.find(':'));
+  const auto* family = std::find_if(kFamilies.begin(), kFamilies.end(), [&](Family f) { return f.prefix == prefix; });
+  Device device{static_cast<Device::Kind>(family - kFamilies.begin())};
+  bool known = family != kFamilies.end();
+  if (known && prefix != name) {
+    const char* end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + prefix.size() + 1, end, device.index);
+    known = parsed.ec == std::errc{} && parsed.ptr == end;
+  }
+  if (!known) fail(Error::Kind::value, "\"", name, "\" is not a device name such as cpu or cuda:0");
+  detail::backend(device);
+  return device;
+}
+
+std::string name(Device device) {
+  const std::string prefix(kFamilies.at(static_cast<std::size_t>(device.kind)).prefix);
+  return device == Device{} ? prefix : prefix + ":" + std::to_string(device.index);
+}
+
+std::string describe(Device device) { return detail::backend(device).runtime->description(); }
+
+std::vector<Device> devices() {
+  std::vector<Device> found;
+  for (std::size_t family = 0; family < kFamilies.size(); ++family) {
+    const auto kind = static_cast<Device::Kind>(family);
+    const auto& slots = platform(kind).slots;
+    for (std::size_t index = 0; index < slots.size(); ++index) {
+      if (slots[index].backend.runtime) found.push_back({kind, static_cast<std::int16_t>(index)});
+    }
+  }
+  return found;
+}
+
+void synchronize(Device device, const Context& context) {
+  detail::backend(device).runtime->synchronize(context.stream);
+}
+
+}  // namespace halftile

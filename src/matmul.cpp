@@ -1,0 +1,157 @@
+// Checks a matmul or linear call, and reduces it to a Problem.
+#include <halftile/matmul.hpp>
+
+#include <initializer_list>
+
+#include "arguments.hpp"
+#include "backend.hpp"
+#include "fail.hpp"
+
+namespace halftile {
+namespace {
+
+using detail::Argument;
+using detail::fail;
+using detail::Problem;
+using detail::shape_of;
+
+/// One side of a product, in the caller's orientation.
+struct Factor {
+  Factor(const char* name, const Operand& operand, Device device)
+      : sparse(std::holds_alternative<SparseView>(operand)) {
+    if (sparse) {
+      const auto& packed = std::get<SparseView>(operand);
+      memory = detail::check_sparse(name, packed, device);
+      view = {packed.data, packed.dtype, packed.rows, packed.cols, 0, 0, device};
+    } else {
+      view = std::get<ConstMatrixView>(operand);
+      memory = {name, view};
+      detail::check_input(memory, device);
+      detail::check_multipliable(name, view.dtype, device);
+    }
+  }
+
+  bool sparse;
+  ConstMatrixView view;
+  Argument memory{};
+};
+
+void check_types(const Factor& a, const Factor& b, const Argument& result, bool a_is_weight) {
+  const DType a_type = a.view.dtype;
+  const DType b_type = b.view.dtype;
+  // f32 activations go with 16-bit weights. In a dense matmul, either side can be the weight.
+  if (a_type != b_type && b_type != DType::f32 && (a_is_weight || a_type != DType::f32)) {
+    fail(Error::Kind::type, a.memory.name, " is ", name(a_type), " and ", b.memory.name, " is ", name(b_type),
+         ": give both one type", result.view.device == Device{} ? ", or use f32 activations" : "");
+  }
+  const DType wider = a_type == b_type ? a_type : DType::f32;
+  if (result.view.dtype != wider && result.view.dtype != DType::f32) {
+    fail(Error::Kind::type, result.name, " must be ", name(wider), wider == DType::f32 ? "" : " or f32", ", but is ",
+         name(result.view.dtype));
+  }
+}
+
+void check_term(const Argument& term, const Problem& problem) {
+  detail::check_input(term, problem.d.device);
+  const DType dtype = term.view.dtype;
+  if (dtype != problem.a.dtype && dtype != problem.b.dtype && dtype != problem.d.dtype) {
+    fail(Error::Kind::type, term.name, " is ", name(dtype), ", but must have the type of the inputs (",
+         name(problem.a.dtype), ") or of the result (", name(problem.d.dtype), ")");
+  }
+}
+
+ConstMatrixView broadcast_bias(ConstMatrixView bias, const ConstMatrixView& result) {
+  const bool is_row = bias.rows == 1 && (bias.cols == 1 || bias.cols == result.cols);
+  if (!is_row && (bias.cols != 1 || bias.rows != result.rows)) {
+    fail(Error::Kind::value, "bias must be 1x", result.cols, " or ", result.rows, "x1 to broadcast over the ",
+         shape_of(result), " result, but is ", shape_of(bias));
+  }
+  if (bias.rows == 1) bias.row_stride = 0;
+  if (bias.cols == 1) bias.col_stride = 0;
+  bias.rows = result.rows;
+  bias.cols = result.cols;
+  return bias;
+}
+
+Problem make_problem(Operation operation, const Operand& first, const Operand& second, MatrixView out,
+                     const Epilogue& epilogue, const Context& context) {
+  const bool is_linear = operation == Operation::linear;
+  const auto canonical = [&](const auto& view) { return is_linear ? view.transposed() : view; };
+  const Device device = std::visit([](const auto& view) { return view.device; }, first);
+  const Factor a(is_linear ? "weight" : "a", is_linear ? second : first, device);
+  const Factor b(is_linear ? "x" : "b", is_linear ? first : second, device);
+  const Argument result{is_linear ? "y" : "d", out};
+  if (b.sparse) fail(Error::Kind::type, b.memory.name, " must be dense: only ", a.memory.name, " can be sparse");
+  if (static_cast<int>(epilogue.activation) > static_cast<int>(Activation::silu)) {
+    fail(Error::Kind::value, "unknown activation ", static_cast<int>(epilogue.activation));
+  }
+  detail::check_context(context);
+  detail::check_output(result, device);
+  check_types(a, b, result, is_linear || a.sparse);
+
+  Problem problem{a.view,         canonical(b.view), canonical(out),      {},      {},
+                  epilogue.alpha, epilogue.beta,     epilogue.activation, a.sparse};
+  if (a.view.cols != problem.k()) {
+    fail(Error::Kind::value, a.memory.name, " is ", shape_of(a.view), " and ", b.memory.name, " is ", shape_of(b.view),
+         ": their inner sizes ", a.view.cols, " and ", problem.k(), " differ");
+  }
+  const ConstMatrixView expected = canonical(ConstMatrixView{.rows = a.view.rows, .cols = problem.b.cols});
+  detail::check_shape(result, expected.rows, expected.cols);
+
+  const Argument workspace{"the workspace", detail::as_view(context.workspace, device)};
+  detail::check_disjoint(workspace, result);
+  for (const Argument& input : {a.memory, b.memory}) {
+    detail::check_disjoint(result, input);
+    detail::check_disjoint(workspace, input);
+  }
+  if (epilogue.addend) {
+    const Argument addend{"addend", *epilogue.addend};
+    check_term(addend, problem);
+    detail::check_shape(addend, out.rows, out.cols);
+    detail::check_same_or_disjoint(result, addend);
+    detail::check_disjoint(workspace, addend);
+    if (epilogue.beta != 0) problem.addend = canonical(addend.view);
+  }
+  if (epilogue.bias) {
+    const Argument bias{"bias", *epilogue.bias};
+    check_term(bias, problem);
+    problem.bias = canonical(broadcast_bias(bias.view, out));
+    detail::check_disjoint(result, bias);
+    detail::check_disjoint(workspace, bias);
+  }
+  return problem;
+}
+
+const detail::Multiplier& multiplier(Device device) { return *detail::backend(device).multiplier; }
+
+void run(const Problem& problem, const Context& context) {
+  const detail::Multiplier& chosen = multiplier(problem.d.device);
+  if (!detail::is_empty(problem.d)) chosen.multiply(problem, context);
+}
+
+}  // namespace
+
+void matmul(const Operand& a, ConstMatrixView b, MatrixView d, const Epilogue& epilogue, const Context& context) {
+  run(make_problem(Operation::matmul, a, b, d, epilogue, context), context);
+}
+
+void linear(ConstMatrixView x, const Operand& weight, MatrixView y, const Epilogue& epilogue, const Context& context) {
+  run(make_problem(Operation::linear, x, weight, y, epilogue, context), context);
+}
+
+std::size_t workspace_bytes(Operation operation, const Operand& first, const Operand& second, MatrixView result,
+                            const Epilogue& epilogue, const Context& context) {
+  const Problem problem = make_problem(operation, first, second, result, epilogue, context);
+  if (detail::is_empty(result)) return 0;
+  return detail::Scratch::workspace_for(multiplier(result.device).scratch_bytes(problem, context));
+}
+
+std::string kernel_name(Operation operation, const Operand& first, const Operand& second, MatrixView result,
+                        const Epilogue& epilogue, const Context& context) {
+  const Problem problem = make_problem(operation, first, second, result, epilogue, context);
+  return detail::is_empty(result) ? "none" : multiplier(result.device).kernel_name(problem, context);
+}
+
+std::vector<std::string> kernels(Device device) { return multiplier(device).kernels(); }
+
+}  // namespace halftile
