@@ -13,3 +13,4 @@ target_link_libraries(halftile PUBLIC halftile::kernel)
 target_include_directories(halftile PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 
 add_subdirectory(cpu)
+add_subdirectory(measure)

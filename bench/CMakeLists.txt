@@ -1,0 +1,6 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(halftile_bench_report STATIC report.cpp)
+target_include_directories(halftile_bench_report PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(halftile_bench_report PUBLIC halftile_measure PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <halftile/matmul.hpp>
+
+namespace halftile::measure {
+
+struct Verdict {
+  /// The first thing that is wrong, in words. Empty if nothing is.
+  std::string failure;
+  /// ‖got - want‖ / ‖want‖ over the samples; NaN if any element of the result is not finite.
+  double relative_error = 0;
+
+  [[nodiscard]] bool passed() const { return failure.empty(); }
+};
+
+/// What a product should be, in f64: on its four edges, on a few whole rows and columns, and on a grid with a point in
+/// every 64 x 64 tile (on sides past 16384 the tiles grow). Compute it once, and check any number of results.
+/// All views are on the host, and a 2:4 operand is given dense, with its zeros. No view is kept.
+class Reference {
+ public:
+  /// For `matmul(a, b, d, epilogue)`. For `linear(x, weight, y, epilogue)`, give `x` and `weight.transposed()`.
+  Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilogue = {});
+
+  /// Passes if every element is finite, and each sample is as close as f32 sums and one rounding to the result's type
+  /// allow. Poison the result before the call that writes it.
+  [[nodiscard]] Verdict check(ConstMatrixView result) const;
+
+ private:
+  struct Sample {
+    std::int64_t row;
+    std::int64_t col;
+    double want;
+    double bound;  ///< Before the rounding to the result's type.
+  };
+
+  std::int64_t rows_;
+  std::int64_t cols_;
+  std::vector<Sample> samples_;
+};
+
+/// The largest relative error of rounding a normal number to a float type.
+constexpr double unit_roundoff(DType dtype) {
+  return dtype == DType::f32 ? 0x1p-24 : dtype == DType::f16 ? 0x1p-11 : 0x1p-8;
+}
+
+}  // namespace halftile::measure

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include <halftile/matmul.hpp>
+
+#include "measure/matrix.hpp"
+
+namespace halftile::measure {
+
+/// Copies of a weight, so that timed calls read it from memory and not from a cache, as a whole model's layers do.
+/// They fill 1 GB on a GPU and 300 MB on a CPU, but there are at most 1024.
+class Rotation {
+ public:
+  /// `bytes` lie on the host or on `device`.
+  Rotation(std::span<const std::byte> bytes, Device device);
+  /// `weight` lies on the host or on `device`.
+  Rotation(const Matrix& weight, Device device);
+  explicit Rotation(const SparseMatrix& weight);
+
+  [[nodiscard]] int copies() const { return copies_; }
+  [[nodiscard]] const std::byte* data(int copy) const { return storage_.data() + copy * stride_bytes_; }
+  /// One copy of the `Matrix` or `SparseMatrix` that this was made from.
+  [[nodiscard]] Operand operand(int copy) const;
+
+ private:
+  std::size_t stride_bytes_;
+  int copies_;
+  Buffer storage_;
+  Operand shape_;
+};
+
+}  // namespace halftile::measure

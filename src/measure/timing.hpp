@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include <halftile/device.hpp>
+
+namespace halftile::measure {
+
+constexpr bool is_gpu(Device device) { return device.kind == Device::Kind::cuda || device.kind == Device::Kind::hip; }
+
+/// One way to do a job.
+struct Contender {
+  /// Queues the job once on the stream, with this copy of the weights (see `Rotation`).
+  std::function<void(int copy, void* stream)> call;
+  int copies = 1;
+};
+
+struct Effort {
+  /// About how long each contender runs, over all rounds.
+  double seconds;
+  int rounds = 6;
+};
+
+inline constexpr Effort kShort{0.03};
+/// Long enough for a large product to meet a GPU's power limit.
+inline constexpr Effort kSustained{0.5};
+
+struct Timing {
+  /// One call, in the median round.
+  double seconds = 0;
+  /// (slowest round - fastest round) / median
+  double spread = 0;
+};
+
+/// Warms the contenders up, then times them in turn, with the order reversed in every other round. On a GPU it times
+/// replays of a graph, so the host's time to launch is left out.
+std::vector<Timing> time_interleaved(Device device, std::span<const Contender> contenders, Effort effort = kSustained);
+
+/// The wall-clock seconds of one call in a run of them, launched without a graph.
+double time_eager(Device device, const Contender& contender, int calls);
+
+}  // namespace halftile::measure
