@@ -1,1 +1,24 @@
-target_sources(halftile PRIVATE platform.cpp)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(halftile PRIVATE OpenMP::OpenMP_CXX)
+target_sources(halftile PRIVATE isa.cpp multiplier.cpp packer.cpp plan.cpp platform.cpp team.cpp)
+
+add_library(halftile_cpu_kernels OBJECT arch/portable.cpp)
+target_link_libraries(halftile_cpu_kernels PRIVATE halftile::kernel)
+target_include_directories(halftile_cpu_kernels PRIVATE ..)
+# The loops are unrolled and vectorised by hand: -O3 only adds code, and without inlining they are too slow to test.
+target_compile_options(halftile_cpu_kernels PRIVATE -O2)
+target_sources(halftile PRIVATE $<TARGET_OBJECTS:halftile_cpu_kernels>)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  # GCC 12 takes the deliberately undefined vectors in its own AVX-512 header for mistakes.
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -Wno-uninitialized)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    list(APPEND avx512 -Wno-maybe-uninitialized)
+  endif()
+  set(avx512bf16 ${avx512} -mavx512bf16)
+  foreach(isa avx2 avx512 avx512bf16)
+    target_sources(halftile_cpu_kernels PRIVATE arch/${isa}.cpp)
+    set_source_files_properties(arch/${isa}.cpp PROPERTIES COMPILE_OPTIONS "${${isa}}")
+  endforeach()
+endif()

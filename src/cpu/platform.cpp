@@ -1,11 +1,21 @@
 #include "backend.hpp"
+#include "cpu/isa.hpp"
+#include "cpu/multiplier.hpp"
+#include "cpu/packer.hpp"
+#include "cpu/team.hpp"
+#include "fail.hpp"
 #include "host_runtime.hpp"
 
 namespace halftile::detail {
 
 Platform open_cpu() {
+  const int threads = cpu::available_threads({});
   Platform platform;
-  platform.slots.emplace_back().backend.runtime = std::make_unique<HostRuntime>("CPU");
+  Backend& backend = platform.slots.emplace_back().backend;
+  backend.runtime = std::make_unique<HostRuntime>(
+      concat(cpu::model_name(), " (", name(cpu::best_isa()), ", ", threads, threads == 1 ? " thread)" : " threads)"));
+  backend.packer = cpu::make_packer();
+  backend.multiplier = cpu::make_multiplier(*backend.runtime);
   return platform;
 }
 

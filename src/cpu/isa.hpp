@@ -1,0 +1,21 @@
+// The instruction sets that kernels are built for, and which of them this CPU runs.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace halftile::detail::cpu {
+
+/// Each includes those before it. `avx2` has FMA and F16C, and `avx512` is F, BW, DQ and VL.
+enum class Isa : std::uint8_t { portable, avx2, avx512, avx512bf16 };
+
+std::string_view name(Isa isa);
+
+/// The last that this CPU runs and HALFTILE_CPU_ISA allows. Throws if that variable names none of them.
+Isa best_isa();
+
+/// Such as "AMD EPYC 9654 96-Core Processor".
+std::string model_name();
+
+}  // namespace halftile::detail::cpu

@@ -1,0 +1,96 @@
+// Dense products with many columns: a column of A's values, broadcast, times two vectors of a row of B.
+// A strip of A is copied into rows of words; B lies in panels two vectors wide. Each sum runs along K in order.
+#pragma once
+
+#include "cpu/kernels/copy.hpp"
+
+namespace halftile::detail::cpu {
+
+template <class Arch>
+class DenseOuter {
+  using Floats = typename Arch::Floats;
+  static constexpr int kRows = Arch::kOuterRows;
+  static constexpr int kPanelCols = 2 * Arch::kLanes;
+  static constexpr int kStripRows = 48;
+  static constexpr int kMaxWords = 256;
+  static constexpr int kAStride = kMaxWords + kCacheLineWords;
+  static constexpr int kWordsPerStep = 16;  // Between prefetches
+
+ public:
+  static constexpr Method method() {
+    return {.name = "dense outer",
+            .strip_rows = kStripRows,
+            .row_unit = kStripRows,
+            .col_unit = kPanelCols,
+            .max_rows = 22 * kStripRows,
+            .max_cols = Arch::kBlockWords / kMaxWords,
+            .max_depth = kMaxWords * Arch::kValuesPerWord,
+            .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
+            .scratch_words = kStripRows * kAStride,
+            .sums_are_column_major = false,
+            .pack = pack,
+            .multiply = multiply};
+  }
+
+ private:
+  static int words_in(std::int64_t depth) { return static_cast<int>(ceil_div(depth, Arch::kValuesPerWord)); }
+  static std::int64_t panel_stride(int words) { return std::int64_t{words} * kPanelCols + kCacheLineWords; }
+
+  static void pack(const ConstMatrixView& b, float* packed) {
+    const int words = words_in(b.rows);
+    copy<Arch, kDepthAlongColumns<Arch>>(
+        b, {packed, words, static_cast<int>(b.cols), kPanelCols, __builtin_ctz(kPanelCols), panel_stride(words)});
+  }
+
+  static void multiply(const Strip& strip) {
+    const int words = words_in(strip.a.cols);
+    const int rows = round_up(static_cast<int>(strip.a.rows), kRows);
+    copy<Arch, kDepthAlongRows<Arch>>(strip.a, {strip.scratch, rows, words, kAStride});
+    Prefetcher next(strip.next, rows / kRows * ceil_div(strip.cols, kPanelCols) * ceil_div(words, kWordsPerStep));
+    for (std::int64_t row = 0; row < rows; row += kRows) {
+      const float* const a = strip.scratch + row * kAStride;
+      const float* b = strip.b;
+      for (int col = 0; col < strip.cols; col += kPanelCols, b += panel_stride(words)) {
+        float* const sums = strip.sums + row * strip.sums_stride + col;
+        if (strip.cols - col > Arch::kLanes) {
+          multiply_tile<2>(strip, a, b, words, sums, next);
+        } else {
+          multiply_tile<1>(strip, a, b, words, sums, next);
+        }
+      }
+    }
+  }
+
+  template <int kVectors>
+  HALFTILE_INLINE static void multiply_tile(const Strip& strip, const float* a, const float* b, int words, float* to,
+                                            Prefetcher& next) {
+    Sums<Arch, kRows, kVectors> sums(to, strip.sums_stride, strip.first);
+    HALFTILE_UNROLL_FULLY
+    for (std::int64_t row = 0; row < kRows; ++row) {  // The next tile's sums
+      __builtin_prefetch(to + row * strip.sums_stride + kPanelCols);
+      if (kPanelCols > kCacheLineWords) __builtin_prefetch(to + row * strip.sums_stride + kPanelCols + kCacheLineWords);
+    }
+    for (; words >= kWordsPerStep; words -= kWordsPerStep) {
+      next.step();
+#pragma GCC unroll 4
+      for (int i = 0; i < kWordsPerStep; ++i, ++a, b += kPanelCols) add_outer_product(sums, a, b);
+    }
+    for (; words > 0; --words, ++a, b += kPanelCols) add_outer_product(sums, a, b);
+    sums.save(to, strip.sums_stride);
+  }
+
+  template <int kVectors>
+  HALFTILE_INLINE static void add_outer_product(Sums<Arch, kRows, kVectors>& sums, const float* a, const float* b) {
+    Floats b_row[kVectors];
+    HALFTILE_UNROLL_FULLY
+    for (int v = 0; v < kVectors; ++v) b_row[v] = load<Floats>(b + v * Arch::kLanes);
+    HALFTILE_UNROLL_FULLY
+    for (int row = 0; row < kRows; ++row) {
+      const Floats value = Arch::broadcast(a + row * kAStride);
+      HALFTILE_UNROLL_FULLY
+      for (int v = 0; v < kVectors; ++v) sums.at[row][v] = Arch::multiply_add(value, b_row[v], sums.at[row][v]);
+    }
+  }
+};
+
+}  // namespace halftile::detail::cpu

@@ -1,0 +1,24 @@
+// All the kernels, for one `Arch`. arch/portable.cpp says what an `Arch` provides.
+#pragma once
+
+#include "cpu/kernels/dense_narrow.hpp"
+#include "cpu/kernels/dense_outer.hpp"
+#include "cpu/kernels/epilogue.hpp"
+#include "cpu/kernels/sparse_lookup.hpp"
+#include "cpu/kernels/sparse_permute.hpp"
+
+namespace halftile::detail::cpu {
+
+template <class Arch>
+constexpr Methods methods_for() {
+  return {.sparse_permute = SparsePermute<Arch>::method(),
+          .sparse_lookup = SparseLookup<Arch>::method(),
+          .dense_dot = DenseDot<Arch>::method(),
+          .dense_axpy = DenseAxpy<Arch>::method(),
+          .dense_outer = DenseOuter<Arch>::method(),
+          .lookup_from_cols = Arch::kLookupFromCols,
+          .outer_from_cols = Arch::kOuterFromCols,
+          .finish = finish<Arch>};
+}
+
+}  // namespace halftile::detail::cpu

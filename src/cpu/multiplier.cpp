@@ -1,0 +1,156 @@
+// The blocking loops of every CPU product.
+//
+// A thread takes a tile of D and keeps its f32 sums in scratch memory. For each block along K it packs B, then runs
+// down A a strip of rows at a time. After the last block a strip goes through the epilogue while it is in the cache, so
+// D is written once and may be X. No two threads share a sum: the bits do not depend on their number.
+#include "cpu/multiplier.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cpu/isa.hpp"
+#include "cpu/packing.hpp"
+#include "cpu/plan.hpp"
+#include "fail.hpp"
+
+namespace halftile::detail::cpu {
+namespace {
+
+/// Computes one tile of D.
+class Tile {
+ public:
+  Tile(const Plan& plan, const Methods& methods, std::int64_t index)
+      : plan_(plan),
+        problem_(plan.problem),
+        methods_(methods),
+        first_row_(index % plan.row_tiles() * plan.tile_rows),
+        end_row_(std::min(first_row_ + plan.tile_rows, problem_.m())),
+        col_(index / plan.row_tiles() * plan.tile_cols),
+        cols_(static_cast<int>(std::min<std::int64_t>(plan.tile_cols, problem_.n() - col_))) {}
+
+  void compute(float* packed_b) const {
+    const Method& method = plan_.method;
+    float* const scratch = packed_b + plan_.b_words();
+    for (std::int64_t k = 0; k == 0 || k < problem_.k(); k += plan_.depth) {
+      method.pack(slice(problem_.b, k, col_, plan_.depth, cols_), packed_b);
+      float* sums = scratch + method.scratch_words;
+      for (std::int64_t row = first_row_; row < end_row_; row += method.strip_rows) {
+        const ConstMatrixView a = a_strip(row, k);
+        method.multiply({a, packed_b, cols_, sums, plan_.sums_stride(), k == 0, scratch, region_after(row, k)});
+        if (k + plan_.depth >= problem_.k()) finish(row, a.rows, sums);
+        if (plan_.keeps_sums()) sums += plan_.strip_sums_words();
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] ConstMatrixView a_strip(std::int64_t row, std::int64_t k) const {
+    const ConstMatrixView& a = problem_.a;
+    ConstMatrixView strip =
+        slice(a, row, k, std::min<std::int64_t>(plan_.method.strip_rows, end_row_ - row), plan_.depth);
+    if (problem_.sparse) {
+      strip.row_stride = panel_bytes(a.cols, a.dtype);
+      strip.data =
+          static_cast<const std::byte*>(a.data) + row / kPanelRows * strip.row_stride + panel_bytes(k, a.dtype);
+    }
+    return strip;
+  }
+
+  /// The memory of the strip that follows this one, if it lies in runs.
+  [[nodiscard]] Region region_after(std::int64_t row, std::int64_t k) const {
+    row += plan_.method.strip_rows;
+    if (row >= end_row_) {
+      row = first_row_;
+      k += plan_.depth;
+    }
+    if (k >= problem_.k()) return {};
+    ConstMatrixView a = a_strip(row, k);
+    const auto* data = static_cast<const std::byte*>(a.data);
+    if (problem_.sparse) {
+      return {data, a.row_stride, static_cast<int>(panel_bytes(a.cols, a.dtype)),
+              static_cast<int>(kernel::ceil_div(a.rows, kPanelRows))};
+    }
+    if (a.col_stride != 1) a = a.transposed();
+    if (a.col_stride != 1) return {};
+    return {data, a.row_stride * size_of(a.dtype), static_cast<int>(a.cols * size_of(a.dtype)),
+            static_cast<int>(a.rows)};
+  }
+
+  void finish(std::int64_t row, std::int64_t rows, const float* sums) const {
+    Problem part = problem_;
+    part.d = slice(part.d, row, col_, rows, cols_);
+    part.addend = slice(part.addend, row, col_, rows, cols_);
+    part.bias = slice(part.bias, row, col_, rows, cols_);
+    ConstMatrixView view{sums, DType::f32, rows, cols_, plan_.sums_stride(), 1};
+    if (plan_.method.sums_are_column_major) std::swap(view.row_stride, view.col_stride);
+    methods_.finish(part, view);
+  }
+
+  const Plan& plan_;
+  const Problem& problem_;
+  const Methods& methods_;
+  std::int64_t first_row_;
+  std::int64_t end_row_;
+  std::int64_t col_;
+  int cols_;
+};
+
+std::size_t scratch_bytes_of(const Plan& plan) { return plan.team.workers() * plan.worker_words() * sizeof(float); }
+
+class CpuMultiplier final : public Multiplier {
+ public:
+  explicit CpuMultiplier(const Runtime& runtime) : runtime_(runtime) {
+    methods_.push_back(portable_methods());
+#ifdef __x86_64__
+    if (best_isa() >= Isa::avx2) methods_.push_back(avx2_methods());
+    if (best_isa() >= Isa::avx512) methods_.push_back(avx512_methods());
+    if (best_isa() >= Isa::avx512bf16) methods_.push_back(avx512bf16_methods());
+#endif
+  }
+
+  [[nodiscard]] std::vector<std::string> kernels() const override {
+    std::vector<std::string> names;
+    for (std::size_t isa = methods_.size(); isa-- > 0;) names.emplace_back(name(static_cast<Isa>(isa)));
+    return names;
+  }
+
+  [[nodiscard]] std::string kernel_name(const Problem& problem, const Context& context) const override {
+    const Isa isa = choose_isa(problem, context);
+    return concat(name(isa), " ", Plan(problem, methods(isa), context).method.name);
+  }
+
+  [[nodiscard]] std::size_t scratch_bytes(const Problem& problem, const Context& context) const override {
+    return scratch_bytes_of(Plan(problem, methods(choose_isa(problem, context)), context));
+  }
+
+  void multiply(const Problem& problem, const Context& context) const override {
+    const Methods& chosen = methods(choose_isa(problem, context));
+    const Plan plan(problem, chosen, context);
+    const Scratch scratch(runtime_, scratch_bytes_of(plan), context);
+    plan.team.for_each(plan.tiles(), [&](std::int64_t tile, int worker) {
+      Tile(plan, chosen, tile).compute(reinterpret_cast<float*>(scratch.data()) + worker * plan.worker_words());
+    });
+  }
+
+ private:
+  [[nodiscard]] const Methods& methods(Isa isa) const { return methods_[static_cast<std::size_t>(isa)]; }
+
+  [[nodiscard]] Isa choose_isa(const Problem& problem, const Context& context) const {
+    Isa isa = best_isa();
+    while (!context.kernel.empty() && context.kernel != name(isa)) {
+      if (isa == Isa::portable) fail_unknown_kernel(context);
+      isa = static_cast<Isa>(static_cast<int>(isa) - 1);
+    }
+    const bool all_bf16 = problem.a.dtype == DType::bf16 && problem.b.dtype == DType::bf16;
+    return all_bf16 ? isa : std::min(isa, Isa::avx512);
+  }
+
+  const Runtime& runtime_;
+  std::vector<Methods> methods_;  ///< By `Isa`, up to the best
+};
+
+}  // namespace
+
+std::unique_ptr<Multiplier> make_multiplier(const Runtime& runtime) { return std::make_unique<CpuMultiplier>(runtime); }
+
+}  // namespace halftile::detail::cpu
