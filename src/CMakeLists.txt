@@ -12,5 +12,6 @@ target_link_libraries(halftile PUBLIC halftile::kernel)
 # Private headers are open to the command line, tests and benchmarks, but are not installed.
 target_include_directories(halftile PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 
+add_subdirectory(checkpoint)
 add_subdirectory(cpu)
 add_subdirectory(measure)

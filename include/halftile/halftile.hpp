@@ -2,6 +2,7 @@
 #pragma once
 
 #include <halftile/buffer.hpp>
+#include <halftile/checkpoint.hpp>
 #include <halftile/device.hpp>
 #include <halftile/dtype.hpp>
 #include <halftile/error.hpp>

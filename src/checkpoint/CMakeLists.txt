@@ -1,0 +1,15 @@
+find_package(nlohmann_json 3.11 REQUIRED)
+target_link_libraries(halftile PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_sources(halftile PRIVATE
+  api.cpp
+  config.cpp
+  file.cpp
+  json.cpp
+  models.cpp
+  parts.cpp
+  reader.cpp
+  rewrite.cpp
+  safetensors.cpp
+  staging.cpp
+  tensor.cpp
+  writer.cpp)

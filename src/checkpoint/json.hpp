@@ -1,0 +1,41 @@
+// JSON from strangers: limits are checked in one quick pass, before anything is built from it.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "checkpoint/file.hpp"
+
+namespace halftile::checkpoint {
+
+using Json = nlohmann::json;
+
+constexpr std::size_t kMaxJsonBytes = 100'000'000;  // safetensors' own limit on a header.
+constexpr std::size_t kMaxJsonValues = 2'000'000;
+constexpr int kMaxJsonDepth = 64;
+
+/// One `"key": value` of the outermost object as it was typed, with the blanks before it.
+struct Member {
+  std::string_view key;
+  std::string_view text;
+};
+
+/// Checks the limits, and finds the members. They mean something only if the text also parses.
+std::vector<Member> split_object(std::string_view text, const fs::path& source);
+
+/// Reads a JSON object. The NaN and Infinity that Python writes are read as 0.
+Json parse_object(std::string text, const fs::path& source);
+
+std::string read_json_text(const fs::path& path);
+
+/// The member of that name, or null if there is none or `object` is no object.
+const Json& member(const Json& object, const char* key);
+
+/// A Git checkout made without Git LFS has small text files in place of the large ones.
+void refuse_lfs_pointer(std::string_view start, const fs::path& source);
+
+}  // namespace halftile::checkpoint

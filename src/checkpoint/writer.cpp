@@ -1,0 +1,62 @@
+#include "checkpoint/writer.hpp"
+
+#include <utility>
+
+#include "checkpoint/parts.hpp"
+
+namespace halftile::checkpoint {
+
+Writer::Writer(const fs::path& path, std::span<const TensorInfo> tensors, Metadata metadata)
+    : file_(File::create(path)) {
+  std::erase_if(metadata, [](const auto& item) { return item.first.starts_with(kOwnMetadata); });
+  Header header{{}, std::move(metadata)};
+  for (const TensorInfo& tensor : tensors) {
+    if (!pending_.emplace(tensor.name, tensor).second) {
+      fail(Error::Kind::value, "the tensor name ", quote(tensor.name), " is taken");
+    }
+    for (Entry& part : parts_of(tensor)) header.entries.push_back(std::move(part));
+    if (!tensor.sparse) continue;
+    const std::string_view module = module_of(tensor.name);
+    if (tensor.transposed) header.metadata[concat(kTransposedKey, module)] = "true";
+    if (module == tensor.name) header.metadata[concat(kUnsuffixedKey, module)] = "true";
+  }
+  // transformers refuses metadata that does not name a framework.
+  if (!header.metadata.empty()) header.metadata.emplace("format", "pt");
+  write_header(file_, header);
+  for (const Entry& entry : header.entries) offsets_[entry.name] = entry.offset;
+}
+
+const TensorInfo& Writer::pending(std::string_view name) const {
+  const auto found = pending_.find(name);
+  if (found == pending_.end()) {
+    fail(Error::Kind::value, "tensor ", quote(name), " was not declared, or has been written already");
+  }
+  return found->second;
+}
+
+void Writer::write(std::string_view name, std::span<const std::byte> data, std::span<const std::byte> bitmask) {
+  const TensorInfo& info = pending(name);
+  const std::span<const std::byte> contents[] = {data, bitmask, std::as_bytes(std::span(info.shape))};
+  const std::vector<Entry> parts = parts_of(info);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (contents[i].size() != parts[i].bytes()) {
+      fail(Error::Kind::value, "tensor ", quote(parts[i].name), " needs ", parts[i].bytes(), " bytes, but was given ",
+           contents[i].size());
+    }
+    file_.write(offsets_.at(parts[i].name), contents[i]);
+  }
+  pending_.erase(pending_.find(name));
+}
+
+void Writer::write(Tensor tensor) {
+  if (tensor.info != pending(tensor.info.name)) {
+    fail(Error::Kind::value, "tensor ", quote(tensor.info.name), " was declared with another type, shape or form");
+  }
+  write(tensor.info.name, tensor.data.bytes(), tensor.bitmask.bytes());
+}
+
+void Writer::check_complete() const {
+  if (!pending_.empty()) fail(Error::Kind::value, "tensor ", quote(pending_.begin()->first), " has not been written");
+}
+
+}  // namespace halftile::checkpoint
