@@ -1,0 +1,110 @@
+// Each part of the epilogue alone, and the parts together.
+#include "support/fixture.hpp"
+
+namespace halftile::test {
+namespace {
+
+/// Whole and partial tiles, for a kernel that streams the weight and for one that tiles both sides.
+Cases both_regimes() { return Cases().shapes({{139, 11, 72}, {139, 147, 72}}).each(&Case::sparse, {false, true}); }
+
+using Fused = DeviceTest;
+INSTANTIATE_TEST_SUITE_P(, Fused, every_kernel(), testing::PrintToStringParamName());
+
+TEST_P(Fused, Bias) {
+  check(both_regimes()
+            .each(&Case::operation, {Operation::linear, Operation::matmul})
+            .each(&Case::bias, {Bias::per_m, Bias::per_n, Bias::scalar})
+            .each(&Case::d_order, kOrders)
+            .any(&Case::narrow_bias, {false, true})
+            .any(&Case::types, types()));
+}
+
+TEST_P(Fused, BiasWithAnyStride) {
+  check(both_regimes()
+            .each(&Case::bias, {Bias::per_m, Bias::per_n})
+            .each(&Case::bias_spacing, {Spacing::bare, Spacing::shifted, Spacing::spread, Spacing::reversed})
+            .any(&Case::d_order, kOrders)
+            .any(&Case::narrow_bias, {false, true})
+            .any(&Case::types, types()));
+}
+
+TEST_P(Fused, AddendInEitherOrderAndType) {
+  check(both_regimes()
+            .each(&Case::addend, {Addend::separate})
+            .each(&Case::addend_order, kOrders)
+            .each(&Case::d_order, kOrders)
+            .each(&Case::types, types())
+            .any(&Case::narrow_addend, {false, true})
+            .any(&Case::beta, {1, -2}));
+}
+
+TEST_P(Fused, AddendWithAnyStrides) {
+  check(both_regimes()
+            .each(&Case::addend, {Addend::separate})
+            .each(&Case::addend_spacing, kInputSpacings)
+            .any(&Case::addend_order, kOrders)
+            .any(&Case::narrow_addend, {false, true})
+            .any(&Case::types, types()));
+}
+
+TEST_P(Fused, InPlace) {
+  check(both_regimes()
+            .each(&Case::addend, {Addend::in_place})
+            .each(&Case::d_order, kOrders)
+            .each(&Case::types, types())
+            .any(&Case::k, {72, 1100})
+            .any(&Case::beta, {1, 0.5}));
+}
+
+TEST_P(Fused, ZeroBetaIgnoresAnAddendFullOfNan) {
+  check(Cases()
+            .shapes({{17, 19, 5}, {139, 147, 72}})
+            .each_call()
+            .each(&Case::addend, {Addend::separate, Addend::in_place})
+            .each(&Case::beta, {0})
+            .any(&Case::types, types()));
+}
+
+TEST_P(Fused, AlphaScalesOnlyTheProductAndBetaOnlyTheAddend) {
+  check(both_regimes()
+            .each(&Case::alpha, {0, -0.25})
+            .each(&Case::beta, {1, 3})
+            .each(&Case::addend, {Addend::none, Addend::separate})
+            .any(&Case::bias, {Bias::none, Bias::per_m})
+            .any(&Case::types, types()));
+}
+
+// Alpha keeps the values where the activations bend, and f32 shows all of their error.
+TEST_P(Fused, Activations) {
+  check(both_regimes()
+            .each(&Case::activation, kActivations)
+            .each(&Case::types, {{DType::f16}, {DType::bf16, DType::bf16, DType::f32}})
+            .each(&Case::alpha, {0x1p-4})
+            .any(&Case::d_order, kOrders));
+}
+
+TEST_P(Fused, NanAndInfReachOnlyTheirOwnElements) {
+  check(both_regimes()
+            .each(&Case::data, {Data::special})
+            .each(&Case::activation, kActivations)
+            .each(&Case::d_order, kOrders)
+            .any(&Case::types, types())
+            .any_exact_epilogue());
+}
+
+TEST_P(Fused, EveryCombination) {
+  check(both_regimes()
+            .each(&Case::addend, {Addend::none, Addend::separate, Addend::in_place})
+            .each(&Case::bias, {Bias::none, Bias::per_m, Bias::per_n})
+            .each(&Case::activation, {Activation::none, Activation::relu, Activation::gelu})
+            .each(&Case::data, {Data::uniform})
+            .any(&Case::operation, {Operation::linear, Operation::matmul})
+            .any(&Case::alpha, {1, 0.03F})
+            .any(&Case::beta, {1, -0.7F})
+            .any(&Case::narrow_addend, {false, true})
+            .any(&Case::narrow_bias, {false, true})
+            .any(&Case::types, types()));
+}
+
+}  // namespace
+}  // namespace halftile::test

@@ -1,0 +1,60 @@
+#include "support/cases.hpp"
+
+#include "support/random.hpp"
+
+namespace halftile::test {
+
+Cases& Cases::multiply(std::size_t count, const std::function<void(Case&, std::size_t)>& set) {
+  std::vector<Case> product;
+  for (const Case& one : list_) {
+    for (std::size_t index = 0; index < count; ++index) {
+      set(product.emplace_back(one), index);
+      product.back().seed = hash(one.seed, index) >> 32;
+    }
+  }
+  list_ = std::move(product);
+  return *this;
+}
+
+Cases& Cases::change(const std::function<void(Case&, std::uint64_t)>& set) {
+  ++draws_;
+  for (Case& one : list_) set(one, hash(one.seed, 0, draws_));
+  return *this;
+}
+
+Cases& Cases::shapes(const std::vector<Shape>& shapes) {
+  return multiply(shapes.size(), [&](Shape& one, std::size_t index) { one = shapes[index]; });
+}
+
+Cases& Cases::each_call() {
+  return each(&Case::sparse, {false, true}).each(&Case::operation, {Operation::linear, Operation::matmul});
+}
+
+Cases& Cases::any_exact_epilogue() {
+  return any(&Case::addend, {Addend::none, Addend::none, Addend::separate, Addend::in_place})
+      .any(&Case::bias, {Bias::none, Bias::none, Bias::per_m, Bias::per_n})
+      .any(&Case::narrow_addend, {false, true})
+      .any(&Case::narrow_bias, {false, true})
+      .any(&Case::alpha, {1, 1, -0.5})
+      .any(&Case::beta, {1, 1, 2});
+}
+
+std::vector<Types> types_on(Device device) {
+  using enum DType;
+  if (device != Device{}) return {{f16}, {bf16}, {f16, f16, f32}, {bf16, bf16, f32}};
+  return {{f16}, {bf16}, {f16, f16, f32}, {bf16, bf16, f32}, {f32}, {f16, f32}, {bf16, f32}};
+}
+
+std::vector<std::int64_t> range(std::int64_t first, std::int64_t last, std::int64_t step) {
+  std::vector<std::int64_t> values;
+  for (std::int64_t value = first; value <= last; value += step) values.push_back(value);
+  return values;
+}
+
+std::vector<std::int64_t> around(const std::vector<std::int64_t>& sizes) {
+  std::vector<std::int64_t> values;
+  for (const std::int64_t size : sizes) values.insert(values.end(), {size - 1, size, size + 1});
+  return values;
+}
+
+}  // namespace halftile::test

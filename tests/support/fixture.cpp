@@ -1,0 +1,159 @@
+#include "support/fixture.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <tuple>
+
+#include "support/random.hpp"
+
+namespace halftile::test {
+namespace {
+
+constexpr int kMaxFailures = 3;
+
+/// Ends the process with a message if it lives too long: nothing else can stop a GPU kernel that hangs.
+class Watchdog {
+ public:
+  Watchdog(const std::string& problem, bool armed) {
+    message = "No answer in 30 s: " + problem + "\n";
+    std::signal(SIGALRM, [](int) {
+      std::ignore = write(STDOUT_FILENO, message.data(), message.size());
+      _exit(1);
+    });
+    alarm(armed ? 30 : 0);
+  }
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog() { alarm(0); }
+
+ private:
+  static inline std::string message;
+};
+
+/// All the cases, or a random few: for an emulator, what takes a second or two.
+std::vector<Case> sample(std::vector<Case> cases, bool emulated) {
+  const std::uint64_t limit = setting("HALFTILE_TEST_SAMPLE", cases.size());
+  if (!emulated && limit >= cases.size()) return cases;
+  std::int64_t budget = emulated ? 20'000'000 : INT64_MAX;  // In multiply-adds.
+  const auto padded = [](std::int64_t size) { return (size / 64 + 1) * 64; };
+  std::ranges::sort(cases, {}, &Case::seed);
+  std::vector<Case> chosen;
+  for (const Case& one : cases) {
+    const std::int64_t cost = padded(one.m) * padded(one.n) * padded(one.k);
+    if (cost > budget || chosen.size() == limit) continue;
+    budget -= cost;
+    chosen.push_back(one);
+  }
+  return chosen;
+}
+
+std::string call_and_check(Trial& trial, bool with_workspace, Device device) {
+  const std::size_t bytes = with_workspace ? trial.workspace_bytes() : 0;
+  if (bytes == 0) {
+    trial.call();
+    return trial.faults();
+  }
+  const RawMemory workspace(device, bytes, 1);
+  trial.call({.workspace = workspace.span()});
+  std::string faults = trial.faults();
+  if (!workspace.guards_intact()) faults += "Writes outside the workspace. ";
+  return faults.empty() ? "" : faults + "With a workspace of " + std::to_string(bytes) + " bytes.";
+}
+
+std::vector<Target> all_kernels() {
+  std::vector<Target> targets;
+  for (const Device device : devices()) {
+    for (const std::string& kernel : kernels(device)) targets.push_back({device, kernel});
+  }
+  return targets;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& stream, const Target& target) {
+  std::string text = name(target.device) + (target.kernel.empty() ? "" : "_" + target.kernel);
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  return stream << text;
+}
+
+Targets every_device() {
+  std::vector<Target> targets;
+  for (const Device device : devices()) targets.push_back({device});
+  return testing::ValuesIn(targets);
+}
+
+Targets every_kernel() { return testing::ValuesIn(all_kernels()); }
+
+Targets every_kernel_on(Device::Kind kind) {
+  std::vector<Target> targets = all_kernels();
+  std::erase_if(targets, [&](const Target& target) { return target.device.kind != kind; });
+  return testing::ValuesIn(targets);
+}
+
+std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? otherwise : std::stoull(text);
+}
+
+void DeviceTest::SetUp() {
+  try {
+    synchronize(device());
+  } catch (const Error&) {
+    if (!testing::UnitTest::GetInstance()->Failed()) throw;
+    GTEST_SKIP() << "an earlier failure left the device unusable";
+  }
+}
+
+void DeviceTest::check(const Cases& cases) {
+  int count = 0;
+  check(cases, [&](Trial& trial) { return call_and_check(trial, hash(0, ++count) % 2 == 0, device()); });
+}
+
+void DeviceTest::check(const Cases& cases, const Procedure& procedure) {
+  const bool trace = setting("HALFTILE_TEST_TRACE", 0) != 0;
+  const std::vector<Case> list = sample(cases.list(), on_emulator());
+  if (list.empty()) GTEST_SKIP() << "too much work for an emulator";
+  int passed = 0;
+  int failed = 0;
+  for (const Case& one : list) {
+    std::string problem = testing::PrintToString(std::vector{one.m, one.n, one.k}) + ", before the call";
+    std::string faults;
+    try {
+      Trial trial(one, GetParam());
+      problem = trial.describe();
+      if (trace) std::cout << problem << '\n' << std::flush;
+      const Watchdog watchdog(problem, on_gpu());
+      faults = procedure(trial);
+    } catch (const Error& error) {
+      faults = error.what();
+    }
+    passed += faults.empty() ? 1 : 0;
+    if (faults.empty()) continue;
+    ADD_FAILURE() << problem << ": " << faults << " [" << passed << " passed before it]";
+    if (++failed == kMaxFailures) return;
+  }
+}
+
+testing::AssertionResult refuses(const std::function<void()>& call, Error::Kind kind,
+                                 const std::vector<std::string>& phrases) {
+  try {
+    call();
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    if (error.kind() != kind) return testing::AssertionFailure() << "the wrong kind of error: " << message;
+    for (const std::string& phrase : phrases) {
+      if (message.find(phrase) != std::string::npos) continue;
+      return testing::AssertionFailure() << "no \"" << phrase << "\" in: " << message;
+    }
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "the call was accepted";
+}
+
+}  // namespace halftile::test
