@@ -1,7 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(halftile VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "2:4-sparse and fused matrix kernels for GPUs and x86")
 
-include(CheckLanguage)
 include(GNUInstallDirs)
 
 option(HALFTILE_CUDA "Build the CUDA back end if nvcc is found" ON)
@@ -21,11 +20,17 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
+if(HALFTILE_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
+
 add_library(halftile_kernel INTERFACE)
 add_library(halftile::kernel ALIAS halftile_kernel)
 set_target_properties(halftile_kernel PROPERTIES EXPORT_NAME kernel)
 target_compile_features(halftile_kernel INTERFACE cxx_std_20)
-target_compile_options(halftile_kernel INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+# CMake learnt the C++20 flag of nvcc only in 3.25.2, just after the version in Debian 12.
+target_compile_options(halftile_kernel INTERFACE
+  "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-std=c++20;--expt-relaxed-constexpr>")
 target_include_directories(halftile_kernel INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -15,3 +15,4 @@ target_include_directories(halftile PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOU
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)
 add_subdirectory(measure)
+add_subdirectory(gpu)

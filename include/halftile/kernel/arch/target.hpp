@@ -1,4 +1,4 @@
-// Function qualifiers that mean the same under every compiler.
+// What a kernel source is being built for, and function qualifiers that mean the same under every compiler.
 #pragma once
 
 #if defined(__CUDACC__) || defined(__HIP__)
@@ -11,4 +11,9 @@
 #define HALFTILE_HOST_DEVICE __attribute__((always_inline)) inline
 #define HALFTILE_UNROLL
 #define HALFTILE_NO_UNROLL
+#endif
+
+// Device code lives in an inline namespace of this name, so that one program can hold a kernel for several targets.
+#if defined(__CUDACC__)
+#define HALFTILE_TARGET cuda
 #endif

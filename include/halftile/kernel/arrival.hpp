@@ -1,0 +1,49 @@
+// Tells the last of several blocks that it is the last, through one word of scratch memory that needs no clearing.
+#pragma once
+
+#include <cstdint>
+
+#include <halftile/kernel/arch/simt.hpp>
+
+namespace halftile::kernel::inline HALFTILE_TARGET {
+
+/// While in use, the word is a fixed tag above a count. Any other content means that no block has come yet, and the
+/// last block wipes the tag. So a launch needs no memset before it, which would take as long as a small product does.
+class Arrival {
+ public:
+  static constexpr int kMaxBlocks = 1 << 12;
+
+  HALFTILE_DEVICE explicit Arrival(std::uint64_t* word) : word_(word) {}
+
+  /// Call early, where the round trips to memory hide behind other loads.
+  HALFTILE_DEVICE void prepare() const {
+    if (thread_index() != 0) return;
+    const std::uint64_t seen = atomic_load(word_);
+    if (seen / kMaxBlocks != kTag / kMaxBlocks) atomic_compare_swap(word_, seen, kTag);
+  }
+
+  /// Called by whole blocks. The one that gets true then sees all that the others wrote before their call.
+  /// Uses four bytes of shared memory at `offset`, between two barriers of its own and the caller's next.
+  [[nodiscard]] HALFTILE_DEVICE bool is_last_of(int blocks, int offset) const {
+    barrier();
+    if (thread_index() == 0) {
+      device_fence();
+      const bool last = atomic_add(word_, 1) == kTag + blocks - 1;
+      if (last) {
+        atomic_store(word_, 0);
+        device_fence();
+      }
+      store_shared<int>(offset, last ? 1 : 0);
+    }
+    barrier();
+    return load_shared<int>(offset) != 0;
+  }
+
+ private:
+  // Signalling NaNs as f32, which no arithmetic leaves behind. Random bytes match with a chance of 2^-52.
+  static constexpr std::uint64_t kTag = 0xff9d'3c57'7fa6'b000;
+
+  std::uint64_t* word_;
+};
+
+}  // namespace halftile::kernel::inline HALFTILE_TARGET

@@ -1,0 +1,222 @@
+// The portable matmul kernel: one main loop for every wave-level matrix instruction.
+//
+// d = epilogue(a · b), with 16-bit operands and f32 sums that are rounded once, by the epilogue. The order of additions
+// depends only on the policies and `splits`, so reruns give the same bits.
+//
+//   Tile         kM, kN, kK: one block's part of d, and its step along K.
+//                kWavesM, kWavesN: how its waves share that part.   kStages: the steps that shared memory holds.
+//   Instruction  kLanes, kM, kN, kK, kSparse;  FragmentA, FragmentB, and an Accumulator of kSums floats a lane;
+//                load_a, load_b, multiply;  position(lane, i) of sum i in the instruction's result.
+//   Order        size() and at(index), as SnakeOrder.
+//   Epilogue     a FusedEpilogue.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <halftile/kernel/arch/simt.hpp>
+#include <halftile/kernel/arrival.hpp>
+#include <halftile/kernel/epilogue.hpp>
+#include <halftile/kernel/shared_tile.hpp>
+#include <halftile/kernel/tile_order.hpp>
+
+namespace halftile::kernel::inline HALFTILE_TARGET {
+
+template <class Tile, class Instruction, Layout kLayoutA, Layout kLayoutB, class Order = SnakeOrder,
+          class Epilogue = FusedEpilogue<>>
+struct Matmul {
+  static constexpr int kThreads = Tile::kWavesM * Tile::kWavesN * Instruction::kLanes;
+
+  /// M x K and K x N, with their lines aligned to 16 bytes. If `a` is packed, its strides are not used.
+  ConstMatrixView a;
+  ConstMatrixView b;
+  Order order;
+  Epilogue epilogue;
+  /// With few tiles, several blocks can share the K of each. They meet in `scratch_bytes(...)` of aligned memory.
+  int splits = 1;
+  std::byte* scratch = nullptr;
+
+ private:
+  using LoaderA = TileLoader<kLayoutA, Tile::kM, Tile::kK, kThreads>;
+  using LoaderB = TileLoader<kLayoutB, Tile::kN, Tile::kK, kThreads>;
+  using TileA = typename LoaderA::Tile;
+  using TileB = typename LoaderB::Tile;
+
+  static constexpr int kWaveRows = Tile::kM / Tile::kWavesM;
+  static constexpr int kWaveCols = Tile::kN / Tile::kWavesN;
+  static constexpr int kFragmentsM = kWaveRows / Instruction::kM;
+  static constexpr int kFragmentsN = kWaveCols / Instruction::kN;
+  static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
+
+  // The sums leave through shared memory, all at once if they fit where the stages were, else a row of waves at a time.
+  // Lines are padded by one chunk, to spread a fragment's rows over the banks.
+  static constexpr int staging_bytes(int rows) {
+    return 4 * (rows * Tile::kN + 4 * (rows > Tile::kN ? rows : Tile::kN));
+  }
+  static constexpr int kStagedRows = staging_bytes(Tile::kM) <= Tile::kStages * kStageBytes ? Tile::kM : kWaveRows;
+
+  static_assert(Instruction::kLanes == kWaveLanes, "this instruction is for another target");
+  static_assert(Instruction::kSparse == (kLayoutA == Layout::packed) && kLayoutB != Layout::packed,
+                "a sparse instruction goes with a packed A, and B is always dense");
+  static_assert(kWaveRows % Instruction::kM == 0 && kWaveCols % Instruction::kN == 0 && Tile::kK % Instruction::kK == 0,
+                "a wave's part of the tile must be made of whole instructions: enlarge the tile or use fewer waves");
+  static_assert(Tile::kStages >= 2, "one stage is loaded while another is multiplied: raise kStages");
+  static_assert(staging_bytes(kStagedRows) <= Tile::kStages * kStageBytes,
+                "the sums do not fit where the stages were: raise kStages, kK or kWavesM");
+
+  using Sums = typename Instruction::Accumulator[kFragmentsM][kFragmentsN];
+
+  /// Where a thread is in its block's tile.
+  struct Place {
+    int lane;
+    int wave_row;
+    int wave_col;
+  };
+
+ public:
+  static constexpr int kSharedBytes = Tile::kStages * kStageBytes;
+
+  static constexpr std::size_t scratch_bytes(int tiles, int splits) {
+    return splits == 1 ? 0 : tiles * (sizeof(float) * splits * Tile::kM * Tile::kN + sizeof(std::uint64_t));
+  }
+
+  /// One block for each share of each tile. Fewer blocks work too.
+  [[nodiscard]] Grid grid() const { return {order.size() * splits, kSharedBytes}; }
+
+  HALFTILE_DEVICE void operator()() const {
+    const unsigned thread = thread_index();
+    const auto wave = static_cast<int>(thread / Instruction::kLanes);
+    const Place place{static_cast<int>(thread % Instruction::kLanes), wave % Tile::kWavesM * kWaveRows,
+                      wave / Tile::kWavesM * kWaveCols};
+    for (int work = block_index(); work < order.size() * splits; work += block_count()) {
+      const Position tile = order.at(work / splits);
+      const std::int64_t row = std::int64_t{tile.row} * Tile::kM;
+      const std::int64_t col = std::int64_t{tile.col} * Tile::kN;
+      Sums sums = {};
+      accumulate(sums, place, row, col, work);
+      if (splits == 1 || combine_splits(sums, work)) finish(sums, place, row, col);
+      barrier();  // The next tile's copies overwrite the staged sums.
+    }
+  }
+
+ private:
+  static HALFTILE_DEVICE TileA tile_a(int stage) { return {stage * kStageBytes}; }
+  static HALFTILE_DEVICE TileB tile_b(int stage) { return {stage * kStageBytes + TileA::kBytes}; }
+
+  /// Calls body(sum, index, position) for each of a thread's sums, with its position in the wave's part of the tile.
+  template <class Body>
+  static HALFTILE_DEVICE void for_each_sum(Sums& sums, int lane, Body body) {
+    HALFTILE_UNROLL
+    for (int index = 0; index < kFragmentsM * kFragmentsN * Instruction::kSums; ++index) {
+      const int i = index % Instruction::kSums;
+      const int m = index / Instruction::kSums / kFragmentsN;
+      const int n = index / Instruction::kSums % kFragmentsN;
+      const Position at = Instruction::position(lane, i);
+      body(sums[m][n][i], index, Position{m * Instruction::kM + at.row, n * Instruction::kN + at.col});
+    }
+  }
+
+  HALFTILE_DEVICE void accumulate(Sums& sums, Place place, std::int64_t row, std::int64_t col, int work) const {
+    const auto all_steps = static_cast<int>(ceil_div(a.cols, Tile::kK));
+    const int share = ceil_div(all_steps, splits);
+    const int first = work % splits * share;
+    const int steps = all_steps - first < share ? all_steps - first : share;
+    LoaderA loader_a(a, row, std::int64_t{first} * Tile::kK);
+    LoaderB loader_b(b.transposed(), col, std::int64_t{first} * Tile::kK);
+
+    // Loads step `next` into a stage around other work. A group is committed even if empty, to keep the count of waits.
+    const auto load_during = [&](int next, int stage, auto other_work) {
+      if (next < steps) {
+        loader_a.start(tile_a(stage));
+        loader_b.start(tile_b(stage));
+      }
+      other_work();
+      if (next < steps) {
+        loader_a.finish(tile_a(stage));
+        loader_b.finish(tile_b(stage));
+      }
+      commit_copies();
+    };
+
+    HALFTILE_NO_UNROLL
+    for (int stage = 0; stage < Tile::kStages - 1; ++stage) load_during(stage, stage, [] {});
+    if (splits > 1) arrival(work).prepare();
+
+    int stage = 0;
+    int vacant = Tile::kStages - 1;
+    HALFTILE_NO_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      wait_for_copies<Tile::kStages - 2>();
+      barrier();  // Every thread's copies of this step have landed, and every wave is done with the step before.
+      load_during(step + Tile::kStages - 1, vacant, [&] { multiply_stage(sums, place, stage); });
+      vacant = stage;
+      stage = stage + 1 == Tile::kStages ? 0 : stage + 1;
+    }
+  }
+
+  static HALFTILE_DEVICE void multiply_stage(Sums& sums, Place place, int stage) {
+    HALFTILE_UNROLL
+    for (int k = 0; k < Tile::kK; k += Instruction::kK) {
+      typename Instruction::FragmentA a[kFragmentsM];
+      HALFTILE_UNROLL
+      for (int m = 0; m < kFragmentsM; ++m) {
+        a[m] = Instruction::load_a(tile_a(stage), place.wave_row + m * Instruction::kM, k, place.lane);
+      }
+      HALFTILE_UNROLL
+      for (int n = 0; n < kFragmentsN; ++n) {
+        const auto b = Instruction::load_b(tile_b(stage), place.wave_col + n * Instruction::kN, k, place.lane);
+        HALFTILE_UNROLL
+        for (int m = 0; m < kFragmentsM; ++m) Instruction::multiply(sums[m][n], a[m], b);
+      }
+    }
+  }
+
+  /// Scratch holds the partial sums of each share, then one word for each tile.
+  [[nodiscard]] HALFTILE_DEVICE float* partial(int work) const {
+    return reinterpret_cast<float*>(scratch) + std::int64_t{work} * Tile::kM * Tile::kN;
+  }
+  [[nodiscard]] HALFTILE_DEVICE Arrival arrival(int work) const {
+    return Arrival(reinterpret_cast<std::uint64_t*>(partial(order.size() * splits)) + work / splits);
+  }
+
+  /// The last block to finish its share adds all of them, in their own order, and returns true.
+  HALFTILE_DEVICE bool combine_splits(Sums& sums, int work) const {
+    float* mine = partial(work) + thread_index();
+    for_each_sum(sums, 0, [&](float& sum, int index, Position) {
+      mine[index * kThreads] = sum;
+      sum = 0;
+    });
+    if (!arrival(work).is_last_of(splits, 0)) return false;
+    for (int split = 0; split < splits; ++split) {
+      const float* theirs = partial(work / splits * splits + split) + thread_index();
+      for_each_sum(sums, 0, [&](float& sum, int index, Position) { sum += theirs[index * kThreads]; });
+    }
+    return true;
+  }
+
+  HALFTILE_DEVICE void finish(Sums& sums, Place place, std::int64_t row, std::int64_t col) const {
+    const int row_bytes = epilogue.runs_down() ? 4 : 4 * Tile::kN + 16;
+    const int col_bytes = epilogue.runs_down() ? 4 * kStagedRows + 16 : 4;
+    const auto read_run = [&](Position at, Run::Values& values) {
+      HALFTILE_UNROLL
+      for (int i = 0; i < Run::kLength; i += 4) {
+        const auto chunk = load_shared<Chunk<float>>(at.row * row_bytes + at.col * col_bytes + 4 * i);
+        HALFTILE_UNROLL
+        for (int j = 0; j < 4; ++j) values[i + j] = chunk.items[j];
+      }
+    };
+    HALFTILE_NO_UNROLL
+    for (int top = 0; top < Tile::kM; top += kStagedRows) {
+      barrier();  // Nobody still reads the stages, or the rows staged before.
+      if (place.wave_row / kStagedRows == top / kStagedRows) {
+        for_each_sum(sums, place.lane, [&](float& sum, int, Position at) {
+          store_shared((place.wave_row - top + at.row) * row_bytes + (place.wave_col + at.col) * col_bytes, sum);
+        });
+      }
+      barrier();
+      epilogue.template finish_tile<kThreads>(row + top, col, {kStagedRows, Tile::kN}, thread_index(), read_run);
+    }
+  }
+};
+
+}  // namespace halftile::kernel::inline HALFTILE_TARGET

@@ -1,0 +1,166 @@
+// One K step of one operand in shared memory, and the copy that brings it there.
+#pragma once
+
+#include <cstdint>
+
+#include <halftile/kernel/arch/simt.hpp>
+#include <halftile/kernel/packing.hpp>
+
+namespace halftile::kernel::inline HALFTILE_TARGET {
+
+/// kRows x kDepth 16-bit elements, in lines as they lie in global memory. The chunks of a line are permuted so that the
+/// same chunk of eight successive lines covers every bank once.
+template <Layout kLayout, int kRows, int kDepth>
+struct SharedTile {
+  static constexpr bool kKMajor = kLayout == Layout::k_major;
+  static constexpr unsigned kLineChunks = (kKMajor ? kDepth : kRows) / 8;
+  static constexpr int kBytes = 2 * kRows * kDepth;
+  static_assert((kLineChunks & (kLineChunks - 1)) == 0, "the contiguous side of a tile must be a power of two");
+
+  int base;
+
+  [[nodiscard]] HALFTILE_DEVICE int chunk(unsigned line, unsigned index) const {
+    const unsigned twist = kLineChunks >= 8 ? line % 8 : line * kLineChunks / 8 % kLineChunks;
+    return base + static_cast<int>(16 * (line * kLineChunks + (index ^ twist)));
+  }
+
+  [[nodiscard]] HALFTILE_DEVICE int offset(unsigned row, unsigned k) const {
+    const unsigned along = kKMajor ? k : row;
+    return chunk(kKMajor ? row : k, along / 8) + static_cast<int>(2 * (along % 8));
+  }
+};
+
+/// Whole blocks of the packing.
+template <int kRows, int kDepth>
+struct SharedTile<Layout::packed, kRows, kDepth> {
+  static constexpr bool kKMajor = true;
+  static constexpr unsigned kSide = Packing::kSide;
+  static constexpr int kLineBytes = kDepth / kSide * Packing::kBlockBytes;
+  static constexpr int kBytes = kRows / kSide * kLineBytes;
+  static_assert(kRows % kSide == 0 && (kDepth == kSide || kDepth == 2 * kSide),
+                "a sparse tile is made of packed blocks: make kM a multiple of 64, and kK 64 or 128");
+
+  int base;
+
+  /// The kept values and the positions of the strip that holds (row, k).
+  [[nodiscard]] HALFTILE_DEVICE int offset(unsigned row, unsigned k) const {
+    return block(row, k) + Packing::values_offset(row % kSide, k % kSide);
+  }
+  [[nodiscard]] HALFTILE_DEVICE int positions(unsigned row, unsigned k) const {
+    return block(row, k) + Packing::positions_offset(row % kSide, k % kSide);
+  }
+
+  [[nodiscard]] HALFTILE_DEVICE int block(unsigned row, unsigned k) const {
+    return base + static_cast<int>(row / kSide * kLineBytes + k / kSide * Packing::kBlockBytes);
+  }
+};
+
+/// One thread's share of copying successive K steps of an operand. What lies outside the operand arrives as zeros.
+template <Layout kLayout, int kRows, int kDepth, int kThreads>
+class TileLoader {
+ public:
+  using Tile = SharedTile<kLayout, kRows, kDepth>;
+
+  /// `operand` is (M or N) x K, with its lines aligned to 16 bytes.
+  HALFTILE_DEVICE TileLoader(const ConstMatrixView& operand, std::int64_t row, std::int64_t k)
+      : line_(static_cast<unsigned>(thread_index()) / Tile::kLineChunks),
+        chunk_(static_cast<unsigned>(thread_index()) % Tile::kLineChunks),
+        line_stride_(Tile::kKMajor ? operand.row_stride : operand.col_stride) {
+    row += Tile::kKMajor ? line_ : 8 * chunk_;
+    k += Tile::kKMajor ? 8 * chunk_ : line_;
+    next_ = address<std::uint16_t>(operand, row, k);
+    rows_left_ = clamp(operand.rows - row, kRows);
+    k_left_ = operand.cols - k;
+  }
+
+  HALFTILE_DEVICE void start(Tile tile) {
+    const int k_left = clamp(k_left_, kDepth);
+    const int lines_left = Tile::kKMajor ? rows_left_ : k_left;
+    const int bytes = 2 * clamp(Tile::kKMajor ? k_left : rows_left_, 8);
+    for_each_copy([&](int i, int skip) {
+      copies_[i].start(tile.chunk(line_ + skip, chunk_), next_ + skip * line_stride_, skip < lines_left ? bytes : 0);
+    });
+    next_ += Tile::kKMajor ? kDepth : kDepth * line_stride_;
+    k_left_ -= kDepth;
+  }
+
+  HALFTILE_DEVICE void finish(Tile tile) {
+    for_each_copy([&](int i, int skip) { copies_[i].finish(tile.chunk(line_ + skip, chunk_)); });
+  }
+
+ private:
+  static constexpr int kLines = Tile::kKMajor ? kRows : kDepth;
+  static constexpr int kLinesAtOnce = kThreads / Tile::kLineChunks;
+  static constexpr int kCopies = ceil_div(kLines, kLinesAtOnce);
+
+  template <class Int>
+  static HALFTILE_DEVICE int clamp(Int value, int most) {
+    return value < 0 ? 0 : value < most ? static_cast<int>(value) : most;
+  }
+
+  template <class Body>
+  HALFTILE_DEVICE void for_each_copy(Body body) const {
+    HALFTILE_UNROLL
+    for (int i = 0; i < kCopies; ++i) {
+      if (kLines % kLinesAtOnce == 0 || line_ + i * kLinesAtOnce < kLines) body(i, i * kLinesAtOnce);
+    }
+  }
+
+  unsigned line_;
+  unsigned chunk_;
+  std::int64_t line_stride_;
+  const std::uint16_t* next_;
+  int rows_left_;
+  std::int64_t k_left_;
+  ChunkCopy copies_[kCopies];
+};
+
+template <int kRows, int kDepth, int kThreads>
+class TileLoader<Layout::packed, kRows, kDepth, kThreads> {
+ public:
+  using Tile = SharedTile<Layout::packed, kRows, kDepth>;
+
+  HALFTILE_DEVICE TileLoader(const ConstMatrixView& operand, std::int64_t row, std::int64_t k)
+      : line_stride_(Packing::blocks_across(operand.cols) * Packing::kBlockBytes),
+        next_(static_cast<const char*>(operand.data) + row / Packing::kSide * line_stride_ +
+              k / Packing::kSide * Packing::kBlockBytes + 16 * thread_index()),
+        lines_left_(Packing::blocks_down(operand.rows - row)) {}
+
+  HALFTILE_DEVICE void start(Tile tile) {
+    // Past the last row, the first block is loaded again: zeros would not be valid positions.
+    for_each_copy(tile, [&](ChunkCopy& copy, int offset, int line, int skip) {
+      copy.start(offset, next_ + (line < lines_left_ ? line * line_stride_ : 0) + skip, 16);
+    });
+    next_ += Tile::kLineBytes;
+  }
+
+  HALFTILE_DEVICE void finish(Tile tile) {
+    for_each_copy(tile, [](ChunkCopy& copy, int offset, int /*line*/, int /*skip*/) { copy.finish(offset); });
+  }
+
+ private:
+  static constexpr int kLines = kRows / Packing::kSide;
+  static constexpr int kCopies = ceil_div(Tile::kLineBytes, 16 * kThreads);
+
+  template <class Body>
+  HALFTILE_DEVICE void for_each_copy(Tile tile, Body body) {
+    const int first = 16 * thread_index();
+    HALFTILE_UNROLL
+    for (int line = 0; line < kLines; ++line) {
+      HALFTILE_UNROLL
+      for (int i = 0; i < kCopies; ++i) {
+        const int skip = 16 * kThreads * i;
+        if (i + 1 < kCopies || first + skip < Tile::kLineBytes) {
+          body(copies_[line][i], tile.base + line * Tile::kLineBytes + first + skip, line, skip);
+        }
+      }
+    }
+  }
+
+  std::int64_t line_stride_;
+  const char* next_;
+  std::int64_t lines_left_;
+  ChunkCopy copies_[kLines][kCopies];
+};
+
+}  // namespace halftile::kernel::inline HALFTILE_TARGET

@@ -1,0 +1,21 @@
+target_sources(halftile PRIVATE aligned_operand.cpp multiplier.cpp portable_plan.cpp)
+
+if(NOT CMAKE_CUDA_COMPILER_LOADED)
+  return()
+endif()
+
+# sm_80 code also runs on sm_86 and sm_89. Chips after Hopper compile the PTX when they first load it.
+add_library(halftile_cuda OBJECT copy_rows.cu cuda/platform.cu cuda/runtime.cpp packer.cu portable.cu)
+target_compile_options(halftile_cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]>")
+
+foreach(part halftile_cuda)
+  set_target_properties(${part} PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(${part} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+  target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${part} PRIVATE halftile::kernel CUDA::cudart_static)
+  target_sources(halftile PRIVATE $<TARGET_OBJECTS:${part}>)
+endforeach()
+
+target_link_libraries(halftile PRIVATE CUDA::cudart_static)
+set_property(SOURCE ../device.cpp TARGET_DIRECTORY halftile APPEND PROPERTY COMPILE_DEFINITIONS HALFTILE_WITH_CUDA)

@@ -1,0 +1,22 @@
+// Kernels load operands 16 bytes at a time, along rows or columns. Any other operand is first copied to scratch memory.
+#pragma once
+
+#include <cstddef>
+
+#include <halftile/matrix.hpp>
+
+namespace halftile::gpu {
+
+/// Whether a 16-bit matrix is row-major with each row aligned to 16 bytes. Tidies the strides of sides of length 1.
+bool make_aligned_rows(ConstMatrixView& view);
+
+/// An operand, taken as (M or N) x K, and the form in which kernels will read it.
+struct AlignedOperand {
+  explicit AlignedOperand(const ConstMatrixView& operand);
+
+  /// Exactly one stride is 1. If a copy is needed, the data is null.
+  ConstMatrixView view;
+  std::size_t copy_bytes = 0;
+};
+
+}  // namespace halftile::gpu

@@ -1,0 +1,83 @@
+// Kernel families, and the choices within one. A family proposes configurations with a predicted time; the multiplier
+// takes the fastest.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+#include <halftile/kernel/packing.hpp>
+
+#include "problem.hpp"
+
+namespace halftile::gpu {
+
+using detail::Problem;
+using kernel::ceil_div;
+using kernel::Layout;
+using kernel::round_up;
+
+/// What the cost models know of a device.
+struct Chip {
+  int processors;  ///< SMs or compute units
+  int shared_bytes_per_processor;
+  double memory_bytes_per_microsecond;
+  std::int64_t cache_bytes;
+};
+
+struct Config {
+  int rows = 0;  ///< of one block's tile
+  int cols = 0;
+  int stages = 0;
+  int splits = 1;   ///< Blocks that share a tile's K.
+  int sharers = 1;  ///< Blocks, one below the other, that share their loads of B.
+  double microseconds = 0;
+};
+
+/// The operands of the problems that a family sees have their lines aligned to 16 bytes.
+class Family {
+ public:
+  using Offer = std::function<void(const Config&)>;
+
+  virtual ~Family() = default;
+
+  [[nodiscard]] virtual std::string_view name() const = 0;
+  /// Offers nothing if the family cannot run the problem.
+  virtual void propose(const Problem& problem, const Offer& offer) const = 0;
+  [[nodiscard]] virtual std::size_t scratch_bytes(const Problem& /*problem*/, const Config& /*config*/) const {
+    return 0;
+  }
+  virtual void launch(const Problem& problem, const Config& config, std::byte* scratch, void* stream) const = 0;
+};
+
+inline Layout layout_of_a(const Problem& problem) {
+  if (problem.sparse) return Layout::packed;
+  return problem.a.col_stride == 1 ? Layout::k_major : Layout::mn_major;
+}
+
+inline Layout layout_of_b(const Problem& problem) {
+  return problem.b.row_stride == 1 ? Layout::k_major : Layout::mn_major;
+}
+
+/// Calls `body.template operator()<kLayoutA, kLayoutB>()` with the problem's layouts.
+template <class Body>
+void with_layouts(const Problem& problem, Body body) {
+  const auto with_b = [&]<Layout kLayoutA>() {
+    if (layout_of_b(problem) == Layout::k_major) return body.template operator()<kLayoutA, Layout::k_major>();
+    return body.template operator()<kLayoutA, Layout::mn_major>();
+  };
+  switch (layout_of_a(problem)) {
+    case Layout::packed:
+      return with_b.template operator()<Layout::packed>();
+    case Layout::k_major:
+      return with_b.template operator()<Layout::k_major>();
+    case Layout::mn_major:
+      return with_b.template operator()<Layout::mn_major>();
+  }
+}
+
+/// The bytes that one element of A takes in memory.
+inline double bytes_per_weight(const Problem& problem) { return problem.sparse ? 9.0 / 8 : 2; }
+
+}  // namespace halftile::gpu

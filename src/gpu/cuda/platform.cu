@@ -1,0 +1,53 @@
+// Finds the CUDA devices, and puts a back end together for each.
+#include <memory>
+#include <vector>
+
+#include "fail.hpp"
+#include "gpu/cuda/runtime.hpp"
+#include "gpu/multiplier.hpp"
+#include "gpu/target.hpp"
+
+namespace halftile::detail {
+namespace {
+
+gpu::Chip describe_chip(int index, const cudaDeviceProp& properties) {
+  int memory_kilohertz = 0;
+  gpu::check(cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, index), "querying a device");
+  return {.processors = properties.multiProcessorCount,
+          .shared_bytes_per_processor = static_cast<int>(properties.sharedMemPerMultiprocessor),
+          .memory_bytes_per_microsecond = 2e-3 * memory_kilohertz * properties.memoryBusWidth / 8,
+          .cache_bytes = properties.l2CacheSize};
+}
+
+Platform::Slot open_device(int index) {
+  cudaDeviceProp properties{};
+  gpu::check(cudaGetDeviceProperties(&properties, index), "querying a device");
+  const std::string description =
+      concat(properties.name, " (sm_", properties.major, properties.minor, ", ", properties.multiProcessorCount,
+             " SMs, ", properties.totalGlobalMem >> 30, " GiB)");
+  if (properties.major < 8) return {{}, description + " has no sparse tensor cores, which came with sm_80"};
+
+  const gpu::Chip chip = describe_chip(index, properties);
+  std::vector<std::unique_ptr<gpu::Family>> families;
+  gpu::add_portable_families(chip, families);
+  auto runtime = std::make_unique<gpu::CudaRuntime>(index, description);
+  auto packer = gpu::make_packer(*runtime);
+  auto multiplier = std::make_unique<gpu::Multiplier>(*runtime, std::move(families), gpu::copy_rows);
+  return {{std::move(runtime), std::move(packer), std::move(multiplier)}, {}};
+}
+
+}  // namespace
+
+Platform open_cuda() {
+  Platform platform;
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    platform.why_empty = concat("no NVIDIA GPU with a driver for CUDA ", CUDART_VERSION / 1000, " was found (",
+                                cudaGetErrorString(status), ")");
+    return platform;
+  }
+  for (int index = 0; index < count; ++index) platform.slots.push_back(open_device(index));
+  return platform;
+}
+
+}  // namespace halftile::detail

@@ -1,0 +1,152 @@
+#include "gpu/multiplier.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "fail.hpp"
+#include "gpu/aligned_operand.hpp"
+
+namespace halftile::gpu {
+namespace {
+
+std::string_view first_word(std::string_view name) { return name.substr(0, name.find('-')); }
+
+/// A problem as the kernels will see it. An operand that needs a copy has null data.
+struct AlignedProblem {
+  explicit AlignedProblem(const Problem& original) : problem(original) {
+    if (!original.sparse) {
+      const AlignedOperand a(original.a);
+      problem.a = a.view;
+      a_bytes = a.copy_bytes;
+    }
+    const AlignedOperand b(original.b.transposed());
+    problem.b = b.view.transposed();
+    b_bytes = b.copy_bytes;
+  }
+
+  Problem problem;
+  std::size_t a_bytes = 0;
+  std::size_t b_bytes = 0;
+};
+
+}  // namespace
+
+struct Multiplier::Choice {
+  const Family* family = nullptr;
+  Config config;
+  bool transposed = false;
+
+  [[nodiscard]] Problem orient(const Problem& problem) const { return transposed ? problem.transposed() : problem; }
+
+  [[nodiscard]] std::string name() const {
+    const auto option = [](const char* label, int value) { return value > 1 ? label + std::to_string(value) : ""; };
+    return std::string(family->name()) + ":" + std::to_string(config.rows) + "x" + std::to_string(config.cols) +
+           option("/stages", config.stages) + option("/split", config.splits) + option("/share", config.sharers) +
+           (transposed ? "/transposed" : "");
+  }
+};
+
+struct Multiplier::Plan {
+  AlignedProblem aligned;
+  Choice choice;
+
+  [[nodiscard]] std::size_t scratch_bytes() const {
+    return aligned.a_bytes + aligned.b_bytes +
+           choice.family->scratch_bytes(choice.orient(aligned.problem), choice.config);
+  }
+};
+
+Multiplier::Multiplier(const Runtime& runtime, std::vector<std::unique_ptr<Family>> families, CopyRows copy_rows)
+    : runtime_(runtime), families_(std::move(families)), copy_rows_(copy_rows) {}
+
+std::vector<std::string> Multiplier::kernels() const {
+  std::vector<std::string> names;
+  for (const auto& family : families_) {
+    for (const std::string_view name : {first_word(family->name()), family->name()}) {
+      if (std::find(names.begin(), names.end(), name) == names.end()) names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+template <class Visit>
+void Multiplier::for_each_choice(const Problem& aligned, std::string_view wanted, Visit visit) const {
+  if (wanted.empty()) wanted = first_word(families_.front()->name());
+  for (const auto& family : families_) {
+    if (wanted != family->name() && wanted != first_word(family->name())) continue;
+    Choice choice{family.get(), {}};
+    const Family::Offer offer = [&](const Config& config) {
+      choice.config = config;
+      visit(choice);
+    };
+    // Tiles adapt to N more finely than to M, so a dense problem is tried both ways unless one side is much shorter.
+    if (aligned.sparse || aligned.m() >= 256 || aligned.m() >= aligned.n()) family->propose(aligned, offer);
+    choice.transposed = true;
+    if (!aligned.sparse && (aligned.n() >= 256 || aligned.n() > aligned.m())) {
+      family->propose(aligned.transposed(), offer);
+    }
+  }
+}
+
+Multiplier::Plan Multiplier::plan(const Problem& problem, const Context& context) const {
+  const std::string_view wanted = context.kernel.substr(0, context.kernel.find(':'));
+  const bool exact = wanted != context.kernel;
+  Plan plan{AlignedProblem(problem), {}};
+  const auto keep_best = [&](const Choice& choice) {
+    if (exact && choice.name() != context.kernel) return;
+    if (plan.choice.family == nullptr || choice.config.microseconds < plan.choice.config.microseconds) {
+      plan.choice = choice;
+    }
+  };
+  for_each_choice(plan.aligned.problem, wanted, keep_best);
+  if (plan.choice.family != nullptr) return plan;
+
+  const std::vector<std::string> known = kernels();
+  if (!context.kernel.empty() && std::find(known.begin(), known.end(), context.kernel) == known.end()) {
+    fail_unknown_kernel(context);
+  }
+  for_each_choice(plan.aligned.problem, families_.back()->name(), keep_best);
+  if (plan.choice.family == nullptr) {
+    detail::fail(Error::Kind::value, "the product ", problem.m(), "x", problem.n(), "x", problem.k(),
+                 " is too large for one call on this device");
+  }
+  return plan;
+}
+
+std::vector<Multiplier::Candidate> Multiplier::candidates(const Problem& problem, const Context& context) const {
+  std::vector<Candidate> found;
+  for_each_choice(AlignedProblem(problem).problem, context.kernel, [&](const Choice& choice) {
+    found.push_back({choice.name(), choice.config.microseconds});
+  });
+  return found;
+}
+
+std::string Multiplier::kernel_name(const Problem& problem, const Context& context) const {
+  return plan(problem, context).choice.name();
+}
+
+std::size_t Multiplier::scratch_bytes(const Problem& problem, const Context& context) const {
+  return plan(problem, context).scratch_bytes();
+}
+
+void Multiplier::multiply(const Problem& problem, const Context& context) const {
+  Plan chosen = plan(problem, context);
+  runtime_.as_current([&] {
+    const detail::Scratch scratch(runtime_, chosen.scratch_bytes(), context);
+    std::byte* next = scratch.data();
+    const auto align = [&](const ConstMatrixView& from, ConstMatrixView& to, std::size_t bytes) {
+      if (bytes == 0) return;
+      const MatrixView copy{next, to.dtype, to.rows, to.cols, to.row_stride, to.col_stride, to.device};
+      const bool as_rows = copy.col_stride == 1;
+      copy_rows_(as_rows ? from : from.transposed(), as_rows ? copy : copy.transposed(), context.stream);
+      to = copy;
+      next += bytes;
+    };
+    auto& [aligned, choice] = chosen;
+    align(problem.a, aligned.problem.a, aligned.a_bytes);
+    align(problem.b, aligned.problem.b, aligned.b_bytes);
+    choice.family->launch(choice.orient(aligned.problem), choice.config, next, context.stream);
+  });
+}
+
+}  // namespace halftile::gpu

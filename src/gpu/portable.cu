@@ -1,0 +1,92 @@
+// Builds the portable kernel for every type, layout and tile, as a family.
+#include <tuple>
+#include <type_traits>
+
+#include <halftile/kernel/matmul.hpp>
+
+#include "gpu/portable_plan.hpp"
+#include "gpu/portable_tiles.hpp"
+#include "gpu/target.hpp"
+
+namespace halftile::gpu::inline HALFTILE_TARGET {
+namespace {
+
+/// Calls `body` with a value of each type in a tuple.
+template <class Tuple, class Body>
+void for_each_type(Body body) {
+  std::apply([&](auto... values) { (body(values), ...); }, Tuple{});
+}
+
+template <class Kernels>
+class PortableFamily final : public Family {
+ public:
+  explicit PortableFamily(const Chip& chip) : chip_(chip) {}
+
+  [[nodiscard]] std::string_view name() const override { return Kernels::kName; }
+
+  void propose(const Problem& problem, const Offer& offer) const override {
+    const auto propose_tile = [&]<class Tile>(Tile) {
+      propose_portable(chip_, problem, {Tile::kM, Tile::kN, Tile::kK, Tile::kStages}, offer);
+    };
+    if (problem.sparse) {
+      for_each_type<typename Kernels::SparseTiles>(propose_tile);
+    } else {
+      for_each_type<typename Kernels::DenseTiles>(propose_tile);
+    }
+  }
+
+  [[nodiscard]] std::size_t scratch_bytes(const Problem& problem, const Config& config) const override {
+    std::size_t bytes = 0;
+    with_kernel(problem, config,
+                [&]<class Kernel>() { bytes = Kernel::scratch_bytes(order(problem, config).size(), config.splits); });
+    return bytes;
+  }
+
+  void launch(const Problem& problem, const Config& config, std::byte* scratch, void* stream) const override {
+    const kernel::FusedEpilogue<> epilogue(
+        {problem.d, problem.addend, problem.bias, problem.alpha, problem.beta, problem.activation});
+    with_kernel(problem, config, [&]<class Kernel>() {
+      static_assert(Kernel::kSharedBytes <= Kernels::kMaxSharedBytes,
+                    "the stages do not fit in shared memory: lower kStages or kK");
+      const Kernel matmul{problem.a, problem.b, order(problem, config), epilogue, config.splits, scratch};
+      kernel::launch(matmul, matmul.grid(), stream);
+    });
+  }
+
+ private:
+  [[nodiscard]] kernel::SnakeOrder order(const Problem& problem, const Config& config) const {
+    return tile_order(problem, config.rows, config.cols, 2 * chip_.processors);
+  }
+
+  template <class T, Layout kLayoutA, Layout kLayoutB, class Body>
+  static void with_tile(const Config& config, Body& body) {
+    constexpr bool kSparse = kLayoutA == Layout::packed;
+    using Instruction =
+        std::conditional_t<kSparse, typename Kernels::template Sparse<T>, typename Kernels::template Dense<T>>;
+    using Tiles = std::conditional_t<kSparse, typename Kernels::SparseTiles, typename Kernels::DenseTiles>;
+    for_each_type<Tiles>([&]<class Tile>(Tile) {
+      if (Tile::kM == config.rows && Tile::kN == config.cols && Tile::kStages == config.stages) {
+        body.template operator()<kernel::Matmul<Tile, Instruction, kLayoutA, kLayoutB>>();
+      }
+    });
+  }
+
+  template <class Body>
+  static void with_kernel(const Problem& problem, const Config& config, Body body) {
+    with_layouts(problem, [&]<Layout kLayoutA, Layout kLayoutB>() {
+      if (problem.a.dtype == DType::f16) return with_tile<kernel::Half, kLayoutA, kLayoutB>(config, body);
+      return with_tile<kernel::BFloat16, kLayoutA, kLayoutB>(config, body);
+    });
+  }
+
+  Chip chip_;
+};
+
+}  // namespace
+
+void add_portable_families(const Chip& chip, std::vector<std::unique_ptr<Family>>& families) {
+  for_each_type<PortableKernels>(
+      [&]<class Kernels>(Kernels) { families.push_back(std::make_unique<PortableFamily<Kernels>>(chip)); });
+}
+
+}  // namespace halftile::gpu::inline HALFTILE_TARGET

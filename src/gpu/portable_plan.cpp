@@ -1,0 +1,43 @@
+#include "gpu/portable_plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace halftile::gpu {
+
+void propose_portable(const Chip& chip, const Problem& problem, PortableTile tile, const Family::Offer& offer) {
+  constexpr std::int64_t kMaxCount = 1 << 30;
+  constexpr int kMaxSplits = 32;
+  const std::int64_t tiles = ceil_div(problem.m(), tile.rows) * ceil_div(problem.n(), tile.cols);
+  const std::int64_t steps = ceil_div(problem.k(), tile.depth);
+  if (tiles > kMaxCount || steps > kMaxCount) return;
+
+  const double step_bytes = tile.depth * (tile.rows * bytes_per_weight(problem) + 2.0 * tile.cols);
+  const double step_macs = 1.0 * tile.rows * tile.cols * tile.depth / (problem.sparse ? 1.5 : 1);
+  const double busy_step = std::max(step_macs / 2.0e6, step_bytes / 5.0e4);
+  const double lone_step = std::max(1.3 * busy_step, 0.8 / (tile.stages - 1));
+  const double resident = std::floor(chip.shared_bytes_per_processor / (step_bytes * tile.stages + 1024));
+  const double memory = static_cast<double>(problem.k()) *
+                        (static_cast<double>(problem.m()) * bytes_per_weight(problem) + 2.0 * problem.n()) /
+                        chip.memory_bytes_per_microsecond;
+  for (int splits = 1; splits <= kMaxSplits; splits += std::max(1, splits / 3)) {
+    // Splitting only helps to fill the chip, which also keeps the partial sums within a few tiles for each processor.
+    if (splits > 1 && (tiles * splits > std::int64_t{5} * chip.processors || splits > steps)) break;
+    const auto blocks = static_cast<double>(ceil_div(tiles * splits, chip.processors));
+    const double step = std::max(blocks * busy_step, std::ceil(blocks / resident) * lone_step);
+    const double ending = blocks * tile.rows * tile.cols / 8000.0;
+    const double meeting = splits == 1 ? 0 : 1.5 + splits * (0.05 + tile.rows * tile.cols / 16000.0);
+    const double loop = std::max(static_cast<double>(ceil_div(steps, splits)) * step, memory);
+    offer({tile.rows, tile.cols, tile.stages, splits, 1, 3 + loop + ending + meeting});
+  }
+}
+
+kernel::SnakeOrder tile_order(const Problem& problem, int rows, int cols, int workers) {
+  const bool along_rows = problem.m() > problem.n();
+  const double a_over_b = rows * bytes_per_weight(problem) / (2.0 * cols);
+  const double band = std::sqrt(along_rows ? workers / a_over_b : workers * a_over_b);
+  return {static_cast<int>(ceil_div(problem.m(), rows)), static_cast<int>(ceil_div(problem.n(), cols)), along_rows,
+          std::max(1, static_cast<int>(std::lround(band)))};
+}
+
+}  // namespace halftile::gpu

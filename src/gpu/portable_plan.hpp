@@ -1,0 +1,24 @@
+// The cost model of the portable kernel.
+#pragma once
+
+#include <halftile/kernel/tile_order.hpp>
+
+#include "gpu/config.hpp"
+
+namespace halftile::gpu {
+
+/// A tile policy, as values.
+struct PortableTile {
+  int rows;
+  int cols;
+  int depth;
+  int stages;
+};
+
+/// Offers the tile with each number of K splits that is worth trying.
+void propose_portable(const Chip& chip, const Problem& problem, PortableTile tile, const Family::Offer& offer);
+
+/// The snake order over tiles of rows x cols, with the band that makes `workers` tiles at a time load the least.
+kernel::SnakeOrder tile_order(const Problem& problem, int rows, int cols, int workers);
+
+}  // namespace halftile::gpu

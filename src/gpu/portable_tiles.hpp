@@ -1,0 +1,36 @@
+// The instructions and tiles that the portable kernel is built with.
+#pragma once
+
+#include <tuple>
+
+#include <halftile/kernel/mma_policies.hpp>
+
+namespace halftile::gpu::inline HALFTILE_TARGET {
+
+template <int kRows, int kCols, int kDepth, int kWavesDown, int kWavesAcross, int kStageCount>
+struct Tile {
+  static constexpr int kM = kRows;
+  static constexpr int kN = kCols;
+  static constexpr int kK = kDepth;
+  static constexpr int kWavesM = kWavesDown;
+  static constexpr int kWavesN = kWavesAcross;
+  static constexpr int kStages = kStageCount;
+};
+
+/// Tiles are for many, some and few columns. Timed on an H100.
+struct Sm80Kernels {
+  static constexpr const char* kName = "portable";
+  static constexpr int kMaxSharedBytes = 99 * 1024;  // RTX cards have the least.
+
+  template <class T>
+  using Dense = kernel::sm80::Mma<T>;
+  template <class T>
+  using Sparse = kernel::sm80::SparseMma<T>;
+
+  using DenseTiles = std::tuple<Tile<128, 128, 32, 2, 2, 4>, Tile<64, 64, 64, 2, 2, 4>, Tile<64, 16, 128, 4, 1, 4>>;
+  using SparseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<64, 16, 128, 4, 1, 5>>;
+};
+
+using PortableKernels = std::tuple<Sm80Kernels>;
+
+}  // namespace halftile::gpu::inline HALFTILE_TARGET

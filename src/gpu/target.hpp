@@ -1,0 +1,22 @@
+// The parts of a GPU back end that are built once for each target, from the same source.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <halftile/kernel/arch/target.hpp>
+
+#include "gpu/config.hpp"
+#include "gpu/runtime.hpp"
+
+namespace halftile::gpu::inline HALFTILE_TARGET {
+
+std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime);
+
+/// Appends the portable kernel's families.
+void add_portable_families(const Chip& chip, std::vector<std::unique_ptr<Family>>& families);
+
+/// As `Multiplier::CopyRows`.
+void copy_rows(const ConstMatrixView& from, const MatrixView& to, void* stream);
+
+}  // namespace halftile::gpu::inline HALFTILE_TARGET
