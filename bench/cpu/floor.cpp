@@ -1,0 +1,73 @@
+#include "floor.hpp"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "cpu/isa.hpp"
+#include "measure/timing.hpp"
+
+namespace halftile::bench {
+namespace {
+
+using detail::cpu::Isa;
+
+constexpr int kLoops = 100'000;
+constexpr int kInstructionsPerLoop = 12;
+
+// Twelve independent sums, of zeros: these instructions take the same time on any normal values.
+#define HALFTILE_ISSUE_LOOP(instruction, kind)                                                                        \
+  [] {                                                                                                                \
+    int loops = kLoops;                                                                                               \
+    asm volatile("vzeroall\n1:\n.irp sum,0,1,2,3,4,5,6,7,8,9,10,11\n" instruction " %%" kind "14, %%" kind            \
+                 "15, %%" kind "\\sum\n.endr\ndec %0\njnz 1b\nvzeroupper"                                             \
+                 : "+r"(loops)::"cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", \
+                   "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");                                             \
+  }
+
+/// The least time that all threads take to run a job, each once.
+template <class Job>
+double best_seconds(const Job& job) {
+  const measure::Contender contender{[&](int /*copy*/, void* /*stream*/) {
+#pragma omp parallel
+    job();
+  }};
+  double best = measure::time_eager({}, contender, 1);
+  for (int trial = 0; trial < 10; ++trial) best = std::min(best, measure::time_eager({}, contender, 1));
+  return best;
+}
+
+template <class Job>
+double flops(int multiply_adds_per_instruction, const Job& job) {
+  return 2.0 * multiply_adds_per_instruction * kInstructionsPerLoop * kLoops * omp_get_max_threads() /
+         best_seconds(job);
+}
+
+/// Reads a word of each cache line, in several streams, as one does not keep the memory busy.
+double read_rate() {
+  constexpr std::int64_t kStreams = 4;
+  constexpr std::int64_t kStreamWords = 300'000'000 / kStreams / 64 * 8;
+  const std::vector<std::uint64_t> words(kStreams * kStreamWords, 1);
+  return static_cast<double>(words.size() * sizeof(words[0])) / best_seconds([&] {
+           std::uint64_t sum = 0;
+#pragma omp for schedule(static)
+           for (std::int64_t word = 0; word < kStreamWords; word += 8) {
+             for (std::int64_t stream = 0; stream < kStreams; ++stream) sum += words[stream * kStreamWords + word];
+           }
+           asm volatile("" ::"r"(sum));
+         });
+}
+
+}  // namespace
+
+Ceilings measure_ceilings() {
+  const Isa isa = detail::cpu::best_isa();
+  const double f32 = isa >= Isa::avx512 ? flops(16, HALFTILE_ISSUE_LOOP("vfmadd231ps", "zmm"))
+                                        : flops(8, HALFTILE_ISSUE_LOOP("vfmadd231ps", "ymm"));
+  const double pairs = isa >= Isa::avx512bf16 ? flops(32, HALFTILE_ISSUE_LOOP("vdpbf16ps", "zmm")) : 0;
+  return {read_rate(), f32, pairs};
+}
+
+}  // namespace halftile::bench

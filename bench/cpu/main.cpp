@@ -1,0 +1,194 @@
+// Checks and times halftile beside oneDNN and OpenBLAS, on an x86 CPU with AVX2 or more.
+#include <omp.h>
+
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+
+#include <CLI/CLI.hpp>
+
+#include "entrant.hpp"
+#include "fail.hpp"
+#include "floor.hpp"
+#include "measure/table.hpp"
+#include "options.hpp"
+
+namespace halftile::bench {
+namespace {
+
+using detail::concat;
+
+struct Options {
+  std::vector<std::string> families{"sparse", "dense", "matmul"};
+  std::vector<std::string> dtypes{"bf16", "f16", "f32"};
+  std::vector<Weight> weights;
+  std::vector<std::int64_t> tokens{kCpuTokens.begin(), kCpuTokens.end()};
+  std::vector<Shape> shapes;
+  std::vector<std::string> kernels;
+  int threads = 1;
+  measure::Effort effort = measure::kSustained;
+  std::string json_path;
+
+  [[nodiscard]] bool wants(const std::string& family) const {
+    return std::find(families.begin(), families.end(), family) != families.end();
+  }
+};
+
+void add_options(CLI::App& app, Options& options) {
+  const auto add_list = [&](const char* flag, auto& list, const char* help) {
+    return app.add_option(flag, list, help)->delimiter(',')->capture_default_str();
+  };
+  const auto add_positive = [&](const char* flag, auto& value, const char* help) {
+    app.add_option(flag, value, help)->check(CLI::PositiveNumber)->capture_default_str();
+  };
+  add_list("--families", options.families, "Sparse layers, dense layers, and D = A*B + X")
+      ->check(CLI::IsMember(options.families));
+  add_list("--dtype", options.dtypes, "Element types")->check(CLI::IsMember(options.dtypes));
+  add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
+  add_list("--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
+  add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul, each MxNxK");
+  add_list("--kernels", options.kernels, "Kernels to force, each beside the default");
+  add_positive("--threads", options.threads, "Threads for every contender");
+  add_positive("--seconds", options.effort.seconds, "Time that each contender runs in each row");
+  add_positive("--rounds", options.effort.rounds, "Interleaved rounds that share this time");
+  app.add_option("--json", options.json_path, "File to write the results to");
+}
+
+std::vector<Entrant> checked(std::vector<Entrant> entrants, const Workload& workload) {
+  for (Entrant& entrant : entrants) {
+    entrant.contender.call(0, nullptr);
+    const measure::Verdict verdict = workload.reference.check(entrant.result->view());
+    entrant.entry.failed = !verdict.passed();
+    if (entrant.entry.failed) entrant.entry.note += ": " + verdict.failure;
+  }
+  return entrants;
+}
+
+void time_together(std::initializer_list<std::vector<Entrant>*> groups, measure::Effort effort) {
+  std::vector<Entry*> entries;
+  std::vector<measure::Contender> contenders;
+  for (std::vector<Entrant>* group : groups) {
+    for (Entrant& entrant : *group) {
+      if (entrant.entry.failed) continue;
+      entries.push_back(&entrant.entry);
+      contenders.push_back(entrant.contender);
+    }
+  }
+  const std::vector<measure::Timing> timings = measure::time_interleaved({}, contenders, effort);
+  for (std::size_t i = 0; i < entries.size(); ++i) entries[i]->timing = timings[i];
+}
+
+std::vector<Entry> entries_of(const std::vector<Entrant>& entrants) {
+  std::vector<Entry> entries(entrants.size());
+  std::transform(entrants.begin(), entrants.end(), entries.begin(), std::mem_fn(&Entrant::entry));
+  return entries;
+}
+
+std::vector<Entry> with_best_first(std::vector<Entry> peers) {
+  const auto faster = [](const Entry& a, const Entry& b) {
+    return a.timing && (!b.timing || a.timing->seconds < b.timing->seconds);
+  };
+  if (peers.empty()) return peers;
+  const Entry best = *std::min_element(peers.begin(), peers.end(), faster);
+  peers.insert(peers.begin(), {.name = "the best peer", .note = best.name, .timing = best.timing});
+  return peers;
+}
+
+class Benchmark {
+ public:
+  explicit Benchmark(const Options& options)
+      : options_(options), ceilings_(measure_ceilings()), report_({}, setup(), options.effort, options.json_path) {}
+
+  int run() {
+    for (const std::string& text : options_.dtypes) {
+      const DType dtype = text == "f32" ? DType::f32 : text == "f16" ? DType::f16 : DType::bf16;
+      if (options_.wants("sparse") || options_.wants("dense")) {
+        for (const Weight weight : options_.weights) run_layers(dtype, weight);
+      }
+      if (options_.wants("matmul")) {
+        for (const Shape shape : options_.shapes) run_product(dtype, shape);
+      }
+    }
+    return report_.finish();
+  }
+
+ private:
+  [[nodiscard]] std::string setup() const {
+    const auto giga = [](double rate) { return measure::fixed(rate * 1e-9, 0); };
+    return concat(peer_versions(), "; bare read ", giga(ceilings_.bytes_per_second), " GB/s, f32 ",
+                  giga(ceilings_.f32_flops), " GFLOP/s",
+                  ceilings_.bf16_flops > 0 ? ", vdpbf16ps " + giga(ceilings_.bf16_flops) + " GFLOP/s" : "");
+  }
+
+  [[nodiscard]] std::vector<Entrant> ours(const Workload& workload) const {
+    std::vector<Entrant> entrants{halftile_entrant(workload, "")};
+    for (const std::string& kernel : options_.kernels) entrants.push_back(halftile_entrant(workload, kernel));
+    return checked(std::move(entrants), workload);
+  }
+
+  /// Sparse and dense layers share their peers' timings.
+  void run_layers(DType dtype, Weight weight) {
+    Weights dense_weights(dtype, weight, true, false);
+    Weights sparse_weights(dtype, weight, true, true);
+    for (const std::int64_t tokens : options_.tokens) {
+      const Workload dense_work(dense_weights, tokens);
+      const Workload sparse_work(sparse_weights, tokens);
+      auto sparse = options_.wants("sparse") ? ours(sparse_work) : std::vector<Entrant>{};
+      auto dense = options_.wants("dense") ? ours(dense_work) : std::vector<Entrant>{};
+      auto peers = checked(peer_entrants(dense_work), dense_work);
+      time_together({&sparse, &peers, &dense}, options_.effort);
+      add_row("sparse", dtype, {weight.out, tokens, weight.in}, sparse, peers);
+      add_row("dense", dtype, {weight.out, tokens, weight.in}, dense, peers);
+    }
+  }
+
+  void run_product(DType dtype, Shape shape) {
+    Weights b(dtype, {shape.n, shape.k}, false, false);
+    const Workload workload(b, shape.m);
+    auto dense = ours(workload);
+    auto peers = checked(peer_entrants(workload), workload);
+    time_together({&dense, &peers}, options_.effort);
+    add_row("matmul", dtype, shape, dense, peers);
+  }
+
+  void add_row(const std::string& family, DType dtype, Shape shape, const std::vector<Entrant>& ours,
+               const std::vector<Entrant>& peers) {
+    if (ours.empty()) return;
+    const bool sparse = family == "sparse";
+    const bool is_layer = family != "matmul";
+    const auto elements = static_cast<double>(shape.m * shape.k);
+    const double bytes =
+        sparse ? static_cast<double>(packed_bytes(shape.m, shape.k, dtype)) : elements * size_of(dtype);
+    const double rate = std::max(ceilings_.f32_flops, dtype == DType::bf16 ? ceilings_.bf16_flops : 0);
+    const double issue_seconds = (sparse ? 1 : 2) * elements * static_cast<double>(shape.n) / rate;
+    report_.add({.family = family,
+                 .dtype = std::string(name(dtype)),
+                 .shape = shape,
+                 .ours = entries_of(ours),
+                 .peers = with_best_first(entries_of(peers)),
+                 .floor_seconds = std::max(issue_seconds, is_layer ? bytes / ceilings_.bytes_per_second : 0),
+                 .group = is_layer ? concat(std::setw(4), shape.n, " tokens") : ""});
+  }
+
+  const Options& options_;
+  Ceilings ceilings_;
+  Report report_;
+};
+
+}  // namespace
+}  // namespace halftile::bench
+
+int main(int argc, char** argv) try {
+  using namespace halftile::bench;
+  CLI::App app("Checks and times halftile beside oneDNN and OpenBLAS on the CPU. Lists take commas.");
+  Options options;
+  add_options(app, options);
+  CLI11_PARSE(app, argc, argv);
+  if (options.weights.empty()) options.weights.assign(kCpuWeights.begin(), kCpuWeights.end());
+  if (options.shapes.empty()) options.shapes.assign(kCpuProducts.begin(), kCpuProducts.end());
+  omp_set_num_threads(options.threads);
+  return Benchmark(options).run();
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}
