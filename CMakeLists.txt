@@ -36,6 +36,9 @@ target_include_directories(halftile_kernel INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 add_subdirectory(src)
+if(HALFTILE_CLI)
+  add_subdirectory(cli)
+endif()
 if(HALFTILE_TESTS)
   enable_testing()
   add_subdirectory(tests)

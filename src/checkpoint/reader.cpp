@@ -171,4 +171,13 @@ Tensor Reader::read(std::string_view name) const {
   return tensor;
 }
 
+bool Reader::holds_two_of_four(const TensorInfo& matrix, bool transposed) const {
+  const auto starts_so = [&](std::int64_t rows) {
+    Tensor start = allocate({matrix.name, matrix.dtype, {std::min(rows, matrix.shape[0]), matrix.shape[1]}});
+    read_entry(matrix.name, start.data.bytes());
+    return is_two_of_four(weight_view(start, transposed));
+  };
+  return starts_so(4) && starts_so(matrix.shape[0]);
+}
+
 }  // namespace halftile::checkpoint

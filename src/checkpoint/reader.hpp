@@ -39,6 +39,8 @@ class Reader {
   /// The shard that holds a tensor's elements or kept values.
   [[nodiscard]] std::size_t shard_of(const TensorInfo& tensor) const;
   [[nodiscard]] Tensor read(std::string_view name) const;
+  /// Whether a dense float matrix is 2:4. One that is not is seldom read past its first rows.
+  [[nodiscard]] bool holds_two_of_four(const TensorInfo& matrix, bool transposed) const;
 
  private:
   struct Stored : Entry {

@@ -109,6 +109,11 @@ MatrixView weight_view(Tensor& dense, bool transposed) {
 
 bool is_two_of_four(ConstMatrixView weight) { return !copy_groups({weight, {}, weight.cols}, {}); }
 
+void prune_in_place(Tensor& dense, bool transposed) {
+  const MatrixView weight = weight_view(dense, transposed);
+  prune(weight, weight);
+}
+
 void check_bitmask(const Tensor& sparse) { copy_or_refuse(sparse.info, source_of(sparse), {}); }
 
 Tensor to_sparse(Tensor tensor, bool transposed) {

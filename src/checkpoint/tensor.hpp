@@ -28,6 +28,9 @@ MatrixView weight_view(Tensor& dense, bool transposed);
 
 bool is_two_of_four(ConstMatrixView weight);
 
+/// Keeps the two largest of each group.
+void prune_in_place(Tensor& dense, bool transposed);
+
 /// Throws, naming the tensor, row and columns, unless each group has two bits set.
 void check_bitmask(const Tensor& sparse);
 
