@@ -10,25 +10,43 @@ add_library(halftile_test_support STATIC
 target_include_directories(halftile_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(halftile_test_support PUBLIC halftile::halftile OpenMP::OpenMP_CXX)
 
+# Suites run in this order, so the first failure tends to be the simplest.
 add_executable(halftile_tests
-  activation_test.cpp
-  context_test.cpp
-  device_test.cpp
-  epilogue_test.cpp
   float16_test.cpp
-  large_test.cpp
-  matmul_errors_test.cpp
-  matmul_test.cpp
+  activation_test.cpp
+  device_test.cpp
   prune_test.cpp
   sparse_test.cpp
+  matmul_test.cpp
+  epilogue_test.cpp
+  matmul_errors_test.cpp
+  context_test.cpp
+  large_test.cpp
   support/fixture.cpp
 )
 target_link_libraries(halftile_tests PRIVATE halftile_test_support GTest::gtest_main)
 target_compile_options(halftile_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 
+if(HALFTILE_CUDA AND CMAKE_CUDA_COMPILER)
+  find_package(CUDAToolkit REQUIRED)
+  target_sources(halftile_tests PRIVATE streams_test.cpp)
+  target_link_libraries(halftile_tests PRIVATE CUDA::cudart_static)
+endif()
+
 # One process for all cases, as starting a GPU takes longer than most of them.
 add_test(NAME halftile_tests COMMAND halftile_tests --gtest_brief=1)
 # Some tests ask for more memory than there is, and some for more threads than cores.
 set_tests_properties(halftile_tests PROPERTIES ENVIRONMENT_MODIFICATION
   "ASAN_OPTIONS=string_append::allocator_may_return_null=1;OMP_WAIT_POLICY=set:passive")
+
+# The example in docs/cpp.md is its one C++ block, and prints the text block after it.
+set(page ${PROJECT_SOURCE_DIR}/docs/cpp.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} text)
+string(REGEX MATCH "```cpp\n([^`]+)```[^`]*```text\n([^`]+)```" example "${text}")
+file(CONFIGURE OUTPUT docs_example.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
+add_executable(halftile_docs_example ${CMAKE_CURRENT_BINARY_DIR}/docs_example.cpp)
+target_link_libraries(halftile_docs_example PRIVATE halftile::halftile)
+add_test(NAME docs_example COMMAND halftile_docs_example)
+set_tests_properties(docs_example PROPERTIES PASS_REGULAR_EXPRESSION "^${CMAKE_MATCH_2}$")

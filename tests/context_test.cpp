@@ -6,6 +6,7 @@
 
 #include "backend.hpp"
 #include "support/fixture.hpp"
+#include "support/random.hpp"
 
 namespace halftile::test {
 namespace {
@@ -44,21 +45,21 @@ TEST_P(SameBits, OnEveryRun) {
 
 // Each call finds what the calls before it left behind.
 TEST_P(SameBits, WithOneWorkspaceForDifferentCalls) {
-  const RawMemory shared(device(), 32 << 20, 3);
+  RawMemory shared(device(), 0, 0);
   check(order_sensitive(device()), [&](Trial& trial) -> std::string {
     const auto without = rerun(trial);
-    if (trial.workspace_bytes() > shared.span().size()) return "The workspace is out of proportion.";
-    const Context context{.workspace = shared.span().first(trial.workspace_bytes())};
+    const std::size_t bytes = trial.workspace_bytes();
+    if (bytes > shared.span().size()) shared = RawMemory(device(), 4 * bytes, 3);
+    const Context context{.workspace = shared.span().first(bytes)};
     for (const char* use : {"first", "second"}) {
       if (rerun(trial, context) != without) return std::string("The ") + use + " use differs. " + trial.faults();
     }
-    return trial.faults();
+    return shared.guards_intact() ? trial.faults() : "Writes outside the workspace.";
   });
-  EXPECT_TRUE(shared.guards_intact());
 }
 
 TEST_P(SameBits, FromFourThreadsThatShareTheOperands) {
-  Cases cases = order_sensitive(device()).each(&Case::addend, {Addend::none});
+  const Cases cases = order_sensitive(device()).each(&Case::addend, {Addend::none});
   check(cases, [](Trial& trial) -> std::string {
     const auto alone = rerun(trial);
     const auto agrees = [&] {
@@ -76,11 +77,35 @@ TEST_P(SameBits, FromFourThreadsThatShareTheOperands) {
   });
 }
 
+using Queue = DeviceTest;
+INSTANTIATE_TEST_SUITE_P(, Queue, every_kernel(), testing::PrintToStringParamName());
+
+// Each layer rotates its input by one column, and overwrites the input of the layer before it.
+TEST_P(Queue, ACallSeesTheResultOfTheOneBeforeIt) {
+  const std::int64_t width = on_gpu() ? 1024 : 64;
+  const int layers = on_gpu() ? 40 : 4;
+  const auto value = [](std::int64_t row, std::int64_t col) { return small_integer(hash(1, row, col)); };
+  Matrix rotation(device(), DType::f16, width, width);
+  rotation.fill([&](std::int64_t row, std::int64_t col) { return col == (row + 1) % width; });
+  const SparseMatrix sparse = compress(rotation.view());
+  for (const std::int64_t tokens : {3, 200}) {
+    Matrix x(device(), DType::f16, tokens, width);
+    const Matrix y(device(), DType::f16, tokens, width);
+    x.fill(value);
+    for (int layer = 0; layer < layers; layer += 2) {
+      linear(x.view(), sparse, y.view(), {}, context());
+      linear(y.view(), rotation.view(), x.view(), {}, context());
+    }
+    EXPECT_EQ(x.faults([&](std::int64_t row, std::int64_t col) { return value(row, (col + layers) % width); }), "")
+        << tokens << " tokens";
+  }
+}
+
 using Workspace = DeviceTest;
 INSTANTIATE_TEST_SUITE_P(, Workspace, every_kernel(), testing::PrintToStringParamName());
 
 TEST_P(Workspace, OneByteTooFewIsRefused) {
-  Cases cases = order_sensitive(device()).each(&Case::addend, {Addend::none});
+  const Cases cases = order_sensitive(device()).each(&Case::addend, {Addend::none});
   check(cases, [](Trial& trial) -> std::string {
     const std::size_t bytes = trial.workspace_bytes();
     const RawMemory workspace(device(), bytes == 0 ? 0 : bytes - 1, 0);
@@ -148,7 +173,7 @@ TEST_P(Threads, ACallMayGetFewerThanItAsksFor) {
 }
 
 TEST_P(Threads, AForkedChildFinishesWithTheSameBits) {
-  Cases cases = order_sensitive(device()).each(&Case::addend, {Addend::none}).each(&Case::threads, {4});
+  const Cases cases = order_sensitive(device()).each(&Case::addend, {Addend::none}).each(&Case::threads, {4});
   check(cases, [](Trial& trial) -> std::string {
     const auto in_parent = rerun(trial);
     const pid_t child = fork();

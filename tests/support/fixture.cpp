@@ -16,24 +16,16 @@ namespace {
 
 constexpr int kMaxFailures = 3;
 
-/// Ends the process with a message if it lives too long: nothing else can stop a GPU kernel that hangs.
-class Watchdog {
- public:
-  Watchdog(const std::string& problem, bool armed) {
-    message = "No answer in 30 s: " + problem + "\n";
-    std::signal(SIGALRM, [](int) {
-      std::ignore = write(STDOUT_FILENO, message.data(), message.size());
-      _exit(1);
-    });
-    alarm(armed ? 30 : 0);
-  }
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
-  ~Watchdog() { alarm(0); }
-
- private:
-  static inline std::string message;
-};
+/// Ends the process unless it is called again in time: nothing else can stop a GPU kernel that hangs.
+void watch(const std::string& work) {
+  static std::string message;
+  message = "No answer in 30 s: " + work + "\n";
+  std::signal(SIGALRM, [](int) {
+    std::ignore = write(STDOUT_FILENO, message.data(), message.size());
+    _exit(1);
+  });
+  alarm(30);
+}
 
 /// All the cases, or a random few: for an emulator, what takes a second or two.
 std::vector<Case> sample(std::vector<Case> cases, bool emulated) {
@@ -101,7 +93,10 @@ std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
   return text == nullptr ? otherwise : std::stoull(text);
 }
 
+DeviceTest::~DeviceTest() { alarm(0); }
+
 void DeviceTest::SetUp() {
+  if (on_gpu()) watch(testing::UnitTest::GetInstance()->current_test_info()->name());
   try {
     synchronize(device());
   } catch (const Error&) {
@@ -128,7 +123,7 @@ void DeviceTest::check(const Cases& cases, const Procedure& procedure) {
       Trial trial(one, GetParam());
       problem = trial.describe();
       if (trace) std::cout << problem << '\n' << std::flush;
-      const Watchdog watchdog(problem, on_gpu());
+      if (on_gpu()) watch(problem);
       faults = procedure(trial);
     } catch (const Error& error) {
       faults = error.what();

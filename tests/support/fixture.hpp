@@ -41,6 +41,7 @@ class DeviceTest : public testing::TestWithParam<Target> {
   /// Says what went wrong in a trial; empty if nothing did.
   using Procedure = std::function<std::string(Trial&)>;
 
+  ~DeviceTest() override;
   void SetUp() override;
 
   [[nodiscard]] static Device device() { return GetParam().device; }

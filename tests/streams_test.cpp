@@ -1,0 +1,101 @@
+// Calls on a caller's own CUDA streams.
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <semaphore>
+
+#include <cuda_runtime_api.h>
+
+#include "support/fixture.hpp"
+
+namespace halftile::test {
+namespace {
+
+/// Problems that may need scratch memory, for a split of K or a copy of an operand, and problems that do not.
+Cases with_and_without_scratch() {
+  return Cases()
+      .shapes({{264, 200, 328}, {128, 16, 8192}})
+      .each(&Case::sparse, {false, true})
+      .each(&Case::b_spacing, {Spacing::padded, Spacing::shifted});
+}
+
+/// A stream that holds back all its work until it is opened, or for two seconds.
+class GatedStream {
+ public:
+  GatedStream() {
+    EXPECT_EQ(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), cudaSuccess);
+    const auto wait = [](void* self) {
+      auto& stream = *static_cast<GatedStream*>(self);
+      stream.timed_out_ = !stream.gate_.try_acquire_for(std::chrono::seconds(2));
+    };
+    EXPECT_EQ(cudaLaunchHostFunc(stream_, wait, this), cudaSuccess);
+  }
+  GatedStream(const GatedStream&) = delete;
+  GatedStream& operator=(const GatedStream&) = delete;
+  ~GatedStream() {
+    cudaStreamSynchronize(stream_);
+    cudaStreamDestroy(stream_);
+  }
+
+  [[nodiscard]] void* handle() const { return stream_; }
+  [[nodiscard]] bool timed_out() const { return timed_out_; }
+  void open() { gate_.release(); }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+  std::binary_semaphore gate_{0};
+  std::atomic<bool> timed_out_ = false;
+};
+
+class Streams : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (IsSkipped()) return;
+    ASSERT_EQ(cudaSetDevice(device().index), cudaSuccess);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, Streams, every_kernel_on(Device::Kind::cuda), testing::PrintToStringParamName());
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Streams);
+
+TEST_P(Streams, ACallWithAWorkspaceIsAsynchronous) {
+  check(with_and_without_scratch(), [](Trial& trial) -> std::string {
+    const RawMemory workspace(device(), trial.workspace_bytes(), 0);
+    trial.call();  // Loading a kernel for the first time may synchronise.
+    trial.reset_result();
+    GatedStream stream;
+    const Context context{.stream = stream.handle(), .workspace = workspace.span()};
+    trial.call(context);
+    if (stream.timed_out()) return "The call waited for its stream.";
+    stream.open();
+    return trial.faults(context);
+  });
+}
+
+// Each stream has its own inputs, so scratch memory that two of them shared would mix their results.
+TEST_P(Streams, ManyAtOnceShareNothing) {
+  constexpr int kStreams = 8;
+  const Cases cases = with_and_without_scratch();
+  for (Case problem : cases.list()) {
+    std::vector<Trial> trials;
+    for (int i = 0; i < kStreams; ++i, ++problem.seed) trials.emplace_back(problem, GetParam());
+    std::array<cudaStream_t, kStreams> streams{};
+    for (cudaStream_t& stream : streams) ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), 0);
+    std::vector<std::future<std::string>> threads;
+    for (int i = 0; i < kStreams; ++i) {
+      threads.push_back(std::async(std::launch::async, [&, i] {
+        for (int run = 0; run < 20; ++run) trials[i].call({.stream = streams[i]});
+        return trials[i].faults({.stream = streams[i]});
+      }));
+    }
+    for (int i = 0; i < kStreams; ++i) {
+      ASSERT_EQ(threads[i].get(), "") << trials[i].describe();
+      cudaStreamDestroy(streams[i]);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace halftile::test
