@@ -20,6 +20,7 @@ add_executable(halftile_tests
   matmul_test.cpp
   epilogue_test.cpp
   matmul_errors_test.cpp
+  configurations_test.cpp
   context_test.cpp
   large_test.cpp
   support/fixture.cpp
@@ -28,8 +29,7 @@ target_link_libraries(halftile_tests PRIVATE halftile_test_support GTest::gtest_
 target_compile_options(halftile_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 
-if(HALFTILE_CUDA AND CMAKE_CUDA_COMPILER)
-  find_package(CUDAToolkit REQUIRED)
+if(CMAKE_CUDA_COMPILER_LOADED)
   target_sources(halftile_tests PRIVATE streams_test.cpp)
   target_link_libraries(halftile_tests PRIVATE CUDA::cudart_static)
 endif()

@@ -16,17 +16,6 @@ namespace {
 
 constexpr int kMaxFailures = 3;
 
-/// Ends the process unless it is called again in time: nothing else can stop a GPU kernel that hangs.
-void watch(const std::string& work) {
-  static std::string message;
-  message = "No answer in 30 s: " + work + "\n";
-  std::signal(SIGALRM, [](int) {
-    std::ignore = write(STDOUT_FILENO, message.data(), message.size());
-    _exit(1);
-  });
-  alarm(30);
-}
-
 /// All the cases, or a random few: for an emulator, what takes a second or two.
 std::vector<Case> sample(std::vector<Case> cases, bool emulated) {
   const std::uint64_t limit = setting("HALFTILE_TEST_SAMPLE", cases.size());
@@ -91,6 +80,16 @@ Targets every_kernel_on(Device::Kind kind) {
 std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
   const char* text = std::getenv(variable);
   return text == nullptr ? otherwise : std::stoull(text);
+}
+
+void watch(const std::string& work) {
+  static std::string message;
+  message = "No answer in 30 s: " + work + "\n";
+  std::signal(SIGALRM, [](int) {
+    std::ignore = write(STDOUT_FILENO, message.data(), message.size());
+    _exit(1);
+  });
+  alarm(30);
 }
 
 DeviceTest::~DeviceTest() { alarm(0); }

@@ -36,6 +36,9 @@ Targets every_kernel_on(Device::Kind kind);
 /// A number from the environment.
 std::uint64_t setting(const char* variable, std::uint64_t otherwise);
 
+/// Ends the process if neither the next call nor the end of the test comes in time: nothing else stops a hung GPU.
+void watch(const std::string& work);
+
 class DeviceTest : public testing::TestWithParam<Target> {
  protected:
   /// Says what went wrong in a trial; empty if nothing did.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "fail.hpp"
+#include "gpu/multiplier.hpp"
 #include "support/floats.hpp"
 #include "support/random.hpp"
 
@@ -160,7 +161,7 @@ Trial::Arguments Trial::arguments(MatrixView d, Context context) const {
   Epilogue epilogue{.activation = case_.activation, .alpha = case_.alpha, .beta = case_.beta};
   if (case_.addend != Addend::none) epilogue.addend = as_passed(addend_ ? addend_->view() : d);
   if (bias_) epilogue.bias = as_passed(bias_->view());
-  context.kernel = target_.kernel;
+  if (context.kernel.empty()) context.kernel = target_.kernel;
   if (context.threads == 0) context.threads = case_.threads;
   return {is_linear ? b : a, is_linear ? a : b, as_passed(d), epilogue, context};
 }
@@ -177,6 +178,29 @@ void Trial::call_into(MatrixView d, const Context& context) const {
 std::size_t Trial::workspace_bytes(const Context& context) const {
   const auto [first, second, result, epilogue, full_context] = arguments(d_.view(), context);
   return halftile::workspace_bytes(case_.operation, first, second, result, epilogue, full_context);
+}
+
+std::vector<std::string> Trial::configurations() const {
+  detail::Problem problem{a_.view(),   b_.view(),  d_.view(),        {},          {},
+                          case_.alpha, case_.beta, case_.activation, case_.sparse};
+  if (packed_) problem.a = {packed_->span().data(), case_.types.a, case_.m, case_.k, 0, 0, target_.device};
+  if (case_.addend != Addend::none) problem.addend = addend_ ? addend_->view() : d_.view();
+  if (bias_) {
+    const MatrixView bias = bias_->view();
+    problem.bias = {bias.data,
+                    bias.dtype,
+                    case_.m,
+                    case_.n,
+                    bias.rows == 1 ? 0 : bias.row_stride,
+                    bias.cols == 1 ? 0 : bias.col_stride,
+                    bias.device};
+  }
+  const auto& multiplier = dynamic_cast<const gpu::Multiplier&>(*detail::backend(target_.device).multiplier);
+  std::vector<std::string> names;
+  for (const auto& candidate : multiplier.candidates(problem, {.kernel = target_.kernel})) {
+    names.push_back(candidate.name);
+  }
+  return names;
 }
 
 double Trial::addend_at(std::int64_t row, std::int64_t col) const {

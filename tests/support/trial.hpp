@@ -27,10 +27,12 @@ class Trial {
   /// Makes the result poison again or, in place, the addend.
   void reset_result();
 
-  /// Queues the product. The kernel is the target's, and the threads are the case's unless the context has its own.
+  /// Queues the product. The kernel is the target's and the threads are the case's, unless the context has its own.
   void call(const Context& context = {}) const { call_into(d_.view(), context); }
   void call_into(MatrixView d, const Context& context = {}) const;
   [[nodiscard]] std::size_t workspace_bytes(const Context& context = {}) const;
+  /// On a GPU, the name of every configuration that competes for this product.
+  [[nodiscard]] std::vector<std::string> configurations() const;
 
   /// Waits for the stream, and says what is wrong with the result; empty if nothing is.
   [[nodiscard]] std::string faults(const Context& context = {});

@@ -1,0 +1,57 @@
+// Every tile, split and cluster that a GPU kernel offers, whether or not its cost model would choose it here.
+#include <algorithm>
+
+#include "support/fixture.hpp"
+
+namespace halftile::test {
+namespace {
+
+std::string first_faulty_configuration(Trial& trial) {
+  std::vector<std::uint8_t> verified;
+  for (const std::string& configuration : trial.configurations()) {
+    watch(configuration + " forced on " + trial.describe());
+    std::string faults;
+    try {
+      trial.reset_result();
+      trial.call({.kernel = configuration});
+      if (trial.result_bytes() == verified) continue;
+      faults = trial.faults();
+      verified = trial.result_bytes();
+    } catch (const Error& error) {
+      faults = error.what();
+    }
+    if (!faults.empty()) return faults.insert(0, "Forced to " + configuration + ": ");
+  }
+  return "";
+}
+
+/// Leaves out a name such as "hopper" that only stands for other names.
+Targets gpu_families() {
+  std::vector<Target> targets;
+  for (const Target& target : every_kernel()) {
+    const auto is_member = [&](const std::string& kernel) { return kernel.starts_with(target.kernel + "-"); };
+    const bool is_gpu = target.device.kind == Device::Kind::cuda || target.device.kind == Device::Kind::hip;
+    if (is_gpu && std::ranges::none_of(kernels(target.device), is_member)) targets.push_back(target);
+  }
+  return testing::ValuesIn(targets);
+}
+
+using EveryConfiguration = DeviceTest;
+INSTANTIATE_TEST_SUITE_P(, EveryConfiguration, gpu_families(), testing::PrintToStringParamName());
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EveryConfiguration);
+
+TEST_P(EveryConfiguration, OnRaggedShapes) {
+  check(Cases()
+            .shapes({{330, 5, 2100}, {330, 27, 1100}, {330, 60, 1100}, {330, 130, 1100}, {530, 540, 840}})
+            .each_call()
+            .any(&Case::types, types())
+            .any_exact_epilogue(),
+        first_faulty_configuration);
+}
+
+TEST_P(EveryConfiguration, OnALargeNumberOfTiles) {
+  check(Cases().shapes({{8500, 1100, 200}}).each(&Case::sparse, {false, true}), first_faulty_configuration);
+}
+
+}  // namespace
+}  // namespace halftile::test
