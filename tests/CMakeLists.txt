@@ -22,10 +22,11 @@ add_executable(halftile_tests
   matmul_errors_test.cpp
   configurations_test.cpp
   context_test.cpp
+  measure_test.cpp
   large_test.cpp
   support/fixture.cpp
 )
-target_link_libraries(halftile_tests PRIVATE halftile_test_support GTest::gtest_main)
+target_link_libraries(halftile_tests PRIVATE halftile_measure halftile_test_support GTest::gtest_main)
 target_compile_options(halftile_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 
