@@ -20,6 +20,8 @@ class Rotation {
   explicit Rotation(const SparseMatrix& weight);
 
   [[nodiscard]] int copies() const { return copies_; }
+  /// Of one copy, with its padding to 256.
+  [[nodiscard]] std::size_t bytes() const { return stride_bytes_; }
   [[nodiscard]] const std::byte* data(int copy) const { return storage_.data() + copy * stride_bytes_; }
   /// One copy of the `Matrix` or `SparseMatrix` that this was made from.
   [[nodiscard]] Operand operand(int copy) const;

@@ -1,0 +1,48 @@
+// The ways to run a workload: halftile's kernels, and each peer's algorithms.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "measure/timing.hpp"
+#include "workload.hpp"
+
+namespace halftile::bench {
+
+/// Ready to run. It owns its plan, but the workload must outlive it.
+struct Entrant {
+  std::string note;
+  measure::Contender contender;
+  std::shared_ptr<Output> output;
+};
+
+/// Prepares an entrant, or throws if the library refuses.
+using Candidate = std::function<Entrant()>;
+
+/// How hard a peer is tuned: not run at all, its default algorithm, all that it lists, or its own search as well.
+enum class Tuning : std::uint8_t { none, first, listed, best };
+
+/// An empty kernel name is the default.
+Entrant halftile_entrant(const Workload& workload, const std::string& kernel);
+
+std::vector<Candidate> cublaslt_candidates(const Workload& workload, Tuning tuning);
+std::vector<Candidate> cusparselt_candidates(const Workload& workload, Tuning tuning);
+
+std::string cublaslt_version();
+std::string cusparselt_version();
+
+/// Scratch memory for the peers, whose calls never overlap.
+std::span<std::byte> peer_workspace();
+
+/// Runs once on a poisoned output.
+measure::Verdict check(const Entrant& entrant, const Workload& workload);
+
+/// Screens every candidate briefly, races the best few, and returns them, the fastest first. If all of them refuse,
+/// it throws the last refusal.
+std::vector<Entrant> fastest_of(const std::vector<Candidate>& candidates, measure::Effort effort);
+
+}  // namespace halftile::bench

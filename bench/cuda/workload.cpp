@@ -1,0 +1,107 @@
+#include "workload.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <halftile/kernel/element.hpp>
+
+#include "kernels.hpp"
+#include "measure/random.hpp"
+#include "measure/timing.hpp"
+
+namespace halftile::bench {
+namespace {
+
+using measure::Matrix;
+using measure::random_normal;
+
+enum Seed : std::uint8_t { kWeightSeed, kInputSeed, kTermSeed };
+
+/// Scaled so that results are near 1, where GELU bends and f16 is far from overflow.
+Matrix random_weight(DType dtype, Weight shape, bool sparse) {
+  const float deviation = 1 / std::sqrt(static_cast<float>(shape.in));
+  return (sparse ? measure::random_sparse : random_normal)(dtype, shape.out, shape.in, kWeightSeed, deviation);
+}
+
+/// Reads `copies_per_call` copies with each launch.
+double time_read(const measure::Rotation& rotation, int copies_per_call) {
+  const auto read = [&](int copy, void* stream) {
+    launch_read({rotation.data(copy), rotation.bytes() * copies_per_call}, stream);
+  };
+  const measure::Contender reader{read, rotation.copies() / copies_per_call};
+  return measure::time_interleaved(kGpu, {&reader, 1}, {.seconds = 0.005, .rounds = 3}).front().seconds;
+}
+
+Epilogue epilogue_of(const Family& family, ConstMatrixView term) {
+  if (family.bias_gelu) return {.bias = term, .activation = Activation::gelu};
+  return family.addend ? Epilogue{.addend = term} : Epilogue{};
+}
+
+ConstMatrixView unpadded(const Family& family, ConstMatrixView input, Shape shape) {
+  if (family.is_layer()) input.rows = shape.n;
+  return input;
+}
+
+}  // namespace
+
+Weights::Weights(DType dtype, Weight shape, bool sparse)
+    : host(random_weight(dtype, shape, sparse)),
+      dense(host.to(kGpu)),
+      rotation(sparse ? measure::Rotation(compress(dense.view())) : measure::Rotation(dense, kGpu)),
+      read_seconds(time_read(rotation, 1)),
+      read_bytes_per_second(static_cast<double>(rotation.bytes() * rotation.copies()) /
+                            time_read(rotation, rotation.copies())) {}
+
+Output::Output(DType dtype, std::int64_t rows, std::int64_t cols, bool transposed)
+    : device_(dtype, rows, cols, kGpu), host_(dtype, rows, cols), transposed_(transposed) {}
+
+ConstMatrixView Output::download(Shape shape) {
+  host_.copy_from(device_);
+  ConstMatrixView result = transposed_ ? host_.view().transposed() : host_.view();
+  result.rows = shape.m;
+  result.cols = shape.n;
+  return result;
+}
+
+struct Workload::HostOperands {
+  HostOperands(const Family& family, DType dtype, Shape shape)
+      : input(family.is_layer() ? random_normal(dtype, kernel::round_up(shape.n, kTokenMultiple), shape.k, kInputSeed)
+                                : random_normal(dtype, shape.k, shape.n, kInputSeed)),
+        term(family.addend ? random_normal(dtype, shape.m, shape.n, kTermSeed)
+                           : random_normal(dtype, family.bias_gelu ? 1 : 0, shape.m, kTermSeed)) {}
+
+  [[nodiscard]] measure::Reference reference(const Family& family, const Matrix& weight, Shape shape) const {
+    const auto canonical = [&](ConstMatrixView view) { return family.is_layer() ? view.transposed() : view; };
+    return {weight.view(), canonical(unpadded(family, input.view(), shape)),
+            epilogue_of(family, canonical(term.view()))};
+  }
+
+  Matrix input;
+  Matrix term;
+};
+
+Workload::Workload(const Family& family, Weights& weights, Shape shape)
+    : Workload(family, weights, shape, HostOperands(family, weights.host.view().dtype, shape)) {}
+
+Workload::Workload(const Family& family, Weights& weights, Shape shape, const HostOperands& host)
+    : family(family),
+      weights(weights),
+      shape(shape),
+      input(host.input.to(kGpu)),
+      term(host.term.to(kGpu)),
+      reference(host.reference(family, weights.host, shape)),
+      output(family.is_layer() ? std::make_shared<Output>(dtype(), shape.n, shape.m, true)
+                               : std::make_shared<Output>(dtype(), shape.m, shape.n, false)) {}
+
+Epilogue Workload::epilogue() const { return epilogue_of(family, term.view()); }
+
+ConstMatrixView Workload::unpadded_input() const { return unpadded(family, input.view(), shape); }
+
+double Workload::floor_seconds(double peak_tflops) const {
+  const auto other_bytes = static_cast<double>((shape.m + shape.k) * shape.n * size_of(dtype()) + term.bytes().size());
+  const double uncached_bytes = std::max(other_bytes - static_cast<double>(l2_cache_bytes()), 0.0);
+  const double flops = 2 * static_cast<double>(shape.m * shape.n * shape.k);
+  return std::max(weights.read_seconds + uncached_bytes / weights.read_bytes_per_second, flops / (peak_tflops * 1e12));
+}
+
+}  // namespace halftile::bench
