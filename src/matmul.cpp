@@ -6,12 +6,14 @@
 #include "arguments.hpp"
 #include "backend.hpp"
 #include "fail.hpp"
+#include "make_problem.hpp"
 
 namespace halftile {
 namespace {
 
 using detail::Argument;
 using detail::fail;
+using detail::make_problem;
 using detail::Problem;
 using detail::shape_of;
 
@@ -73,8 +75,17 @@ ConstMatrixView broadcast_bias(ConstMatrixView bias, const ConstMatrixView& resu
   return bias;
 }
 
-Problem make_problem(Operation operation, const Operand& first, const Operand& second, MatrixView out,
-                     const Epilogue& epilogue, const Context& context) {
+const detail::Multiplier& multiplier(Device device) { return *detail::backend(device).multiplier; }
+
+void run(const Problem& problem, const Context& context) {
+  const detail::Multiplier& chosen = multiplier(problem.d.device);
+  if (!detail::is_empty(problem.d)) chosen.multiply(problem, context);
+}
+
+}  // namespace
+
+Problem detail::make_problem(Operation operation, const Operand& first, const Operand& second, MatrixView out,
+                             const Epilogue& epilogue, const Context& context) {
   const bool is_linear = operation == Operation::linear;
   const auto canonical = [&](const auto& view) { return is_linear ? view.transposed() : view; };
   const Device device = std::visit([](const auto& view) { return view.device; }, first);
@@ -85,8 +96,8 @@ Problem make_problem(Operation operation, const Operand& first, const Operand& s
   if (static_cast<int>(epilogue.activation) > static_cast<int>(Activation::silu)) {
     fail(Error::Kind::value, "unknown activation ", static_cast<int>(epilogue.activation));
   }
-  detail::check_context(context);
-  detail::check_output(result, device);
+  check_context(context);
+  check_output(result, device);
   check_types(a, b, result, is_linear || a.sparse);
 
   Problem problem{a.view,         canonical(b.view), canonical(out),      {},      {},
@@ -96,40 +107,31 @@ Problem make_problem(Operation operation, const Operand& first, const Operand& s
          ": their inner sizes ", a.view.cols, " and ", problem.k(), " differ");
   }
   const ConstMatrixView expected = canonical(ConstMatrixView{.rows = a.view.rows, .cols = problem.b.cols});
-  detail::check_shape(result, expected.rows, expected.cols);
+  check_shape(result, expected.rows, expected.cols);
 
-  const Argument workspace{"the workspace", detail::as_view(context.workspace, device)};
-  detail::check_disjoint(workspace, result);
+  const Argument workspace{"the workspace", as_view(context.workspace, device)};
+  check_disjoint(workspace, result);
   for (const Argument& input : {a.memory, b.memory}) {
-    detail::check_disjoint(result, input);
-    detail::check_disjoint(workspace, input);
+    check_disjoint(result, input);
+    check_disjoint(workspace, input);
   }
   if (epilogue.addend) {
     const Argument addend{"addend", *epilogue.addend};
     check_term(addend, problem);
-    detail::check_shape(addend, out.rows, out.cols);
-    detail::check_same_or_disjoint(result, addend);
-    detail::check_disjoint(workspace, addend);
+    check_shape(addend, out.rows, out.cols);
+    check_same_or_disjoint(result, addend);
+    check_disjoint(workspace, addend);
     if (epilogue.beta != 0) problem.addend = canonical(addend.view);
   }
   if (epilogue.bias) {
     const Argument bias{"bias", *epilogue.bias};
     check_term(bias, problem);
     problem.bias = canonical(broadcast_bias(bias.view, out));
-    detail::check_disjoint(result, bias);
-    detail::check_disjoint(workspace, bias);
+    check_disjoint(result, bias);
+    check_disjoint(workspace, bias);
   }
   return problem;
 }
-
-const detail::Multiplier& multiplier(Device device) { return *detail::backend(device).multiplier; }
-
-void run(const Problem& problem, const Context& context) {
-  const detail::Multiplier& chosen = multiplier(problem.d.device);
-  if (!detail::is_empty(problem.d)) chosen.multiply(problem, context);
-}
-
-}  // namespace
 
 void matmul(const Operand& a, ConstMatrixView b, MatrixView d, const Epilogue& epilogue, const Context& context) {
   run(make_problem(Operation::matmul, a, b, d, epilogue, context), context);

@@ -1,6 +1,7 @@
 // Checks and times halftile beside cuSPARSELt and cuBLASLt.
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -11,6 +12,7 @@
 #include "kernels.hpp"
 #include "measure/random.hpp"
 #include "options.hpp"
+#include "sweep.hpp"
 
 namespace halftile::bench {
 namespace {
@@ -26,6 +28,8 @@ struct Options {
   std::int64_t multiple = 16;
   Method method;
   std::string json_path;
+  int sweep_width = 0;
+  std::string csv_path;
 };
 
 void add_options(CLI::App& app, Options& options) {
@@ -59,6 +63,9 @@ void add_options(CLI::App& app, Options& options) {
                "Bare issue rate for the floor; the default is an H100's");
   add_positive("--sparse-tflops", options.method.sparse_tflops, "The same for 2:4, with the zeros counted");
   app.add_option("--json", options.json_path, "File to write the results to");
+  app.add_option("--sweep", options.sweep_width, "Test the cost models: time this many configurations of each kernel")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--csv", options.csv_path, "File for the sweep's predicted and measured microseconds");
 }
 
 Shape random_shape(const Options& options, int index) {
@@ -119,14 +126,39 @@ bool run_family(const Family& family, DType dtype, const Options& options, Repor
   return true;
 }
 
+const Family& family_named(const std::string& name) {
+  return *std::find_if(kFamilies.begin(), kFamilies.end(), [&](auto family) { return family.name == name; });
+}
+
+DType dtype_named(const std::string& name) { return name == "f16" ? DType::f16 : DType::bf16; }
+
+int run_sweep(const Options& options) {
+  std::ofstream log(options.csv_path);
+  const std::vector<std::string>& kernels = options.method.kernels;
+  Sweep sweep(dtype_named(options.dtypes.front()), options.sweep_width, kernels.empty() ? "" : kernels.front(), log);
+  for (const std::string& wanted : options.families) {
+    const Family& family = family_named(wanted);
+    const std::vector<Shape> shapes = shapes_of(family, options);
+    double mean = 0;
+    double worst = 1;
+    for (const Shape shape : shapes) {
+      const double ratio = sweep.run(family, shape);
+      mean += ratio / static_cast<double>(shapes.size());
+      worst = std::max(worst, ratio);
+    }
+    std::cout << wanted << ": the default takes " << mean << " of the best time on average, and " << worst
+              << " at worst\n";
+  }
+  return 0;
+}
+
 int run(const Options& options) {
+  if (options.sweep_width > 0) return run_sweep(options);
   Report report(kGpu, "cuSPARSELt " + cusparselt_version() + ", cuBLASLt " + cublaslt_version(), options.method.effort,
                 options.json_path);
   for (const std::string& dtype : options.dtypes) {
     for (const std::string& wanted : options.families) {
-      const Family& family =
-          *std::find_if(kFamilies.begin(), kFamilies.end(), [&](auto f) { return f.name == wanted; });
-      if (run_family(family, dtype == "f16" ? DType::f16 : DType::bf16, options, report)) continue;
+      if (run_family(family_named(wanted), dtype_named(dtype), options, report)) continue;
       std::cout << "The GPU has faulted, so the run ends here.\n";
       return std::max(report.finish(), 1);
     }

@@ -9,7 +9,10 @@ add_library(halftile_cuda OBJECT copy_rows.cu cuda/platform.cu cuda/runtime.cpp 
 target_compile_options(halftile_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]>")
 
-foreach(part halftile_cuda)
+add_library(halftile_hopper OBJECT hopper/plan.cpp hopper/streaming.cu hopper/tensor_map.cpp hopper/tiled.cu)
+target_compile_options(halftile_hopper PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
+
+foreach(part halftile_cuda halftile_hopper)
   set_target_properties(${part} PROPERTIES CUDA_ARCHITECTURES OFF)
   target_compile_options(${part} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
   target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -60,23 +60,6 @@ inline Layout layout_of_b(const Problem& problem) {
   return problem.b.row_stride == 1 ? Layout::k_major : Layout::mn_major;
 }
 
-/// Calls `body.template operator()<kLayoutA, kLayoutB>()` with the problem's layouts.
-template <class Body>
-void with_layouts(const Problem& problem, Body body) {
-  const auto with_b = [&]<Layout kLayoutA>() {
-    if (layout_of_b(problem) == Layout::k_major) return body.template operator()<kLayoutA, Layout::k_major>();
-    return body.template operator()<kLayoutA, Layout::mn_major>();
-  };
-  switch (layout_of_a(problem)) {
-    case Layout::packed:
-      return with_b.template operator()<Layout::packed>();
-    case Layout::k_major:
-      return with_b.template operator()<Layout::k_major>();
-    case Layout::mn_major:
-      return with_b.template operator()<Layout::mn_major>();
-  }
-}
-
 /// The bytes that one element of A takes in memory.
 inline double bytes_per_weight(const Problem& problem) { return problem.sparse ? 9.0 / 8 : 2; }
 

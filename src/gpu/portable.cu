@@ -4,6 +4,7 @@
 
 #include <halftile/kernel/matmul.hpp>
 
+#include "gpu/dispatch.hpp"
 #include "gpu/portable_plan.hpp"
 #include "gpu/portable_tiles.hpp"
 #include "gpu/target.hpp"
@@ -43,12 +44,10 @@ class PortableFamily final : public Family {
   }
 
   void launch(const Problem& problem, const Config& config, std::byte* scratch, void* stream) const override {
-    const kernel::FusedEpilogue<> epilogue(
-        {problem.d, problem.addend, problem.bias, problem.alpha, problem.beta, problem.activation});
     with_kernel(problem, config, [&]<class Kernel>() {
       static_assert(Kernel::kSharedBytes <= Kernels::kMaxSharedBytes,
                     "the stages do not fit in shared memory: lower kStages or kK");
-      const Kernel matmul{problem.a, problem.b, order(problem, config), epilogue, config.splits, scratch};
+      const Kernel matmul{problem.a, problem.b, order(problem, config), epilogue_of(problem), config.splits, scratch};
       kernel::launch(matmul, matmul.grid(), stream);
     });
   }
@@ -73,10 +72,8 @@ class PortableFamily final : public Family {
 
   template <class Body>
   static void with_kernel(const Problem& problem, const Config& config, Body body) {
-    with_layouts(problem, [&]<Layout kLayoutA, Layout kLayoutB>() {
-      if (problem.a.dtype == DType::f16) return with_tile<kernel::Half, kLayoutA, kLayoutB>(config, body);
-      return with_tile<kernel::BFloat16, kLayoutA, kLayoutB>(config, body);
-    });
+    with_operand_kinds(
+        problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() { with_tile<T, kLayoutA, kLayoutB>(config, body); });
   }
 
   Chip chip_;

@@ -7,6 +7,7 @@
 
 #include "fail.hpp"
 #include "gpu/multiplier.hpp"
+#include "make_problem.hpp"
 #include "support/floats.hpp"
 #include "support/random.hpp"
 
@@ -181,20 +182,8 @@ std::size_t Trial::workspace_bytes(const Context& context) const {
 }
 
 std::vector<std::string> Trial::configurations() const {
-  detail::Problem problem{a_.view(),   b_.view(),  d_.view(),        {},          {},
-                          case_.alpha, case_.beta, case_.activation, case_.sparse};
-  if (packed_) problem.a = {packed_->span().data(), case_.types.a, case_.m, case_.k, 0, 0, target_.device};
-  if (case_.addend != Addend::none) problem.addend = addend_ ? addend_->view() : d_.view();
-  if (bias_) {
-    const MatrixView bias = bias_->view();
-    problem.bias = {bias.data,
-                    bias.dtype,
-                    case_.m,
-                    case_.n,
-                    bias.rows == 1 ? 0 : bias.row_stride,
-                    bias.cols == 1 ? 0 : bias.col_stride,
-                    bias.device};
-  }
+  const auto [first, second, result, epilogue, context] = arguments(d_.view(), {});
+  const detail::Problem problem = detail::make_problem(case_.operation, first, second, result, epilogue, context);
   const auto& multiplier = dynamic_cast<const gpu::Multiplier&>(*detail::backend(target_.device).multiplier);
   std::vector<std::string> names;
   for (const auto& candidate : multiplier.candidates(problem, {.kernel = target_.kernel})) {

@@ -4,6 +4,7 @@
 
 #include "fail.hpp"
 #include "gpu/cuda/runtime.hpp"
+#include "gpu/hopper/families.hpp"
 #include "gpu/multiplier.hpp"
 #include "gpu/target.hpp"
 
@@ -29,6 +30,10 @@ Platform::Slot open_device(int index) {
 
   const gpu::Chip chip = describe_chip(index, properties);
   std::vector<std::unique_ptr<gpu::Family>> families;
+  if (properties.major == 9) {
+    families.push_back(gpu::hopper::make_tiled_family(chip));
+    families.push_back(gpu::hopper::make_streaming_family(chip));
+  }
   gpu::add_portable_families(chip, families);
   auto runtime = std::make_unique<gpu::CudaRuntime>(index, description);
   auto packer = gpu::make_packer(*runtime);

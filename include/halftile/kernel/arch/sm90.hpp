@@ -1,0 +1,200 @@
+// Hopper's barriers, clusters and bulk copies. Shared memory is addressed by byte offsets, as in simt.hpp.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include <halftile/kernel/arch/simt.hpp>
+
+namespace halftile::kernel::inline cuda::sm90 {
+
+using cuda_detail::shared_address;
+
+inline constexpr int kMaxSharedBytes = 227 * 1024;
+inline constexpr int kWarpgroupThreads = 128;
+
+HALFTILE_DEVICE int cluster_rank() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+/// The address of an offset in the shared memory of a block of this cluster.
+HALFTILE_DEVICE std::uint32_t cluster_address(int offset, int rank) {
+  std::uint32_t address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(offset)), "r"(rank));
+  return address;
+}
+
+/// The halves of a barrier over all threads of the cluster. It orders only the initialisation of mbarriers.
+HALFTILE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+HALFTILE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/// A barrier over some of a block's warps. Number 0 belongs to `barrier()`.
+template <int kThreads>
+HALFTILE_DEVICE void named_barrier(int number) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+
+HALFTILE_DEVICE void warp_barrier() { __syncwarp(); }
+
+/// The same in all lanes, in a way that lets the compiler keep what follows from it in uniform registers.
+HALFTILE_DEVICE int warp_index() { return __shfl_sync(~0U, thread_index() / 32, 0); }
+
+/// True in one lane of a converged warp.
+HALFTILE_DEVICE bool elect_one() {
+  std::uint32_t elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
+template <int kRegisters>
+HALFTILE_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+HALFTILE_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+/// Makes this thread's writes to shared memory visible to bulk copies.
+HALFTILE_DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// A phase completes when its arrivals have come and its expected bytes have landed.
+struct Mbarrier {
+  static constexpr int kBytes = 8;
+
+  int offset;
+
+  [[nodiscard]] HALFTILE_DEVICE std::uint32_t address() const { return shared_address(offset); }
+
+  HALFTILE_DEVICE void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+
+  /// Goes between `init` and the barrier after which others use it.
+  static HALFTILE_DEVICE void publish() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+  HALFTILE_DEVICE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  HALFTILE_DEVICE void arrive_in(int rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(cluster_address(offset, rank)) : "memory");
+  }
+
+  HALFTILE_DEVICE void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has already ended.
+  HALFTILE_DEVICE void wait(std::uint32_t parity) const {
+    std::uint32_t done;
+#ifdef HALFTILE_BOUND_WAITS
+    int tries = 0;
+#endif
+    do {
+      asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                   : "=r"(done)
+                   : "r"(address()), "r"(parity)
+                   : "memory");
+#ifdef HALFTILE_BOUND_WAITS
+      if (done == 0 && ++tries > (1 << 22)) __trap();
+#endif
+    } while (done == 0);
+  }
+};
+
+/// Writes 16 bytes into a block of the cluster, and counts them on that block's `landed`.
+HALFTILE_DEVICE void store_remote(int offset, int rank, const Chunk<float>& chunk, Mbarrier landed) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                   cluster_address(offset, rank)),
+               "f"(chunk.items[0]), "f"(chunk.items[1]), "f"(chunk.items[2]), "f"(chunk.items[3]),
+               "r"(cluster_address(landed.offset, rank))
+               : "memory");
+}
+
+/// How L2 treats the lines that a copy reads.
+struct CachePolicy {
+  HALFTILE_DEVICE explicit CachePolicy(bool evict_first) {
+    if (evict_first) {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
+    } else {
+      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(bits));
+    }
+  }
+
+  std::uint64_t bits;
+};
+
+HALFTILE_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(offset)),
+      "l"(from), "r"(bytes), "r"(landed.address()), "l"(policy.bits)
+      : "memory");
+}
+
+/// The corner of a box in a three-dimensional tensor map.
+struct Corner {
+  int inner;
+  int outer;
+  int plane = 0;
+};
+
+HALFTILE_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+HALFTILE_DEVICE void prefetch_box(const CUtensorMap& map, Corner at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.inner),
+               "r"(at.outer), "r"(at.plane));
+}
+
+/// What lies outside the tensor arrives as zeros, and counts as bytes.
+HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(offset)),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(landed.address()), "l"(policy.bits)
+      : "memory");
+}
+
+/// As `load_box`, to the same offset and barrier in each of the cluster's first `blocks`.
+HALFTILE_DEVICE void multicast_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed, int blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(offset)),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(landed.address()),
+      "h"(static_cast<std::uint16_t>((1 << blocks) - 1))
+      : "memory");
+}
+
+/// What lies outside the tensor is dropped.
+HALFTILE_DEVICE void store_box(int offset, const CUtensorMap& map, Corner at) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+               "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(shared_address(offset))
+               : "memory");
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+/// Waits until this thread's `store_box` calls have read their shared memory.
+HALFTILE_DEVICE void wait_for_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+/// The inverse of `sm80::ldmatrix`.
+template <bool kTranspose>
+HALFTILE_DEVICE void stmatrix(int offset, const std::uint32_t (&r)[4]) {
+  if constexpr (kTranspose) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(offset)),
+                 "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(offset)),
+                 "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+                 : "memory");
+  }
+}
+
+}  // namespace halftile::kernel::inline cuda::sm90

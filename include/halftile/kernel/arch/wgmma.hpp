@@ -1,0 +1,91 @@
+// Hopper's warpgroup matrix instructions (sm_90a), at every width.
+//
+// An instruction lists up to 128 accumulator registers. As operands of an asm statement they would need a hand-written
+// list for each of the 32 widths, and the copies that the compiler puts between statements of different widths would
+// make ptxas serialise them. So the accumulators are PTX registers, sum0 and up, which only these functions name.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <halftile/kernel/arch/sm80.hpp>
+#include <halftile/kernel/arch/sm90.hpp>
+
+namespace halftile::kernel::inline cuda::sm90 {
+
+/// Must be a kernel's first statement.
+HALFTILE_DEVICE void declare_sums() { asm volatile(".reg .f32 sum<256>;"); }
+
+/// Lane 4g + q of warp w holds row 16w + g + 8h, column 8j + 2q + u of a result in its sum 4j + 2h + u.
+template <int kIndex>
+HALFTILE_DEVICE float read_sum() {
+  float value;
+  asm volatile("mov.f32 %0, sum%1;" : "=f"(value) : "n"(kIndex));
+  return value;
+}
+
+/// "sum98, sum99,sum100,sum101": seven characters for each register.
+template <int kFirst, int kCount, class = std::make_index_sequence<7 * kCount>>
+struct SumList;
+
+template <int kFirst, int kCount, std::size_t... kIndex>
+struct SumList<kFirst, kCount, std::index_sequence<kIndex...>> {
+  static constexpr char at(int index) {
+    if (index % 7 == 0) return index == 0 ? ' ' : ',';
+    int number = kFirst + index / 7;
+    int from_right = 6 - index % 7;
+    do {
+      if (from_right-- == 0) return static_cast<char>('0' + number % 10);
+      number /= 10;
+    } while (number != 0);
+    return "mus  "[from_right];
+  }
+
+  static constexpr char kText[] = {at(kIndex)..., 0};
+};
+
+/// How a matrix lies in shared memory: strides between 8x8 core matrices, and whether lines have the 128-byte swizzle.
+struct MatrixShape {
+  int leading_bytes;
+  int stride_bytes;
+  bool swizzled;
+};
+
+/// A later part of the same matrix is described by adding its distance in bytes, divided by 16.
+HALFTILE_DEVICE std::uint64_t describe(int offset, MatrixShape shape) {
+  const std::uint32_t low = (shared_address(offset) & 0x3ffff) >> 4 | shape.leading_bytes >> 4 << 16;
+  const std::uint32_t high = shape.stride_bytes >> 4 | (shape.swizzled ? 1 << 30 : 0);
+  return std::uint64_t{high} << 32 | low;
+}
+
+/// Orders earlier register and shared-memory accesses before the instructions that follow.
+HALFTILE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+HALFTILE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+HALFTILE_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+/// sums (64 x kN, from kFirst) = a (64x16) · b (16 x kN), plus what they held if `accumulate`.
+template <class T, int kN, int kFirst, bool kMMajorA, bool kNMajorB>
+HALFTILE_DEVICE void wgmma(std::uint64_t a, std::uint64_t b, bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %5, 0;"
+      "wgmma.mma_async.sync.aligned.m64n%0k16.f32.%1 {%2}, %3, %4, p, 1, 1, %6, %7;}" ::"n"(kN),
+      "C"(sm80::kOperandTypes<T>), "C"(SumList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(int{accumulate}),
+      "n"(int{kMMajorA}), "n"(int{kNMajorB}));
+}
+
+/// The same with a 2:4 a (64x32). `positions` is read asynchronously: its register must not change before the wait.
+template <class T, int kN, int kFirst, int kSelector, bool kNMajorB>
+HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t positions, bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %7, 0;"
+      "wgmma.mma_async.sp.sync.aligned.m64n%0k32.f32.%1 {%2}, %3, %4, %5, %6, p, 1, 1, 0, %8;}" ::"n"(kN),
+      "C"(sm80::kOperandTypes<T>), "C"(SumList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(positions), "n"(kSelector),
+      "r"(int{accumulate}), "n"(int{kNMajorB}));
+}
+
+}  // namespace halftile::kernel::inline cuda::sm90

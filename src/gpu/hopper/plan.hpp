@@ -1,0 +1,37 @@
+// The cost models of the Hopper kernels, and what else the host decides for a launch.
+#pragma once
+
+#include <optional>
+
+#include <halftile/kernel/tile_order.hpp>
+
+#include "gpu/config.hpp"
+
+namespace halftile::gpu::hopper {
+
+void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer& offer);
+void propose_streaming(const Chip& chip, const Problem& problem, const Family::Offer& offer);
+
+/// Whether A is better dropped from L2 first, which leaves the cache to B.
+bool a_is_read_once(const Chip& chip, const Problem& problem);
+
+/// Which blocks of the tiled kernel take which tiles.
+struct Schedule {
+  kernel::SnakeOrder order;
+  int workers;
+  bool a_is_read_once;
+};
+
+Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& config);
+
+/// The result and its addend as aligned rows: transposed, if they are column-major.
+struct BulkResult {
+  ConstMatrixView d;
+  ConstMatrixView addend;
+  bool column_major;
+};
+
+/// Empty if bulk copies cannot move the result.
+std::optional<BulkResult> bulk_result(const Problem& problem);
+
+}  // namespace halftile::gpu::hopper

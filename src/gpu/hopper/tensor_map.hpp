@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include <halftile/matrix.hpp>
+
+namespace halftile::gpu::hopper {
+
+/// Further matrices of the same shape at a fixed distance, in elements.
+struct Planes {
+  std::int64_t count = 1;
+  std::int64_t stride = 8;
+};
+
+/// Describes a 16-bit matrix with aligned rows, for boxes of `box_rows` x 64 with the 128-byte swizzle.
+CUtensorMap make_tensor_map(const ConstMatrixView& rows, int box_rows, Planes planes = {});
+
+}  // namespace halftile::gpu::hopper
