@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Reference arithmetic and guarded memory. It is where the tests spend their time, so it alone is fully optimised.
@@ -21,18 +22,27 @@ add_executable(halftile_tests
   epilogue_test.cpp
   matmul_errors_test.cpp
   configurations_test.cpp
+  checkpoint_errors_test.cpp
+  checkpoint_test.cpp
   context_test.cpp
   measure_test.cpp
   large_test.cpp
+  support/files.cpp
   support/fixture.cpp
 )
-target_link_libraries(halftile_tests PRIVATE halftile_measure halftile_test_support GTest::gtest_main)
+target_link_libraries(halftile_tests PRIVATE
+  halftile_measure halftile_test_support GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_options(halftile_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 
 if(CMAKE_CUDA_COMPILER_LOADED)
   target_sources(halftile_tests PRIVATE streams_test.cpp)
   target_link_libraries(halftile_tests PRIVATE CUDA::cudart_static)
+endif()
+
+if(HALFTILE_CLI)
+  target_sources(halftile_tests PRIVATE cli_compress_test.cpp cli_timing_test.cpp support/command.cpp)
+  add_dependencies(halftile_tests halftile_cli)
 endif()
 
 # One process for all cases, as starting a GPU takes longer than most of them.

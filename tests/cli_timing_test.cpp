@@ -1,0 +1,102 @@
+// devices, matmul and bench, and the usage of all commands.
+#include <limits>
+
+#include <nlohmann/json.hpp>
+
+#include "support/command.hpp"
+#include "support/fixture.hpp"
+
+namespace halftile::test {
+namespace {
+
+TEST(Usage, HelpSucceedsAndWrongUsageGivesTwo) {
+  const Scratch scratch;
+  for (const std::string command : {"devices", "matmul", "inspect", "compress", "decompress", "bench"}) {
+    EXPECT_TRUE(ends_with(run_command(scratch, "--help"), 0, {command}));
+    EXPECT_TRUE(ends_with(run_command(scratch, command + " --help"), 0, {"halftile " + command, "--json"}));
+  }
+  const std::vector<Names> wrong{{"", "Usage"},
+                                 {"multiply", "unknown command multiply"},
+                                 {"matmul 1 1", "K"},
+                                 {"matmul 1 1 1.5", "1.5"},
+                                 {"matmul 1 1 99999999999999999999", "whole number"},
+                                 {"matmul 1 1 1 --dtype f64", "f64"},
+                                 {"matmul 1 1 1 --activation tanh", "tanh"},
+                                 {"bench m --tokens 1,0", "at least 1"},
+                                 {"compress a b --prun", "--prun"}};
+  for (const Names& usage : wrong) EXPECT_TRUE(ends_with(run_command(scratch, usage[0]), 2, {usage[1]}));
+}
+
+TEST(Usage, FailuresGiveOne) {
+  const Scratch scratch;
+  EXPECT_TRUE(ends_with(run_command(scratch, "matmul 1 1 1 --device cuda:99"), 1, {"cuda:99", "not available"}));
+  EXPECT_TRUE(ends_with(run_command(scratch, "matmul 1 1 1 --device cpu --kernel x"), 1, {"\"x\"", "portable"}));
+  EXPECT_TRUE(ends_with(run_command(scratch, "matmul 4000000000 1 4000000000 --device cpu"), 1, {"memory"}));
+  EXPECT_TRUE(ends_with(run_command(scratch, "inspect absent"), 1, {"absent"}));
+  EXPECT_TRUE(ends_with(run_command(scratch, "devices >/dev/full"), 1, {"cannot write"}));
+}
+
+TEST(Usage, DevicesAreListedAndTheDefaultIsReal) {
+  const Json report = report_of(Scratch(), "devices");
+  ASSERT_EQ(report.at("devices").size(), devices().size());
+  const bool has_gpu = devices().size() > 1 && devices()[1].kind != Device::Kind::emulator;
+  EXPECT_EQ(report.at("default"), name(devices()[has_gpu ? 1 : 0]));
+  EXPECT_EQ(Names(report.at("devices").at(0).at("kernels")), kernels({}));
+}
+
+class TimingCommand : public DeviceTest {
+ protected:
+  static std::string on_device(const std::string& arguments) { return arguments + " --device " + name(device()); }
+
+  Scratch scratch;
+};
+
+INSTANTIATE_TEST_SUITE_P(, TimingCommand, every_device(), testing::PrintToStringParamName());
+
+TEST_P(TimingCommand, MatmulChecksAndCountsRealBytes) {
+  for (const bool sparse : {false, true}) {
+    const Json report = report_of(scratch, on_device(std::string("matmul 033 24 68 --dtype bf16 --activation silu") +
+                                                     (sparse ? " --sparse" : "")));
+    EXPECT_EQ(report.at("passed"), true);
+    EXPECT_EQ(report.at("device"), name(device()));
+    EXPECT_NE(report.at("kernel"), "");
+    const double microseconds = report.at("microseconds");
+    const std::size_t a_bytes = sparse ? packed_bytes(33, 68, DType::bf16, device()) : 33UL * 68 * 2;
+    EXPECT_NEAR(double(report.at("tflops")) * microseconds * 1e6, 2 * 33 * 24 * 68, 0.01);
+    EXPECT_NEAR(double(report.at("gbytes_per_s")) * microseconds * 1e3, a_bytes + (68 + 2 * 33) * 24UL * 2, 0.01);
+  }
+}
+
+TEST_P(TimingCommand, BenchGroupsLayersByShape) {
+  scratch.write("m/config.json", R"({"model_type": "gpt2"})");
+  scratch.write("m/model.safetensors",
+                to_safetensors({{"h.0.mlp.c_fc.weight", weight(DType::f32, 18, 40, false)},
+                                {"h.1.mlp.c_fc.weight", transposed(weight(DType::f32, 40, 18, true))},
+                                {"h.1.mlp.c_proj.weight", weight(DType::f32, 40, 18, false)},
+                                {"wte.weight", weight(DType::f32, 8, 8, false)}}));
+  const Json report = report_of(scratch, on_device("bench --tokens 5,5 m --dtype f16"));
+  const Json& layers = report.at("layers");
+  ASSERT_EQ(layers.size(), 2);
+  EXPECT_EQ(report.at("passed"), true);
+  EXPECT_EQ(layers[0].at("pruned_for_timing"), true);
+  EXPECT_EQ(layers[1].at("weight"), "h.1.mlp.c_fc.weight");
+  EXPECT_EQ(layers[1].at("out"), 40);
+  EXPECT_NEAR(report.at("totals").at(0).at("sparse_microseconds"),
+              double(layers[0].at("sparse_microseconds")) + 2 * double(layers[1].at("sparse_microseconds")), 1e-6);
+  if (!on_cpu()) {
+    EXPECT_TRUE(ends_with(run_command(scratch, on_device("bench m")), 1, {"f32", "--dtype"}));
+  }
+}
+
+TEST_P(TimingCommand, BenchFailsOnAResultOfNaN) {
+  constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+  scratch.write("f", to_safetensors({{"p.compressed", floats(DType::f16, {1, 2}, {kNaN, kNaN})},
+                                     {"p.bitmask", {"U8", {1, 1}, "\3"}},
+                                     {"p.shape", shape_part(1, 4)}}));
+  const CommandResult result = run_command(scratch, on_device("bench f --tokens 2 --json"));
+  EXPECT_TRUE(ends_with(result, 1, {"check failed", "p.weight"}));
+  EXPECT_EQ(Json::parse(result.out).at("passed"), false);
+}
+
+}  // namespace
+}  // namespace halftile::test
