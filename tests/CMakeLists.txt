@@ -61,3 +61,8 @@ add_executable(halftile_docs_example ${CMAKE_CURRENT_BINARY_DIR}/docs_example.cp
 target_link_libraries(halftile_docs_example PRIVATE halftile::halftile)
 add_test(NAME docs_example COMMAND halftile_docs_example)
 set_tests_properties(docs_example PROPERTIES PASS_REGULAR_EXPRESSION "^${CMAKE_MATCH_2}$")
+
+add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
+  -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DEXAMPLE=${CMAKE_CURRENT_BINARY_DIR}/docs_example.cpp
+  -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake)

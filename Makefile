@@ -1,0 +1,99 @@
+# Each target installs what it lacks, on Debian 12 or Ubuntu 24.04. Elsewhere, use CMake directly.
+
+BUILD ?= build
+# Further arguments for CMake, and for a benchmark.
+CMAKE_ARGS ?=
+BENCH_ARGS ?=
+
+# NVIDIA's installer does not add nvcc to the path.
+export PATH := $(PATH):/usr/local/cuda/bin
+
+BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev libgtest-dev nlohmann-json3-dev
+LINT_PACKAGES := git clang-format-14 clang-tidy-14 libomp-14-dev libopenblas-dev
+
+VENV := .cache/venv
+ONEDNN_ROOT ?= $(CURDIR)/.cache/onednn
+CUSPARSELT_ROOT ?= $(CURDIR)/.cache/cusparselt/nvidia/cusparselt
+# Linting the benchmarks needs only the peers' headers.
+ONEDNN_HEADERS := $(CURDIR)/.cache/onednn-headers
+LINTED_CUSPARSELT := $(if $(shell PATH="$(PATH)" command -v nvcc),$(CUSPARSELT_ROOT))
+
+SOURCES := git ls-files -z --cached --others --exclude-standard
+CXX_SOURCES := $(SOURCES) '*.cpp' '*.hpp' '*.cu' '*.cuh'
+CONFIGURE := cmake -G Ninja --log-level=NOTICE $(CMAKE_ARGS)
+CTEST := ctest --output-on-failure --no-tests=error
+
+.PHONY: demo test sanitize lint lint-style lint-tidy format bench bench-cpu bench-cuda plot packages lint-packages
+.NOTPARALLEL:
+
+demo: packages
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) --target halftile_cli
+	$(BUILD)/bin/halftile matmul 4096 16 4096 --sparse
+
+test: packages
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD)
+	$(CTEST) --test-dir $(BUILD)
+
+sanitize: packages
+	$(CONFIGURE) -B $(BUILD)-sanitize -DHALFTILE_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-O1 -g1' \
+	  -DCMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
+	cmake --build $(BUILD)-sanitize
+	$(CTEST) --test-dir $(BUILD)-sanitize
+
+lint: lint-style lint-tidy
+
+lint-style: lint-packages $(VENV)/ready
+	$(CXX_SOURCES) | xargs -0 clang-format-14 --dry-run --Werror
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(SOURCES) '*.py' ':!:tests' | xargs -0 $(VENV)/bin/mypy --strict --cache-dir .cache/mypy
+
+lint-tidy: packages lint-packages $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
+	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DHALFTILE_BENCHMARKS=ON \
+	  -DONEDNN_ROOT=$(ONEDNN_HEADERS) -DONEDNN_LIBRARY=dnnl -DOPENBLAS_LIBRARY=openblas \
+	  -DCUSPARSELT_ROOT=$(LINTED_CUSPARSELT)
+	run-clang-tidy-14 -quiet -p $(BUILD)-lint -config="$$(cat .clang-tidy)" '\.cpp$$'
+
+format: lint-packages $(VENV)/ready
+	$(CXX_SOURCES) | xargs -0 clang-format-14 -i
+	$(VENV)/bin/ruff format
+
+# The benchmark of the best device.
+bench: bench-$(if $(wildcard /dev/nvidiactl),cuda,cpu)
+
+bench-cpu: packages $(ONEDNN_ROOT)
+	$(CONFIGURE) -B $(BUILD) -DHALFTILE_BENCHMARKS=ON -DONEDNN_ROOT=$(ONEDNN_ROOT)
+	cmake --build $(BUILD) --target halftile_bench_cpu
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BUILD)/bin/halftile_bench_cpu --json $(BUILD)/cpu.json $(BENCH_ARGS)
+
+bench-cuda: packages $(CUSPARSELT_ROOT)
+	$(CONFIGURE) -B $(BUILD) -DHALFTILE_BENCHMARKS=ON -DCUSPARSELT_ROOT=$(CUSPARSELT_ROOT)
+	cmake --build $(BUILD) --target halftile_bench_cuda
+	$(BUILD)/bin/halftile_bench_cuda --json $(BUILD)/cuda.json $(BENCH_ARGS)
+
+plot: $(VENV)/ready
+	$(VENV)/bin/python bench/plot.py $(wildcard $(BUILD)/cpu.json $(BUILD)/cuda.json) --output $(BUILD)/speedup.svg
+
+packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+lint-packages:
+	@scripts/install-packages $(LINT_PACKAGES)
+
+$(VENV)/ready: requirements-dev.txt
+	@scripts/install-packages python3-venv
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(CUSPARSELT_ROOT): | $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --no-deps --target .cache/cusparselt nvidia-cusparselt-cu13==0.8.0
+
+$(ONEDNN_HEADERS): | $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --no-deps --ignore-installed --prefix $@ onednn-devel==2026.1.0
+
+# Debian's oneDNN is too old, so this target alone needs micromamba.
+$(ONEDNN_ROOT):
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge 'onednn=3.*=omp*' 'libopenblas=*=*openmp*' openblas

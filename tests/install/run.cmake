@@ -1,0 +1,17 @@
+# Installs BUILD, moves the prefix to show that no path is fixed, and then uses it as another project would.
+function(run)
+  execute_process(COMMAND ${ARGV} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+set(work ${BUILD}/tests/install)
+file(REMOVE_RECURSE ${work})
+run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${work}/first)
+file(RENAME ${work}/first ${work}/prefix)
+
+run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/user -G ${GENERATOR} -DCMAKE_PREFIX_PATH=${work}/prefix
+  -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_CXX_FLAGS=${FLAGS} -DEXAMPLE=${EXAMPLE})
+run(${CMAKE_COMMAND} --build ${work}/user)
+run(${work}/user/example)
+if(CLI)
+  run(${work}/prefix/bin/halftile matmul 64 8 64 --sparse --device cpu)
+endif()
