@@ -14,25 +14,35 @@ struct ParkedFragments {
 
   /// Where this lane's four sums of a fragment go.
   [[nodiscard]] HALFTILE_DEVICE int lane_offset(int strip, int column) const {
-    return base + (column * strips + strip) * kFragmentBytes + 16 * (thread_index() % 32);
+    return base + (column * strips + strip) * kFragmentBytes + 16 * lane_index();
   }
 
-  /// values = the sum of the run at `at` in `count` sets of fragments that follow each other, in their order.
-  HALFTILE_DEVICE void read(Position at, bool down, int count, int set_bytes, kernel::Run::Values& values) const {
+  [[nodiscard]] HALFTILE_HOST_DEVICE int offset(Position at) const {
     const unsigned row = at.row;
     const unsigned col = at.col;
-    int first = base + static_cast<int>((col / 8 * strips + row / 16) * kFragmentBytes + 64 * (row % 8) +
-                                        16 * (col % 8 / 2) + 8 * (row / 8 % 2) + 4 * (col % 2));
-    const int next_bytes = down ? 64 : 4;
-    const int pair_bytes = down ? 128 : 16;
-    HALFTILE_UNROLL
-    for (float& value : values) value = -0.0F;
-    HALFTILE_NO_UNROLL
-    for (int set = 0; set < count; ++set, first += set_bytes) {
+    return base + static_cast<int>((col / 8 * strips + row / 16) * kFragmentBytes + 64 * (row % 8) +
+                                   16 * (col % 8 / 2) + 8 * (row / 8 % 2) + 4 * (col % 2));
+  }
+
+  /// values = the sum of the run at offset `first` in `count` sets of fragments that follow each other, in their order.
+  static HALFTILE_DEVICE void read(int first, bool down, int count, int set_bytes, kernel::Run::Values& values) {
+    const auto read_sets = [&](int next_bytes, int pair_bytes) {
+      const auto element = [&](int i) {
+        return kernel::load_shared<float>(first + i / 2 * pair_bytes + i % 2 * next_bytes);
+      };
       HALFTILE_UNROLL
-      for (int i = 0; i < kernel::Run::kLength; ++i) {
-        values[i] += kernel::load_shared<float>(first + i / 2 * pair_bytes + i % 2 * next_bytes);
+      for (int i = 0; i < kernel::Run::kLength; ++i) values[i] = element(i);
+      HALFTILE_NO_UNROLL
+      for (int set = 1; set < count; ++set) {
+        first += set_bytes;
+        HALFTILE_UNROLL
+        for (int i = 0; i < kernel::Run::kLength; ++i) values[i] += element(i);
       }
+    };
+    if (down) {
+      read_sets(64, 128);
+    } else {
+      read_sets(4, 16);
     }
   }
 };

@@ -15,7 +15,7 @@ inline constexpr int kConsumers = 2;  ///< Warpgroups that multiply.
 /// Shared memory starts with the mbarriers. What follows is aligned for the 128-byte swizzle.
 inline constexpr int kBarrierBytes = 1024;
 inline constexpr int kDataBytes = 227 * 1024 - kBarrierBytes;
-inline constexpr int kMaxStages = 16;
+inline constexpr int kMaxStages = 8;
 
 constexpr int a_block_bytes(Layout layout) {
   return layout == Layout::packed ? kernel::Packing::kBlockBytes : kDenseBlockBytes;
@@ -36,7 +36,7 @@ inline constexpr int kFragmentBytes = 16 * 8 * 4 + 16;
 
 namespace tiled {
 
-constexpr int max_cols(int rows) { return rows == 128 ? 256 : 192; }
+constexpr int max_cols(int rows) { return rows == 128 ? 256 : 200; }
 
 /// Results leave through buffers of one block each.
 inline constexpr int kMinBuffers = 2;
@@ -54,6 +54,7 @@ namespace streaming {
 inline constexpr int kKBlocks = 2;
 inline constexpr int kMaxCols = 128;
 inline constexpr int kMaxSplits = 8;
+inline constexpr int kMaxTiles = 1 << 16;  ///< Up to here, a 32-bit reciprocal divides exactly.
 
 /// Who adds up a tile's partial sums. Its strips of 16 rows are dealt out to the blocks that split its K.
 struct Meeting {

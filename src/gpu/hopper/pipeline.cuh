@@ -52,12 +52,12 @@ struct Ring {
   [[nodiscard]] HALFTILE_DEVICE Mbarrier full() const { return {2 * stage * Mbarrier::kBytes}; }
   [[nodiscard]] HALFTILE_DEVICE Mbarrier empty() const { return {(2 * stage + 1) * Mbarrier::kBytes}; }
 
-  /// Called by a whole warp.
+  /// One thread calls this. A fixed number of barriers in straight code share one fence; a loop pays for one each.
   HALFTILE_DEVICE void init(int reading_warps) const {
-    const Ring mine{stages, stage_bytes, thread_index() % 32};
-    if (mine.stage >= stages) return;
-    mine.full().init(1);
-    mine.empty().init(reading_warps);
+    HALFTILE_UNROLL
+    for (int i = 0; i < kMaxStages; ++i) Ring{stages, stage_bytes, i}.full().init(1);
+    HALFTILE_UNROLL
+    for (int i = 0; i < kMaxStages; ++i) Ring{stages, stage_bytes, i}.empty().init(reading_warps);
   }
 
   /// `count` must divide `stages`.
@@ -70,19 +70,19 @@ struct Ring {
 };
 
 /// A and B, and how a stage of kKBlocks x 64 along K is loaded and multiplied.
-template <class T, Layout kLayoutA, Layout kLayoutB, int kKBlocks>
+template <class T, Layout kLayoutA, Layout kLayoutB, int kKBlocks, bool kCanShare>
 class Operands {
  public:
-  /// Each of `config.sharers` blocks loads its part of B for all of them.
+  /// If `kCanShare`, each of `config.sharers` blocks loads its part of B for all of them.
   Operands(const Problem& problem, const Config& config, bool a_is_read_once)
       : a_map_(kSparse ? CUtensorMap{}
                        : make_tensor_map(kLayoutA == Layout::k_major ? problem.a : problem.a.transposed(), kSide)),
         b_map_(kLayoutB == Layout::k_major ? make_tensor_map(problem.b.transposed(), config.cols / config.sharers)
                                            : make_tensor_map(problem.b, kSide / config.sharers)),
         packed_(static_cast<const std::byte*>(problem.a.data)),
-        last_block_row_(static_cast<int>(Packing::blocks_down(problem.m()) - 1)),
-        blocks_across_(static_cast<int>(Packing::blocks_across(problem.k()))),
-        block_rows_(config.rows / kSide),
+        packed_row_bytes_(Packing::blocks_across(problem.k()) * Packing::kBlockBytes),
+        last_block_row_(static_cast<unsigned>(Packing::blocks_down(problem.m()) - 1)),
+
         cols_(config.cols),
         b_block_bytes_(b_block_bytes(kLayoutB, config.cols)),
         sharers_(config.sharers),
@@ -94,21 +94,34 @@ class Operands {
   }
 
   /// Loads `steps` stages of the tile that starts at `corner` of d, from step `first` of K. One thread calls this.
+  /// A small tile's stage lasts only a few hundred cycles, so all that can be is worked out before the loop.
+  template <int kBlockRows>
   HALFTILE_DEVICE void produce(Ring& ring, Position corner, int first, int steps) const {
     const CachePolicy a_policy(a_is_read_once_);
-    const CachePolicy b_policy(false);
+    const std::byte* packed[kBlockRows];
+    HALFTILE_UNROLL
+    for (int i = 0; i < kBlockRows; ++i) {
+      // Past the last row, the last block is loaded again; those sums are never stored.
+      const unsigned block_row = min(static_cast<unsigned>(corner.row) / kSide + i, last_block_row_);
+      packed[i] = packed_ + block_row * packed_row_bytes_ + std::int64_t{first} * kABytes;
+    }
+    const int b_line = sharers_ == 1 ? 0 : cluster_rank() * (kLayoutB == Layout::k_major ? cols_ / 2 : kSide / 2);
     HALFTILE_NO_UNROLL
-    for (int k_block = first * kKBlocks; k_block < (first + steps) * kKBlocks; k_block += kKBlocks) {
+    for (int k = first * kDepth; k < (first + steps) * kDepth; k += kDepth) {
+      const int stage = ring.offset();
+      const Mbarrier full = ring.full();
       ring.empty().wait(ring.parity ^ 1);  // In all the sharers, as the loads of B write to them too.
-      ring.full().arrive_expecting(ring.stage_bytes);
-      HALFTILE_NO_UNROLL
-      for (int i = 0; i < block_rows_; ++i) {
-        load_a(a_offset(ring, i), corner.row / kSide + i, k_block, ring.full(), a_policy);
-      }
+      full.arrive_expecting(ring.stage_bytes);
       HALFTILE_UNROLL
-      for (int i = 0; i < kKBlocks; ++i) {
-        load_b(ring.offset() + i * b_block_bytes_, corner.col, (k_block + i) * kSide, ring.full(), b_policy);
+      for (int i = 0; i < kBlockRows; ++i) {
+        if constexpr (kSparse) {
+          load_bytes(stage + a_offset(i), packed[i], kABytes, full, a_policy);
+          packed[i] += kABytes;
+        } else {
+          load_dense_a(stage + a_offset(i), corner.row + i * kSide, k, full, a_policy);
+        }
       }
+      load_b(stage, corner.col, k, b_line, full);
       ring.advance();
     }
   }
@@ -124,109 +137,120 @@ class Operands {
   /// Sets a warpgroup's sums to the product of kBlockRows blocks of A with B. Each block has kMaxCols / 2 of the sums.
   template <int kBlockRows, int kMaxCols>
   HALFTILE_DEVICE void consume(Ring& ring, Share share) const {
-    with_constant<1, kMaxCols / 8>(share.cols / 8, [&](auto eighth) {
-      consume_width<kBlockRows, 8 * decltype(eighth)::value, kMaxCols / 2>(ring, share);
+    const int a = kBarrierBytes + a_offset(share.first_block_row);
+    const Addresses first_stage{describe(a, shape(kLayoutA)), describe(kBarrierBytes, shape(kLayoutB)),
+                                a + Packing::kValueBytes + 4 * warpgroup_thread()};
+    with_constant<1, kMaxCols / 8>(share.cols >> 3, [&](auto eighth) {
+      consume_width<kBlockRows, 8 * decltype(eighth)::value, kMaxCols / 2>(ring, share, first_stage);
     });
   }
 
  private:
   static constexpr bool kSparse = kLayoutA == Layout::packed;
   static constexpr int kABlockBytes = a_block_bytes(kLayoutA);
+  static constexpr int kABytes = kKBlocks * kABlockBytes;  ///< Of one row of blocks in a stage.
+  static constexpr int kDepth = kKBlocks * kSide;
 
   static constexpr MatrixShape shape(Layout layout) {
     if (layout == Layout::packed) return {128, 256, false};
     return {layout == Layout::k_major ? 16 : kDenseBlockBytes, 1024, true};
   }
 
-  /// The distance of k within a block, as descriptors count it.
-  static constexpr int advance(Layout layout, int k) {
-    return (layout == Layout::packed ? Packing::values_offset(0, k) : layout == Layout::k_major ? 2 * k : 128 * k) / 16;
+  /// The bytes from the start of a block to its column k.
+  static constexpr int distance(Layout layout, int k) {
+    return layout == Layout::packed ? Packing::values_offset(0, k) : layout == Layout::k_major ? 2 * k : 128 * k;
   }
 
-  [[nodiscard]] HALFTILE_DEVICE int a_offset(const Ring& ring, int block_row) const {
-    return ring.offset() + kKBlocks * (b_block_bytes_ + block_row * kABlockBytes);
+  [[nodiscard]] HALFTILE_DEVICE int a_offset(int block_row) const {
+    return kKBlocks * b_block_bytes_ + block_row * kABytes;
   }
 
-  HALFTILE_DEVICE void load_a(int offset, int block_row, int k_block, Mbarrier landed, CachePolicy policy) const {
-    if constexpr (kSparse) {
-      // Past the last row, the last block is loaded again; those sums are never stored.
-      const std::int64_t block = std::int64_t{min(block_row, last_block_row_)} * blocks_across_ + k_block;
-      load_bytes(offset, packed_ + block * kABlockBytes, kKBlocks * kABlockBytes, landed, policy);
-    } else {
-      HALFTILE_UNROLL
-      for (int i = 0; i < kKBlocks; ++i) {
-        const int row = block_row * kSide;
-        const int k = (k_block + i) * kSide;
-        load_box(offset + i * kABlockBytes, a_map_, kLayoutA == Layout::k_major ? Corner{k, row} : Corner{row, k},
-                 landed, policy);
-      }
+  HALFTILE_DEVICE void load_dense_a(int offset, int row, int k, Mbarrier landed, CachePolicy policy) const {
+    HALFTILE_UNROLL
+    for (int i = 0; i < kKBlocks; ++i, k += kSide) {
+      load_box(offset + i * kABlockBytes, a_map_, kLayoutA == Layout::k_major ? Corner{k, row} : Corner{row, k}, landed,
+               policy);
     }
   }
 
-  HALFTILE_DEVICE void load_b(int offset, int col, int k, Mbarrier landed, CachePolicy policy) const {
-    const int lines = kLayoutB == Layout::k_major ? cols_ : kSide;
-    const int line = sharers_ == 1 ? 0 : cluster_rank() * lines / 2;
+  /// Sharers each load half of the lines of every box, this one from `line`.
+  HALFTILE_DEVICE void load_b(int offset, int col, int k, int line, Mbarrier landed) const {
     const auto load = [&](int to, Corner at) {
-      if (sharers_ == 1) return load_box(to, b_map_, at, landed, policy);
+      if (!kCanShare || sharers_ == 1) return load_box(to, b_map_, at, landed);
       return multicast_box(to + 2 * kSide * line, b_map_, {at.inner, at.outer + line}, landed, 2);
     };
-    if constexpr (kLayoutB == Layout::k_major) {
-      load(offset, {k, col});
-    } else {
-      HALFTILE_NO_UNROLL
-      for (int i = 0; i < cols_; i += kSide) load(offset + 2 * kSide * i, {col + i, k});
+    HALFTILE_UNROLL
+    for (int i = 0; i < kKBlocks; ++i, k += kSide, offset += b_block_bytes_) {
+      if constexpr (kLayoutB == Layout::k_major) {
+        load(offset, {k, col});
+      } else {
+        HALFTILE_NO_UNROLL
+        for (int j = 0; j < cols_; j += kSide) load(offset + 2 * kSide * j, {col + j, k});
+      }
     }
   }
 
   HALFTILE_DEVICE void release(Mbarrier empty) const {
-    const int lane = thread_index() % 32;
-    if (lane < sharers_) empty.arrive_in(cluster_rank() ^ lane);
+    const int lane = lane_index();
+    if constexpr (kCanShare) {
+      if (lane < sharers_) empty.arrive_in(lane);
+    } else {
+      if (lane == 0) empty.arrive();
+    }
   }
 
+  /// Where a consumer's operands are in one stage.
+  struct Addresses {
+    std::uint64_t a;
+    std::uint64_t b;
+    int positions;
+
+    [[nodiscard]] HALFTILE_DEVICE Addresses plus(unsigned bytes) const {
+      return {advance_descriptor(a, bytes), advance_descriptor(b, bytes), positions + static_cast<int>(bytes)};
+    }
+  };
+
   template <int kBlockRows, int kN, int kBlockSums>
-  HALFTILE_DEVICE void consume_width(Ring& ring, Share share) const {
+  HALFTILE_DEVICE void consume_width(Ring& ring, Share share, Addresses first_stage) const {
+    // Leaving a step in flight keeps the tensor cores fed, but holds its stage longer. A sparse step cannot be left, as
+    // the next would overwrite its positions.
+    constexpr bool kOverlapSteps = !kSparse && kCanShare;
     Mbarrier previous{};
     HALFTILE_NO_UNROLL
     for (int step = 0; step < share.steps; ++step) {
+      const Addresses at = first_stage.plus(ring.stage * ring.stage_bytes);
+      const Mbarrier empty = ring.empty();
       ring.full().wait(ring.parity);
-      multiply_stage<kBlockRows, kN, kBlockSums>(a_offset(ring, share.first_block_row), ring.offset(), step > 0);
-      if constexpr (kSparse) {
-        wgmma_wait<0>();  // The next step would overwrite the positions, which are read asynchronously.
-        release(ring.empty());
-      } else {
-        wgmma_wait<1>();  // Keeps the tensor cores fed, and frees the stage before.
-        if (step > 0) release(previous);
-        previous = ring.empty();
-      }
+      multiply_stage<kBlockRows, kN, kBlockSums>(at, step > 0);
       ring.advance(share.every);
+      wgmma_wait<kOverlapSteps ? 1 : 0>();
+      if (!kOverlapSteps || step > 0) release(kOverlapSteps ? previous : empty);
+      previous = empty;
     }
-    if constexpr (!kSparse) {
+    if constexpr (kOverlapSteps) {
       wgmma_wait<0>();
-      if (share.steps > 0) release(previous);
+      release(previous);
     }
   }
 
   template <int kBlockRows, int kN, int kBlockSums>
-  HALFTILE_DEVICE void multiply_stage(int a_offset, int b_offset, bool accumulate) const {
-    constexpr int kDepth = kSparse ? 32 : 16;
+  HALFTILE_DEVICE void multiply_stage(Addresses at, bool accumulate) const {
+    constexpr int kInstructionDepth = kSparse ? 32 : 16;
     constexpr bool kNMajorB = kLayoutB == Layout::mn_major;
     std::uint32_t positions[kBlockRows * kKBlocks] = {};
     if constexpr (kSparse) {
       HALFTILE_UNROLL
       for (int block = 0; block < kBlockRows * kKBlocks; ++block) {
-        positions[block] = kernel::load_shared<std::uint32_t>(a_offset + block * kABlockBytes + Packing::kValueBytes +
-                                                              4 * (thread_index() % kWarpgroupThreads));
+        positions[block] = kernel::load_shared<std::uint32_t>(at.positions + block * kABlockBytes);
       }
     }
-    const std::uint64_t a_stage = describe(a_offset, shape(kLayoutA));
-    const std::uint64_t b_stage = describe(b_offset, shape(kLayoutB));
     wgmma_fence();
-    unrolled<kKBlocks * kSide / kDepth * kBlockRows>([&](auto index) {
+    unrolled<kDepth / kInstructionDepth * kBlockRows>([&](auto index) {
       constexpr int kRow = decltype(index)::value % kBlockRows;
-      constexpr int kK = decltype(index)::value / kBlockRows * kDepth;
+      constexpr int kK = decltype(index)::value / kBlockRows * kInstructionDepth;
       constexpr int kBlock = kRow * kKBlocks + kK / kSide;
-      const std::uint64_t a = a_stage + (kBlock * kABlockBytes / 16 + advance(kLayoutA, kK % kSide));
-      const std::uint64_t b = b_stage + (kK / kSide * b_block_bytes_ / 16 + advance(kLayoutB, kK % kSide));
+      const std::uint64_t a = advance_descriptor(at.a, kBlock * kABlockBytes + distance(kLayoutA, kK % kSide));
+      const std::uint64_t b = advance_descriptor(at.b, kK / kSide * b_block_bytes_ + distance(kLayoutB, kK % kSide));
       if constexpr (kSparse) {
         wgmma_sp<T, kN, kRow * kBlockSums, kK / 32 % 2, kNMajorB>(a, b, positions[kBlock], accumulate || kK > 0);
       } else {
@@ -239,9 +263,8 @@ class Operands {
   CUtensorMap a_map_;
   CUtensorMap b_map_;
   const std::byte* packed_;
-  int last_block_row_;
-  int blocks_across_;
-  int block_rows_;
+  std::int64_t packed_row_bytes_;
+  unsigned last_block_row_;
   int cols_;
   int b_block_bytes_;
   int sharers_;

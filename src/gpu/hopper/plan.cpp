@@ -18,7 +18,7 @@ bool fits_tensor_maps(const Problem& problem) {
     return std::max({view.rows, view.cols, view.row_stride, view.col_stride}) <= kMaxSide;
   };
   return problem.k() > 0 && fits(problem.a) && fits(problem.b) && fits(problem.d) && fits(problem.addend) &&
-         ceil_div(problem.m(), kSide) * ceil_div(problem.n(), 8) * streaming::kMaxSplits <= kMaxSide;
+         ceil_div(problem.m(), kSide) * ceil_div(problem.n(), 8) <= kMaxSide;
 }
 
 /// Calls `body` with each width that is the narrowest for its number of tiles.
@@ -50,12 +50,13 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
   if (!fits_tensor_maps(problem)) return;
   const auto steps = static_cast<double>(ceil_div(problem.k(), kSide));
   const double memory = memory_microseconds(chip, problem);
-  const double write_cycles = bulk_result(problem) ? 0.07 : 0.3;
+  const double write_cycles = aligned_result(problem) ? 0.07 : 0.3;
   for (const int rows : {128, 256}) {
-    if (rows == 256 && !problem.sparse) continue;
+    if (rows == 256 && !(problem.sparse && aligned_result(problem))) continue;
     for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
       const int bytes = stage_bytes(problem, rows, cols, 1);
-      const int stages = std::min(8, (kDataBytes - kConsumers * tiled::kMinBuffers * kDenseBlockBytes) / bytes);
+      const int stages =
+          std::min(kMaxStages, (kDataBytes - kConsumers * tiled::kMinBuffers * kDenseBlockBytes) / bytes);
       for (const int sharers : {1, 2}) {
         const std::int64_t tiles = ceil_div(problem.m(), rows * sharers) * ceil_div(problem.n(), cols);
         const auto waves = static_cast<double>(ceil_div(tiles, chip.processors / sharers));
@@ -76,9 +77,10 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
     for_each_width(problem.n(), std::min<int>(64, problem.n() / 4), streaming::kMaxCols, [&](int cols) {
       const int bytes = stage_bytes(problem, rows, cols, streaming::kKBlocks);
       const std::int64_t tiles = ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols);
+      if (tiles > streaming::kMaxTiles) return;
       for (int splits = 1; splits <= streaming::kMaxSplits; splits *= 2) {
         if (splits > 1 && (splits > steps || tiles * splits > std::int64_t{3} * chip.processors)) break;
-        for (int stages = 2; stages <= 12; stages += rows == 64 || stages >= 6 ? 2 : 1) {
+        for (int stages = 2; stages <= kMaxStages; stages += rows == 64 || stages >= 6 ? 2 : 1) {
           if (streaming::shared_bytes(stages * bytes, rows, cols, splits) > kBarrierBytes + kDataBytes) break;
           const auto waves =
               static_cast<double>(ceil_div(tiles * splits, splits > 2 ? chip.processors * 10 / 11 : chip.processors));
@@ -105,11 +107,11 @@ Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& c
   return {order, workers, a_is_read_once(chip, problem)};
 }
 
-std::optional<BulkResult> bulk_result(const Problem& problem) {
+std::optional<AlignedResult> aligned_result(const Problem& problem) {
   if (problem.d.dtype != problem.a.dtype) return {};
   for (const bool column_major : {false, true}) {
     const Problem lines = column_major ? problem.transposed() : problem;
-    BulkResult result{lines.d, lines.addend, column_major};
+    AlignedResult result{lines.d, lines.addend, column_major};
     // Whole chunks only, so that no store depends on how a box is clipped within one.
     if (lines.n() % 8 == 0 && make_aligned_rows(result.d) &&
         (result.addend.data == nullptr || make_aligned_rows(result.addend))) {

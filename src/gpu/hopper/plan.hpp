@@ -25,13 +25,13 @@ struct Schedule {
 Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& config);
 
 /// The result and its addend as aligned rows: transposed, if they are column-major.
-struct BulkResult {
+struct AlignedResult {
   ConstMatrixView d;
   ConstMatrixView addend;
   bool column_major;
 };
 
-/// Empty if bulk copies cannot move the result.
-std::optional<BulkResult> bulk_result(const Problem& problem);
+/// Empty unless the result has the type of the operands, and it and the addend are made of whole aligned chunks.
+std::optional<AlignedResult> aligned_result(const Problem& problem);
 
 }  // namespace halftile::gpu::hopper

@@ -5,6 +5,10 @@
 // Partial sums meet in shared memory and are added in a fixed order, so reruns give the same bits.
 #pragma once
 
+#include <bit>
+#include <cstdint>
+
+#include "gpu/hopper/chunk_writer.cuh"
 #include "gpu/hopper/fragments.cuh"
 #include "gpu/hopper/pipeline.cuh"
 
@@ -18,128 +22,151 @@ class StreamingKernel {
 
   StreamingKernel(const Problem& problem, const Config& config, bool a_is_read_once)
       : operands_(problem, config, a_is_read_once),
-        epilogue_(epilogue_of(problem)),
         ring_{config.stages, stage_bytes(problem, config.rows, config.cols, streaming::kKBlocks)},
-        meeting_(config.rows, config.cols, config.splits),
         tile_{config.rows, config.cols},
         tiles_across_(static_cast<int>(ceil_div(problem.n(), config.cols))),
+        reciprocal_across_(ceil_div(std::uint64_t{1} << 32, tiles_across_)),
         steps_(static_cast<int>(ceil_div(problem.k(), streaming::kKBlocks * kSide))),
-        splits_(config.splits) {}
+        split_bits_(std::countr_zero<unsigned>(config.splits)),
+        meeting_(config.rows, config.cols, config.splits),
+        inbox_{streaming::inbox_offset(ring_.bytes(), config.splits), meeting_.strips},
+        chunk_writer_(problem, part(), inbox_),
+        epilogue_(epilogue_of(problem)) {}
 
   [[nodiscard]] kernel::Grid grid() const {
-    return {static_cast<int>(ceil_div(epilogue_.terms().d.rows, tile_.row)) * tiles_across_ * splits_,
-            streaming::shared_bytes(ring_.bytes(), tile_.row, tile_.col, splits_)};
+    return {static_cast<int>(ceil_div(epilogue_.terms().d.rows, tile_.row)) * tiles_across_ << split_bits_,
+            streaming::shared_bytes(ring_.bytes(), tile_.row, tile_.col, 1 << split_bits_)};
   }
 
   HALFTILE_DEVICE void operator()() const {
     declare_sums();
-    // Tiles of one row are neighbours in the grid, so they run together and read their A from memory once.
-    const unsigned tile = kernel::block_index() >> (__ffs(splits_) - 1);
-    const Position corner{static_cast<int>(tile / tiles_across_) * tile_.row,
-                          static_cast<int>(tile % tiles_across_) * tile_.col};
-    const int first = first_step(cluster_rank());
-    const int steps = first_step(cluster_rank() + 1) - first;
     const int warp = warp_index();
     if (warp == kConsumerThreads / 32) {
-      produce(corner, first, steps);
+      produce();
     } else {
-      consume(corner, steps, warp);
+      consume(warp);
     }
   }
 
  private:
-  static HALFTILE_DEVICE Mbarrier inbox_full() { return {Ring::kBarriersEnd}; }
+  /// What a block multiplies.
+  struct Work {
+    Position corner;
+    int rank;  ///< Among the blocks that split the tile's K.
+    int first_step;
+    int steps;
+  };
 
-  [[nodiscard]] HALFTILE_DEVICE int first_step(int rank) const { return rank * steps_ >> (__ffs(splits_) - 1); }
-  [[nodiscard]] HALFTILE_DEVICE bool finishes_strips() const {
-    return cluster_rank() * meeting_.strips < tile_.row / 16;
+  /// Tiles of one row are neighbours in the grid, so they run together and read their A from memory once.
+  [[nodiscard]] HALFTILE_DEVICE Work work() const {
+    const int tile = kernel::block_index() >> split_bits_;
+    const int rank = kernel::block_index() - (tile << split_bits_);
+    const auto row = static_cast<int>(static_cast<unsigned>(tile) * reciprocal_across_ >> 32);
+    const int first = rank * steps_ >> split_bits_;
+    return {{row * tile_.row, (tile - row * tiles_across_) * tile_.col},
+            rank,
+            first,
+            ((rank + 1) * steps_ >> split_bits_) - first};
   }
 
-  HALFTILE_DEVICE void produce(Position corner, int first, int steps) const {
+  static HALFTILE_DEVICE Mbarrier inbox_full() { return {Ring::kBarriersEnd}; }
+  [[nodiscard]] HALFTILE_DEVICE bool is_split() const { return split_bits_ > 0; }
+  /// The size of what one block finishes.
+  [[nodiscard]] HALFTILE_HOST_DEVICE Position part() const { return {16 * meeting_.strips, tile_.col}; }
+
+  HALFTILE_DEVICE void produce() const {
     Ring ring = ring_;
     if (elect_one()) {
       operands_.prefetch_maps();
+      ring.init(tile_.row >> 4);
       inbox_full().init(1);
-      inbox_full().arrive_expecting(meeting_.partials * meeting_.fragments * 32 * 16);
+      if (is_split()) inbox_full().arrive_expecting(meeting_.partials * meeting_.fragments * 32 * 16);
+      Mbarrier::publish();
     }
-    ring.init(tile_.row / 16);
-    Mbarrier::publish();
-    start();
-    if (elect_one()) operands_.produce(ring, corner, first, steps);
+    named_arrive<kThreads>(0);
+    if (is_split()) cluster_arrive();
+    const Work mine = work();
+    if (!elect_one()) return;
+    if (tile_.row == kSide) {
+      operands_.template produce<1>(ring, mine.corner, mine.first_step, mine.steps);
+    } else {
+      operands_.template produce<2>(ring, mine.corner, mine.first_step, mine.steps);
+    }
   }
 
-  /// After this the block's mbarriers are ready, and after the `cluster_wait` that matches it, the cluster's.
-  HALFTILE_DEVICE void start() const {
-    named_barrier<kThreads>(0);
-    if (splits_ > 1) cluster_arrive();
-  }
-
-  HALFTILE_DEVICE void consume(Position corner, int steps, int warp) const {
-    const int consumer = warp / 4;
+  HALFTILE_DEVICE void consume(int warp) const {
+    const Work mine = work();
+    const int consumer = warp >> 2;
     const int every = tile_.row == kSide ? kConsumers : 1;
     const int turn = every == 1 ? 0 : consumer;
-    const int my_steps = every == 1 ? steps : (steps + 1 - turn) / 2;
+    const int steps = every == 1 ? mine.steps : (mine.steps + 1 - turn) >> 1;
+    const int set_bytes = meeting_.fragments * kFragmentBytes;
+    const int strip = warp - 4 * turn;
+    const Destination destination{
+        inbox_.lane_offset(strip & (inbox_.strips - 1), 0) + (mine.rank * every + turn) * set_bytes,
+        strip >> (__ffs(inbox_.strips) - 1)};
+    const bool finishes = mine.rank * part().row < tile_.row;
+    const Position corner{mine.corner.row + mine.rank * part().row, mine.corner.col};
+    typename decltype(chunk_writer_)::Cursor cursor{};
+    if (finishes && chunk_writer_.applies()) cursor = chunk_writer_.start(corner, inbox_);
+
+    named_barrier<kThreads>(0);  // The mbarriers are ready.
+    if (is_split()) cluster_arrive();
     Ring ring = ring_;
     ring.stage = turn;
-    start();
-    prefetch_bias(corner);
-    operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, my_steps, every});
+    operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, steps, every});
+    send_sums(destination, steps > 0);
+    if (!finishes) return;
 
-    const int inbox = streaming::inbox_offset(ring.bytes(), splits_);
-    const int set_bytes = meeting_.fragments * kFragmentBytes;
-    const ParkedFragments mine{inbox + (cluster_rank() * every + turn) * set_bytes, meeting_.strips};
-    send_sums(mine, warp - 4 * turn, my_steps > 0);
-    if (!finishes_strips()) return;
-
-    if (splits_ > 1) inbox_full().wait(0);
-    const Position size{16 * meeting_.strips, tile_.col};
+    if (is_split()) inbox_full().wait(0);
+    if (chunk_writer_.applies()) return chunk_writer_.finish(cursor, meeting_.partials, set_bytes, epilogue_.terms());
     epilogue_.finish_tile<kConsumerThreads>(
-        corner.row + cluster_rank() * size.row, corner.col, size, thread_index(), [&](Position at, auto& values) {
-          ParkedFragments{inbox, meeting_.strips}.read(at, epilogue_.runs_down(), meeting_.partials, set_bytes, values);
+        corner.row, corner.col, part(), thread_index(), [&](Position at, auto& values) {
+          ParkedFragments::read(inbox_.offset(at), epilogue_.runs_down(), meeting_.partials, set_bytes, values);
         });
   }
 
-  /// The epilogue would otherwise end the kernel with a round trip to memory.
-  HALFTILE_DEVICE void prefetch_bias(Position corner) const {
-    const ConstMatrixView& bias = epilogue_.terms().bias;
-    if (bias.data == nullptr || thread_index() >= tile_.row) return;
-    const std::int64_t row = min(std::int64_t{corner.row + thread_index()}, bias.rows - 1);
-    const std::int64_t index = row * bias.row_stride + corner.col * bias.col_stride;
-    prefetch_to_l2(static_cast<const char*>(bias.data) + index * size_of(bias.dtype));
-  }
+  /// Where a lane's sums are parked, in the block that finishes its warp's strip.
+  struct Destination {
+    int offset;
+    int rank;
+  };
 
-  /// Parks a warp's strip of sums in the block that finishes it.
-  HALFTILE_DEVICE void send_sums(ParkedFragments to, int strip, bool has_sums) const {
-    if (splits_ > 1) {
-      cluster_wait();
+  HALFTILE_DEVICE void send_sums(Destination to, bool has_sums) const {
+    if (is_split()) {
+      cluster_wait();  // The other blocks' mbarriers are ready.
+      for_each_fragment(to.offset, has_sums,
+                        [&](int offset, const auto& sums) { store_remote(offset, to.rank, sums, inbox_full()); });
     } else {
       named_barrier<kConsumerThreads>(1);  // The inbox takes the place of stages that others may still be reading.
+      for_each_fragment(to.offset, has_sums, [](int offset, const auto& sums) { kernel::store_shared(offset, sums); });
+      named_barrier<kConsumerThreads>(1);
     }
-    const int owner = strip >> (__ffs(to.strips) - 1);
-    unrolled<streaming::kMaxCols / 8>([&](auto column) {
-      constexpr int kFirst = 4 * decltype(column)::value;
-      if (2 * kFirst >= tile_.col) return;
-      kernel::Chunk<float> sums{
-          {read_sum<kFirst>(), read_sum<kFirst + 1>(), read_sum<kFirst + 2>(), read_sum<kFirst + 3>()}};
-      if (!has_sums) sums = {};
-      const int offset = to.lane_offset(strip & (to.strips - 1), column);
-      if (splits_ > 1) {
-        store_remote(offset, owner, sums, inbox_full());
-      } else {
-        kernel::store_shared(offset, sums);
-      }
-    });
-    if (splits_ == 1) named_barrier<kConsumerThreads>(1);
   }
 
-  Operands<T, kLayoutA, kLayoutB, streaming::kKBlocks> operands_;
-  kernel::FusedEpilogue<> epilogue_;
+  template <int kCol = 0, class Body>
+  HALFTILE_DEVICE void for_each_fragment(int offset, bool has_sums, Body body) const {
+    constexpr int kFirst = kCol / 2;
+    kernel::Chunk<float> sums{
+        {read_sum<kFirst>(), read_sum<kFirst + 1>(), read_sum<kFirst + 2>(), read_sum<kFirst + 3>()}};
+    if (!has_sums) sums = {};
+    body(offset, sums);
+    if constexpr (kCol + 8 < streaming::kMaxCols) {
+      if (kCol + 8 < tile_.col) for_each_fragment<kCol + 8>(offset + inbox_.strips * kFragmentBytes, has_sums, body);
+    }
+  }
+
+  Operands<T, kLayoutA, kLayoutB, streaming::kKBlocks, false> operands_;
   Ring ring_;
-  streaming::Meeting meeting_;
   Position tile_;
   int tiles_across_;
+  std::uint64_t reciprocal_across_;
   int steps_;
-  int splits_;  ///< A power of two.
+  int split_bits_;
+  streaming::Meeting meeting_;
+  ParkedFragments inbox_;
+  ChunkWriter<T, kConsumerThreads> chunk_writer_;
+  kernel::FusedEpilogue<> epilogue_;
 };
 
 }  // namespace halftile::gpu::hopper

@@ -2,7 +2,8 @@
 // buffers; a thread of its own brings the addend into those buffers beforehand and stores them afterwards, both by bulk
 // copy. So a consumer never waits for global memory, and starts its next tile while the last one is still leaving.
 //
-// Results that bulk copies cannot write (f32, unaligned, or laid out unlike the addend) go through FusedEpilogue.
+// Results that bulk copies cannot write (f32, unaligned, or laid out unlike the addend) go through FusedEpilogue. Only
+// consumers with one block of rows have the registers for that.
 #pragma once
 
 #include <cstdint>
@@ -27,8 +28,9 @@ class TileWriter {
       : epilogue_(epilogue_of(problem)),
         first_buffer_(kBarrierBytes + ring_bytes),
         buffers_(tiled::buffers(ring_bytes)),
-        last_tile_col_(static_cast<int>((problem.n() - 1) / config.cols)) {
-    const std::optional<BulkResult> bulk = bulk_result(problem);
+        last_tile_col_(static_cast<int>((problem.n() - 1) / config.cols)),
+        bias_by_columns_(problem.bias.data != nullptr && problem.bias.col_stride != 0) {
+    const std::optional<AlignedResult> bulk = aligned_result(problem);
     by_bulk_copy_ = bulk.has_value();
     if (!bulk) return;
     column_major_ = bulk->column_major;
@@ -46,14 +48,16 @@ class TileWriter {
   }
 
   [[nodiscard]] int shared_bytes() const { return first_buffer_ + kConsumers * buffers_ * kDenseBlockBytes; }
-  [[nodiscard]] HALFTILE_DEVICE bool by_bulk_copy() const { return by_bulk_copy_; }
+  [[nodiscard]] HALFTILE_DEVICE bool by_bulk_copy() const { return kBlockRows > 1 || by_bulk_copy_; }
 
-  /// Called by a whole warp.
+  /// One thread calls this.
   HALFTILE_DEVICE void init() const {
-    const int index = thread_index() % 32;
-    if (index >= kConsumers * buffers_) return;
-    ready(index).init(1);
-    filled(index).init(kWarpgroupThreads / 32);
+    HALFTILE_UNROLL
+    for (int buffer = 0; buffer < kConsumers * tiled::kMaxBuffers; ++buffer) {
+      ready(buffer).init(1);
+      filled(buffer).init(kWarpgroupThreads / 32);
+    }
+    if (by_bulk_copy()) prefetch_map(d_maps_[last_tile_col_ > 0 ? 0 : 1]);
   }
 
   /// The copying thread's side of a patch. Bit i of `parities` follows buffer i, as each patch starts at the first.
@@ -69,7 +73,7 @@ class TileWriter {
     const auto prepare = [&](int box, int buffer) {
       if (!has_addend()) return ready(buffer).arrive();
       ready(buffer).arrive_expecting(kDenseBlockBytes);
-      load_box(offset(buffer), addend_map_, corner(box, patch.corner.col, 0), ready(buffer), CachePolicy(false));
+      load_box(offset(buffer), addend_map_, corner(box, patch.corner.col, 0), ready(buffer));
     };
 
     int buffer = consumer * buffers_;
@@ -103,8 +107,8 @@ class TileWriter {
   [[nodiscard]] HALFTILE_DEVICE RowBias load_row_bias(Patch patch) const {
     const ConstMatrixView& bias = terms().bias;
     RowBias result{};
-    if (!by_bulk_copy_ || bias.data == nullptr || bias.col_stride != 0) return result;
-    const int first = patch.corner.row + thread_index() % kWarpgroupThreads / 32 * 16 + thread_index() % 32 / 4;
+    if (!by_bulk_copy() || bias.data == nullptr || bias_by_columns_) return result;
+    const int first = patch.corner.row + warpgroup_thread() / 32 * 16 + lane_index() / 4;
     HALFTILE_UNROLL
     for (int i = 0; i < 2 * kBlockRows; ++i) {
       const int row = min(first + i / 2 * kSide + i % 2 * 8, static_cast<int>(bias.rows) - 1);
@@ -115,7 +119,7 @@ class TileWriter {
 
   /// The consumer's side of a patch.
   HALFTILE_DEVICE void write(int consumer, Patch patch, RowBias bias, std::uint32_t& parities) const {
-    if (!by_bulk_copy_) return write_by_runs(consumer, patch);
+    if (!by_bulk_copy()) return write_by_runs(consumer, patch);
     int buffer = consumer * buffers_;
     for_each_piece(patch, [&](int block_row, int col, Piece& values) {
       if (col % kSide == 0) wait_and_flip(ready(buffer), buffer, parities);
@@ -128,7 +132,7 @@ class TileWriter {
       if (col % kSide == 0 && col + kPieceCols < patch.cols) return;
       async_proxy_fence();
       warp_barrier();
-      if (thread_index() % 32 == 0) filled(buffer).arrive();
+      if (lane_index() == 0) filled(buffer).arrive();
       buffer = next(buffer, consumer);
     });
   }
@@ -177,7 +181,7 @@ class TileWriter {
   /// values = alpha * values + bias, for the piece that starts at column `col` of d.
   HALFTILE_DEVICE void add_bias(Piece& values, std::uint32_t row_pair, int col) const {
     const ConstMatrixView& bias = terms().bias;
-    if (bias.col_stride == 0) {
+    if (!bias_by_columns_) {
       HALFTILE_UNROLL
       for (int i = 0; i < kPieceCols / 2; ++i) {
         values[i] = terms().alpha * values[i] + kernel::unpack_pair<T>(row_pair, i / 2 % 2);
@@ -186,7 +190,7 @@ class TileWriter {
     }
     HALFTILE_UNROLL
     for (int i = 0; i < kPieceCols / 4; ++i) {
-      const int at = min(col + i / 2 * 8 + thread_index() % 4 * 2 + i % 2, static_cast<int>(bias.cols) - 1);
+      const int at = min(col + i / 2 * 8 + lane_index() % 4 * 2 + i % 2, static_cast<int>(bias.cols) - 1);
       const float term = kernel::to_float(*kernel::address<T>(bias, 0, at));
       const int upper = i / 2 * 4 + i % 2;
       values[upper] = terms().alpha * values[upper] + term;
@@ -198,7 +202,7 @@ class TileWriter {
   template <bool kColumnMajor>
   HALFTILE_DEVICE void finish_piece(Piece& values, int buffer, int col) const {
     // Lane l addresses line l % 8 of 8x8 matrix l / 8; the four are a warp's 16 rows by 16 columns.
-    const unsigned thread = thread_index() % kWarpgroupThreads;
+    const unsigned thread = warpgroup_thread();
     const auto matrices = [&](int half) {
       const unsigned row_chunk = thread / 32 * 2 + thread / 8 % 2;
       const unsigned col_chunk = col / 8 + 2 * half + thread / 16 % 2;
@@ -225,7 +229,7 @@ class TileWriter {
   }
 
   HALFTILE_DEVICE void write_by_runs(int consumer, Patch patch) const {
-    const int thread = thread_index() % kWarpgroupThreads;
+    const int thread = warpgroup_thread();
     const ParkedFragments parked{offset(consumer * buffers_), kSide / 16};
     for_each_piece(patch, [&](int block_row, int col, Piece& values) {
       named_barrier<kWarpgroupThreads>(1 + consumer);  // The piece before has been read.
@@ -237,7 +241,8 @@ class TileWriter {
       named_barrier<kWarpgroupThreads>(1 + consumer);
       epilogue_.finish_tile<kWarpgroupThreads>(
           patch.corner.row + block_row * kSide, patch.corner.col + col, {kSide, min(kPieceCols, patch.cols - col)},
-          thread, [&](Position at, auto& run) { parked.read(at, epilogue_.runs_down(), 1, 0, run); });
+          thread,
+          [&](Position at, auto& run) { ParkedFragments::read(parked.offset(at), epilogue_.runs_down(), 1, 0, run); });
     });
   }
 
@@ -247,6 +252,7 @@ class TileWriter {
   int first_buffer_;
   int buffers_;
   int last_tile_col_;
+  bool bias_by_columns_;
   bool by_bulk_copy_ = false;
   bool column_major_ = false;
 };

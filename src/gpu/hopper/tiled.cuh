@@ -35,20 +35,23 @@ class TiledKernel {
   HALFTILE_DEVICE void operator()() const {
     declare_sums();
     const int warp = warp_index();
-    if (warp == 0) {
-      if (elect_one()) operands_.prefetch_maps();
-      ring_.init(sharers_ * kConsumers * kWarpgroupThreads / 32);
-      writer_.init();
+    if (warp < 2 && elect_one()) {
+      if (warp == 0) {
+        operands_.prefetch_maps();
+        ring_.init(sharers_ * kConsumers * kWarpgroupThreads / 32);
+      } else {
+        writer_.init();
+      }
       Mbarrier::publish();
     }
     kernel::barrier();
     meet_sharers();  // Nobody loads into a block, or arrives in it, before its mbarriers are ready.
     if (warp < kWarpgroupThreads / 32) {
-      shrink_registers<40>();
+      shrink_registers<24>();
       if (elect_one()) copy(warp);
       warp_barrier();
     } else {
-      grow_registers<232>();
+      grow_registers<240>();
       consume(warp / 4 - 1);
     }
     meet_sharers();  // Nobody leaves while the other block may still arrive in it.
@@ -80,7 +83,7 @@ class TiledKernel {
   HALFTILE_DEVICE void copy(int warp) const {
     if (warp == 0) {
       Ring ring = ring_;
-      for_each_patch(0, [&](Patch patch) { operands_.produce(ring, patch.corner, 0, steps_); });
+      for_each_patch(0, [&](Patch patch) { operands_.template produce<kRows / kSide>(ring, patch.corner, 0, steps_); });
     } else if (warp <= kConsumers && writer_.by_bulk_copy()) {
       std::uint32_t parities = 0;
       for_each_patch(warp - 1, [&](Patch patch) { writer_.move(warp - 1, patch, parities); });
@@ -97,7 +100,7 @@ class TiledKernel {
     });
   }
 
-  Operands<T, kLayoutA, kLayoutB, 1> operands_;
+  Operands<T, kLayoutA, kLayoutB, 1, true> operands_;
   TileWriter<T, kBlockRows, kMaxCols> writer_;
   Ring ring_;
   kernel::SnakeOrder order_;  ///< The tiles of the blocks that share B count as one.

@@ -37,10 +37,19 @@ HALFTILE_DEVICE void named_barrier(int number) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
 }
 
+/// Counts towards a named barrier without waiting at it.
+template <int kThreads>
+HALFTILE_DEVICE void named_arrive(int number) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+
 HALFTILE_DEVICE void warp_barrier() { __syncwarp(); }
 
+HALFTILE_DEVICE int lane_index() { return thread_index() & 31; }
+HALFTILE_DEVICE int warpgroup_thread() { return thread_index() & (kWarpgroupThreads - 1); }
+
 /// The same in all lanes, in a way that lets the compiler keep what follows from it in uniform registers.
-HALFTILE_DEVICE int warp_index() { return __shfl_sync(~0U, thread_index() / 32, 0); }
+HALFTILE_DEVICE int warp_index() { return __shfl_sync(~0U, thread_index() >> 5, 0); }
 
 /// True in one lane of a converged warp.
 HALFTILE_DEVICE bool elect_one() {
@@ -129,8 +138,6 @@ struct CachePolicy {
   std::uint64_t bits;
 };
 
-HALFTILE_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
@@ -154,6 +161,14 @@ HALFTILE_DEVICE void prefetch_box(const CUtensorMap& map, Corner at) {
 }
 
 /// What lies outside the tensor arrives as zeros, and counts as bytes.
+HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+          "r"(shared_address(offset)),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(landed.address())
+      : "memory");
+}
+
 HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "

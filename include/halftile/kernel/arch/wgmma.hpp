@@ -52,11 +52,15 @@ struct MatrixShape {
   bool swizzled;
 };
 
-/// A later part of the same matrix is described by adding its distance in bytes, divided by 16.
 HALFTILE_DEVICE std::uint64_t describe(int offset, MatrixShape shape) {
   const std::uint32_t low = (shared_address(offset) & 0x3ffff) >> 4 | shape.leading_bytes >> 4 << 16;
   const std::uint32_t high = shape.stride_bytes >> 4 | (shape.swizzled ? 1 << 30 : 0);
   return std::uint64_t{high} << 32 | low;
+}
+
+/// Describes the matrix that starts `bytes` further on. The address is in the low word, and cannot carry out of it.
+HALFTILE_DEVICE std::uint64_t advance_descriptor(std::uint64_t descriptor, unsigned bytes) {
+  return (descriptor & ~std::uint64_t{UINT32_MAX}) | (static_cast<std::uint32_t>(descriptor) + bytes / 16);
 }
 
 /// Orders earlier register and shared-memory accesses before the instructions that follow.
