@@ -16,10 +16,7 @@ using detail::concat;
 
 volatile std::sig_atomic_t pending_signal = 0;
 
-void note_signal(int signal) {
-  pending_signal = signal;
-  std::signal(signal, SIG_DFL);  // A second one ends the program at once.
-}
+void note_signal(int signal) { pending_signal = signal; }
 
 std::uint64_t total_bytes(std::span<const TensorInfo> tensors) {
   std::uint64_t bytes = 0;

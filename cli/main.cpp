@@ -45,6 +45,7 @@ int main(int argc, char** argv) {
   try {
     return cli::run(argc, argv);
   } catch (const cli::Interrupted& interrupted) {
+    std::signal(interrupted.signal, SIG_DFL);
     std::raise(interrupted.signal);  // So that a calling shell stops too.
     return 1;
   } catch (const std::bad_alloc&) {
