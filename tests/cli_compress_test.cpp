@@ -108,6 +108,17 @@ TEST_F(Compress, LeavesDenseAWeightWithOneFullGroup) {
   EXPECT_EQ(read("out/model.safetensors").at(kQuery), tensors[kQuery]);
 }
 
+TEST_F(Compress, SplitsABigWeightAmongThreads) {
+  write_model("llama", {{kQuery, weight(DType::f32, 301, 1001, true)}});
+  ASSERT_TRUE(says("compress in out --dtype bf16", 0));
+  ASSERT_TRUE(says("decompress out back", 0));
+  RawTensor dense = weight(DType::bf16, 301, 1001, true);
+  EXPECT_TRUE(read("back/model.safetensors").at(kQuery) == dense);
+  for (const std::size_t row : {100, 300}) dense.bytes.replace((row * 1001 + 12) * 2, 6, "abcdef");
+  write_model("llama", {{kQuery, dense}});
+  EXPECT_TRUE(says("compress in other", 1, {"row 100, columns 12 to 15"}));
+}
+
 TEST_F(Compress, KeepsShardsAndRewritesTheirIndex) {
   const std::vector<RawTensors> shards{{{kQuery, weight(DType::f16, 4, 8, true)}}, {{"bias", {"U8", {3}, "abc"}}}};
   write_shards(scratch, "in", shards);
@@ -205,7 +216,7 @@ TEST_F(Compress, LargeModelNeedsTheMemoryOfOneTensor) {
     RawTensors tensors;
     for (int i = 0; i < count; ++i) tensors[std::to_string(i)] = {"F32", {rows, 1024}, std::string(rows * 4096, '\0')};
     scratch.write("in", to_safetensors(tensors));
-    return run_command(scratch, "compress in out --force --include '*'", "ulimit -d 24000");
+    return run_command(scratch, "compress in out --force --include '*'", "export OMP_NUM_THREADS=1 && ulimit -d 24000");
   };
   EXPECT_TRUE(ends_with(compress_zeros(64, 256), 0, {"64 tensors"}));
   EXPECT_TRUE(ends_with(compress_zeros(1, 8192), 1, {"out of host memory"}));

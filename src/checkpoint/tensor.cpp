@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <utility>
 
 #include "checkpoint/parts.hpp"
+#include "cpu/team.hpp"
 #include "groups.hpp"
 
 namespace halftile {
@@ -17,36 +19,65 @@ using detail::SparseTarget;
 constexpr std::pair<std::string_view, DType> kFloatTypes[] = {
     {"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32}};
 
-struct Place {
-  std::int64_t row;
-  std::int64_t col;
-};
+using Fault = std::optional<std::int64_t>;
 
-/// Reads every group, and writes it to `target` if there is one. Stops at the first that is not 2:4.
+/// Calls `work(begin, end)` on all threads for pieces of `count` items, and returns the lowest fault that any found.
+template <class Work>
+Fault in_pieces(std::int64_t count, std::int64_t elements_each, const Work& work) {
+  constexpr std::int64_t kPieceElements = 65536;
+  constexpr double kNanosecondsPerElement = 3;
+  if (elements_each == 0) return {};
+  const std::int64_t piece = kernel::ceil_div(kPieceElements, elements_each);
+  Fault lowest;
+  std::mutex mutex;
+  const detail::cpu::Team team({}, kNanosecondsPerElement * static_cast<double>(count * elements_each));
+  team.for_each(kernel::ceil_div(count, piece), [&](std::int64_t task, int /*worker*/) {
+    const Fault fault = work(task * piece, std::min(count, (task + 1) * piece));
+    if (!fault) return;
+    const std::lock_guard lock(mutex);
+    lowest = std::min(*fault, lowest.value_or(*fault));
+  });
+  return lowest;
+}
+
 template <class Bits>
-std::optional<Place> copy_groups_of(const SparseSource source, const std::optional<SparseTarget> target) {
-  if (source.cols == 0) return {};  // It may still have 2^48 rows.
-  for (std::int64_t row = 0; row < source.rows(); ++row) {
+Fault copy_rows(const SparseSource source, const std::optional<SparseTarget> target, std::int64_t begin,
+                std::int64_t end) {
+  for (std::int64_t row = begin; row < end; ++row) {
     for (std::int64_t pair = 0; 2 * pair < source.groups(); ++pair) {
       const detail::Group<Bits> groups[2] = {detail::read_group<Bits>(source, row, 2 * pair),
                                              detail::read_group<Bits>(source, row, 2 * pair + 1)};
-      if (!groups[0].valid || !groups[1].valid) return Place{row, 8 * pair + (groups[0].valid ? 4 : 0)};
+      if (!groups[0].valid || !groups[1].valid) return row * source.cols + 8 * pair + (groups[0].valid ? 4 : 0);
       if (target) detail::write_groups(*target, row, pair, groups);
     }
   }
   return {};
 }
 
-std::optional<Place> copy_groups(const SparseSource& source, const std::optional<SparseTarget>& target) {
-  return source.values.dtype == DType::f32 ? copy_groups_of<std::uint32_t>(source, target)
-                                           : copy_groups_of<std::uint16_t>(source, target);
+/// Reads every group, and writes it to `target` if there is one. The fault is where the first invalid group starts.
+Fault copy_groups(const SparseSource& source, const std::optional<SparseTarget>& target) {
+  const auto copy = source.values.dtype == DType::f32 ? copy_rows<std::uint32_t> : copy_rows<std::uint16_t>;
+  return in_pieces(source.rows(), source.cols,
+                   [&](std::int64_t begin, std::int64_t end) { return copy(source, target, begin, end); });
+}
+
+/// The fault is the first finite value that becomes infinite.
+Fault round_values(const ConstMatrixView from, const MatrixView to, std::int64_t begin, std::int64_t end) {
+  constexpr float kLargestF16 = 65504;  // Nothing smaller overflows in any type.
+  for (std::int64_t i = begin; i < end; ++i) {
+    const float value = kernel::load_float(from, 0, i);
+    kernel::store_float(to, 0, i, value);
+    if (std::abs(value) > kLargestF16 && std::isfinite(value) && std::isinf(kernel::load_float(to, 0, i))) return i;
+  }
+  return {};
 }
 
 void copy_or_refuse(const TensorInfo& info, const SparseSource& source, const std::optional<SparseTarget>& target) {
-  const std::optional<Place> invalid = copy_groups(source, target);
-  if (!invalid) return;
-  fail(Error::Kind::value, "tensor ", quote(info.name), " is not 2:4: row ", invalid->row, ", columns ", invalid->col,
-       " to ", std::min(invalid->col + 4, source.cols) - 1,
+  const Fault fault = copy_groups(source, target);
+  if (!fault) return;
+  const std::int64_t col = *fault % source.cols;
+  fail(Error::Kind::value, "tensor ", quote(info.name), " is not 2:4: row ", *fault / source.cols, ", columns ", col,
+       " to ", std::min(col + 4, source.cols) - 1,
        info.sparse ? " of its bitmask must keep exactly two values" : " hold more than two non-zeros");
 }
 
@@ -141,14 +172,11 @@ Tensor convert(Tensor tensor, DType dtype) {
   Buffer data(count * size_of(dtype));
   const ConstMatrixView from{tensor.data.data(), old, 1, count};
   const MatrixView to{data.data(), dtype, 1, count};
-  for (std::int64_t i = 0; i < count; ++i) {
-    const float value = kernel::load_float(from, 0, i);
-    kernel::store_float(to, 0, i, value);
-    constexpr float kLargestF16 = 65504;  // Nothing smaller overflows in any type.
-    if (std::abs(value) > kLargestF16 && std::isfinite(value) && std::isinf(kernel::load_float(to, 0, i))) {
-      fail(Error::Kind::value, "tensor ", quote(tensor.info.name), " holds ", value, ", which is too large for ",
-           name(dtype), "; use ", dtype == DType::f16 ? "bf16" : "f32");
-    }
+  const Fault fault =
+      in_pieces(count, 1, [&](std::int64_t begin, std::int64_t end) { return round_values(from, to, begin, end); });
+  if (fault) {
+    fail(Error::Kind::value, "tensor ", quote(tensor.info.name), " holds ", kernel::load_float(from, 0, *fault),
+         ", which is too large for ", name(dtype), "; use ", dtype == DType::f16 ? "bf16" : "f32");
   }
   tensor.info.dtype = spelling_of(dtype);
   tensor.data = std::move(data);
