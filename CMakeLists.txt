@@ -23,6 +23,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 if(HALFTILE_CUDA)
   include(cmake/Cuda.cmake)
 endif()
+include(cmake/Kernels.cmake)
 
 add_library(halftile_kernel INTERFACE)
 add_library(halftile::kernel ALIAS halftile_kernel)

@@ -14,5 +14,6 @@ target_include_directories(halftile PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOU
 
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)
+add_subdirectory(emulator)
 add_subdirectory(measure)
 add_subdirectory(gpu)

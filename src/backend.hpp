@@ -39,6 +39,8 @@ class Runtime {
   virtual void synchronize(void* stream) const = 0;
   /// Records what `calls` queues on the stream that it is given: on a GPU, as a graph.
   [[nodiscard]] virtual Replay record(std::function<void(void* stream)> calls) const = 0;
+  /// Runs `launches` with this device as the thread's current one. Scratch memory is taken and released inside it.
+  virtual void as_current(const std::function<void()>& launches) const = 0;
 };
 
 /// The caller's workspace if there is one, else memory that lasts for one call.
@@ -109,6 +111,7 @@ struct Platform {
 
 Platform open_cpu();
 Platform open_cuda();
+Platform open_emulator();
 
 /// Throws if the device is absent. Opens only the platform that is asked for, so CPU calls never touch a GPU driver.
 const Backend& backend(Device device);

@@ -31,8 +31,22 @@ constexpr std::array<Family, 4> kFamilies{{
     {"cuda", not_built},
 #endif
     {"hip", not_built},
-    {"emulator", not_built},
+    {"emulator", detail::open_emulator},
 }};
+
+// Emulators go by name, in the order of their indices.
+constexpr std::array<std::string_view, 2> kEmulators{"cdna3", "sm80"};
+
+/// Reads what follows the colon in a device's name.
+bool parse_index(std::string_view text, Device& device) {
+  if (device.kind == Device::Kind::emulator) {
+    device.index =
+        static_cast<std::int16_t>(std::find(kEmulators.begin(), kEmulators.end(), text) - kEmulators.begin());
+    return device.index < std::ssize(kEmulators);
+  }
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), device.index);
+  return parsed.ec == std::errc{} && parsed.ptr == text.data() + text.size();
+}
 
 const Platform& platform(Device::Kind kind) {
   static std::array<std::once_flag, kFamilies.size()> opened;
@@ -63,19 +77,19 @@ Device find_device(std::string_view name) {
   const std::string_view prefix = name.substr(0, name.find(':'));
   const auto* family = std::find_if(kFamilies.begin(), kFamilies.end(), [&](Family f) { return f.prefix == prefix; });
   Device device{static_cast<Device::Kind>(family - kFamilies.begin())};
-  bool known = family != kFamilies.end();
-  if (known && prefix != name) {
-    const char* end = name.data() + name.size();
-    const auto parsed = std::from_chars(name.data() + prefix.size() + 1, end, device.index);
-    known = parsed.ec == std::errc{} && parsed.ptr == end;
+  if (family == kFamilies.end() || (prefix != name && !parse_index(name.substr(prefix.size() + 1), device))) {
+    fail(Error::Kind::value, "\"", name,
+         "\" is not a device name such as cpu, cuda:0, hip:0, emulator:cdna3 or emulator:sm80");
   }
-  if (!known) fail(Error::Kind::value, "\"", name, "\" is not a device name such as cpu or cuda:0");
   detail::backend(device);
   return device;
 }
 
 std::string name(Device device) {
   const std::string prefix(kFamilies.at(static_cast<std::size_t>(device.kind)).prefix);
+  if (device.kind == Device::Kind::emulator && device.index >= 0 && device.index < std::ssize(kEmulators)) {
+    return prefix + ":" + std::string(kEmulators[device.index]);
+  }
   return device == Device{} ? prefix : prefix + ":" + std::to_string(device.index);
 }
 

@@ -19,7 +19,8 @@ struct Device {
   friend bool operator==(Device, Device) = default;
 };
 
-/// Reads a name such as "cpu", "cuda:1" or "cuda" (which is "cuda:0"). Throws if there is no such device here.
+/// Reads a name such as "cpu", "cuda:1", "hip" (which is "hip:0") or "emulator:sm80". Throws if there is no such
+/// device here.
 Device find_device(std::string_view name);
 
 /// The name that `find_device` reads.

@@ -1,11 +1,22 @@
 target_sources(halftile PRIVATE aligned_operand.cpp multiplier.cpp portable_plan.cpp)
 
+# Built once for each target.
+set(kernels backend.cu copy_rows.cu packer.cu portable.cu)
+
+# Emulated kernels spend their time in the emulator, so optimising them further would only slow the build.
+add_library(halftile_emulated OBJECT)
+halftile_add_kernels(halftile_emulated SOURCES ${kernels} FOR sm80)
+target_compile_options(halftile_emulated PRIVATE -Og -fno-strict-aliasing -ffp-contract=off)
+target_include_directories(halftile_emulated PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(halftile_emulated PRIVATE halftile::kernel)
+target_sources(halftile PRIVATE $<TARGET_OBJECTS:halftile_emulated>)
+
 if(NOT CMAKE_CUDA_COMPILER_LOADED)
   return()
 endif()
 
 # sm_80 code also runs on sm_86 and sm_89. Chips after Hopper compile the PTX when they first load it.
-add_library(halftile_cuda OBJECT copy_rows.cu cuda/platform.cu cuda/runtime.cpp packer.cu portable.cu)
+add_library(halftile_cuda OBJECT ${kernels} cuda/platform.cu cuda/runtime.cpp)
 target_compile_options(halftile_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]>")
 

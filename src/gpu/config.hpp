@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include <halftile/kernel/packing.hpp>
 
@@ -50,6 +52,8 @@ class Family {
   }
   virtual void launch(const Problem& problem, const Config& config, std::byte* scratch, void* stream) const = 0;
 };
+
+using Families = std::vector<std::unique_ptr<Family>>;
 
 inline Layout layout_of_a(const Problem& problem) {
   if (problem.sparse) return Layout::packed;

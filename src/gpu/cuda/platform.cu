@@ -1,11 +1,10 @@
 // Finds the CUDA devices, and puts a back end together for each.
 #include <memory>
-#include <vector>
+#include <utility>
 
 #include "fail.hpp"
 #include "gpu/cuda/runtime.hpp"
 #include "gpu/hopper/families.hpp"
-#include "gpu/multiplier.hpp"
 #include "gpu/target.hpp"
 
 namespace halftile::detail {
@@ -29,16 +28,12 @@ Platform::Slot open_device(int index) {
   if (properties.major < 8) return {{}, description + " has no sparse tensor cores, which came with sm_80"};
 
   const gpu::Chip chip = describe_chip(index, properties);
-  std::vector<std::unique_ptr<gpu::Family>> families;
+  gpu::Families families;
   if (properties.major == 9) {
     families.push_back(gpu::hopper::make_tiled_family(chip));
     families.push_back(gpu::hopper::make_streaming_family(chip));
   }
-  gpu::add_portable_families(chip, families);
-  auto runtime = std::make_unique<gpu::CudaRuntime>(index, description);
-  auto packer = gpu::make_packer(*runtime);
-  auto multiplier = std::make_unique<gpu::Multiplier>(*runtime, std::move(families), gpu::copy_rows);
-  return {{std::move(runtime), std::move(packer), std::move(multiplier)}, {}};
+  return {gpu::make_backend(std::make_unique<gpu::CudaRuntime>(index, description), chip, std::move(families)), {}};
 }
 
 }  // namespace

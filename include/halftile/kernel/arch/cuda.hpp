@@ -7,6 +7,7 @@
 #include <string>
 
 #include <halftile/error.hpp>
+#include <halftile/kernel/arch/float16.hpp>
 
 namespace halftile::kernel::inline cuda {
 
@@ -18,6 +19,17 @@ HALFTILE_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
 
 /// Waits for every thread of the block, and orders their memory accesses.
 HALFTILE_DEVICE void barrier() { __syncthreads(); }
+
+/// The 32-bit value of another lane of the wave, counted modulo its width. All lanes must call these together.
+template <class T>
+HALFTILE_DEVICE T shuffle(T value, int lane) {
+  return bit_cast<T>(__shfl_sync(~0U, bit_cast<std::uint32_t>(value), lane));
+}
+
+template <class T>
+HALFTILE_DEVICE T shuffle_xor(T value, int mask) {
+  return bit_cast<T>(__shfl_xor_sync(~0U, bit_cast<std::uint32_t>(value), mask));
+}
 
 namespace cuda_detail {
 

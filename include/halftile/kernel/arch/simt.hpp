@@ -22,4 +22,8 @@ struct Grid {
 
 #if defined(__CUDACC__)
 #include <halftile/kernel/arch/cuda.hpp>
+#elif defined(HALFTILE_EMULATED)
+#include <halftile/kernel/arch/emulated/simt.hpp>
+#else
+#error "this header is for kernel sources: build them with halftile_add_kernels"
 #endif

@@ -6,6 +6,10 @@
 #include <halftile/kernel/arch/float16.hpp>
 #include <halftile/kernel/arch/simt.hpp>
 
+#if defined(HALFTILE_EMULATED)
+#include <halftile/kernel/arch/emulated/sm80.hpp>
+#else
+
 namespace halftile::kernel::inline HALFTILE_TARGET::sm80 {
 
 /// Loads four 8x8 matrices. Lane l gives the offset of row l % 8 of matrix l / 8, and receives elements 2 (l % 4) and
@@ -49,3 +53,5 @@ HALFTILE_DEVICE void mma_sp_m16n8k32(float (&d)[4], const std::uint32_t (&a)[4],
 }
 
 }  // namespace halftile::kernel::inline HALFTILE_TARGET::sm80
+
+#endif

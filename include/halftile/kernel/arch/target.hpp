@@ -16,4 +16,14 @@
 // Device code lives in an inline namespace of this name, so that one program can hold a kernel for several targets.
 #if defined(__CUDACC__)
 #define HALFTILE_TARGET cuda
+#elif defined(__HIP__)
+#define HALFTILE_TARGET hip
+#define HALFTILE_CDNA
+#elif defined(HALFTILE_EMULATE_CDNA3)
+#define HALFTILE_TARGET emulated_cdna3
+#define HALFTILE_CDNA
+#define HALFTILE_EMULATED
+#elif defined(HALFTILE_EMULATE_SM80)
+#define HALFTILE_TARGET emulated_sm80
+#define HALFTILE_EMULATED
 #endif

@@ -1,0 +1,42 @@
+# halftile_add_kernels(<target> SOURCES <file>... [FOR <cuda|hip|cdna3|sm80>...])
+#
+# Builds each source once for each of FOR (default: all), and adds the results to the CMake target. cdna3 and sm80 are
+# the emulator's devices. cuda is left out unless that language is enabled, and hip unless its compiler was found.
+function(halftile_add_kernels target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;FOR")
+  if(arg_UNPARSED_ARGUMENTS OR NOT arg_SOURCES)
+    message(FATAL_ERROR "usage: halftile_add_kernels(<target> SOURCES <file>... [FOR <cuda|hip|cdna3|sm80>...])")
+  endif()
+  if(NOT arg_FOR)
+    set(arg_FOR cuda hip cdna3 sm80)
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER_LOADED)
+    list(REMOVE_ITEM arg_FOR cuda)
+  endif()
+  if(NOT HALFTILE_HIP_FOUND)
+    list(REMOVE_ITEM arg_FOR hip)
+  endif()
+
+  foreach(kind IN LISTS arg_FOR)
+    foreach(source IN LISTS arg_SOURCES)
+      cmake_path(ABSOLUTE_PATH source NORMALIZE)
+      cmake_path(GET source STEM stem)
+      string(MD5 hash "${source}")
+      string(SUBSTRING ${hash} 0 6 hash)
+      set(output "${CMAKE_CURRENT_BINARY_DIR}/${target}.kernels/${stem}-${hash}.${kind}")
+      if(kind MATCHES "^(cdna3|sm80)$")
+        _halftile_add_emulated(${target} "${source}" "${output}.cpp" ${kind})
+      else()
+        message(FATAL_ERROR "halftile_add_kernels: \"${kind}\" is not one of cuda, hip, cdna3 and sm80")
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
+
+# A file has one language and one set of flags in a target, so each build of it goes through a file that includes it.
+function(_halftile_add_emulated target source wrapper kind)
+  string(TOUPPER ${kind} kind)
+  file(CONFIGURE OUTPUT "${wrapper}" @ONLY CONTENT
+    "#define HALFTILE_EMULATE_@kind@\n#include \"@source@\"  // NOLINT(bugprone-suspicious-include)\n")
+  target_sources(${target} PRIVATE "${wrapper}")
+endfunction()
