@@ -1,15 +1,21 @@
-// Every tile, split and cluster that a GPU kernel offers, whether or not its cost model would choose it here.
+// The tiles, splits and clusters that a GPU kernel offers, whether or not its cost model would choose them here. There
+// can be a thousand for one product, so each gets a random share: HALFTILE_TEST_CONFIGURATIONS sets how many.
 #include <algorithm>
+#include <random>
 
 #include "support/fixture.hpp"
 
 namespace halftile::test {
 namespace {
 
-std::string first_faulty_configuration(Trial& trial) {
+std::string first_faulty_configuration(Trial& trial, std::size_t count) {
+  const std::string problem = " forced on " + trial.describe();
+  std::vector<std::string> configurations = trial.configurations();
+  std::shuffle(configurations.begin(), configurations.end(), std::mt19937(std::hash<std::string>{}(problem)));
+  configurations.resize(std::min(configurations.size(), setting("HALFTILE_TEST_CONFIGURATIONS", count)));
   std::vector<std::uint8_t> verified;
-  for (const std::string& configuration : trial.configurations()) {
-    watch(configuration + " forced on " + trial.describe());
+  for (const std::string& configuration : configurations) {
+    watch(configuration + problem);
     std::string faults;
     try {
       trial.reset_result();
@@ -36,21 +42,22 @@ Targets gpu_families() {
   return testing::ValuesIn(targets);
 }
 
-using EveryConfiguration = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, EveryConfiguration, gpu_families(), testing::PrintToStringParamName());
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EveryConfiguration);
+using Configurations = DeviceTest;
+INSTANTIATE_TEST_SUITE_P(, Configurations, gpu_families(), testing::PrintToStringParamName());
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Configurations);
 
-TEST_P(EveryConfiguration, OnRaggedShapes) {
+TEST_P(Configurations, OnRaggedShapes) {
   check(Cases()
             .shapes({{330, 5, 2100}, {330, 27, 1100}, {330, 60, 1100}, {330, 130, 1100}, {530, 540, 840}})
             .each_call()
             .any(&Case::types, types())
             .any_exact_epilogue(),
-        first_faulty_configuration);
+        [](Trial& trial) { return first_faulty_configuration(trial, 150); });
 }
 
-TEST_P(EveryConfiguration, OnALargeNumberOfTiles) {
-  check(Cases().shapes({{8500, 1100, 200}}).each(&Case::sparse, {false, true}), first_faulty_configuration);
+TEST_P(Configurations, OnALargeNumberOfTiles) {
+  check(Cases().shapes({{8500, 1100, 200}}).each(&Case::sparse, {false, true}),
+        [](Trial& trial) { return first_faulty_configuration(trial, 20); });
 }
 
 }  // namespace
