@@ -8,10 +8,13 @@
 namespace halftile::test {
 namespace {
 
-std::string first_faulty_configuration(Trial& trial, std::size_t count) {
+/// Tries `count` configurations, first those whose name holds `preferred`.
+std::string first_faulty_configuration(Trial& trial, std::size_t count, const std::string& preferred = "") {
   const std::string problem = " forced on " + trial.describe();
   std::vector<std::string> configurations = trial.configurations();
   std::shuffle(configurations.begin(), configurations.end(), std::mt19937(std::hash<std::string>{}(problem)));
+  std::ranges::partition(configurations,
+                         [&](const std::string& name) { return name.find(preferred) != std::string::npos; });
   configurations.resize(std::min(configurations.size(), setting("HALFTILE_TEST_CONFIGURATIONS", count)));
   std::vector<std::uint8_t> verified;
   for (const std::string& configuration : configurations) {
@@ -53,6 +56,14 @@ TEST_P(Configurations, OnRaggedShapes) {
             .any(&Case::types, types())
             .any_exact_epilogue(),
         [](Trial& trial) { return first_faulty_configuration(trial, 150); });
+}
+
+// Each width is another instruction, and on a small weight the cost models prefer the narrow ones.
+TEST_P(Configurations, OfEveryWidth) {
+  for (std::int64_t width = 8; width <= 256 && !HasFailure(); width += 8) {
+    check(Cases().shapes({{264, width, 200}}).each_call().any(&Case::types, types()),
+          [&](Trial& trial) { return first_faulty_configuration(trial, 4, "x" + std::to_string(width)); });
+  }
 }
 
 TEST_P(Configurations, OnALargeNumberOfTiles) {

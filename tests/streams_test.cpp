@@ -83,12 +83,12 @@ TEST_P(Streams, ManyAtOnceShareNothing) {
     for (int i = 0; i < kStreams; ++i, ++problem.seed) trials.emplace_back(problem, GetParam());
     std::array<cudaStream_t, kStreams> streams{};
     for (cudaStream_t& stream : streams) ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), 0);
-    std::vector<std::future<std::string>> threads;
+    std::vector<std::future<std::string>> threads(kStreams);
     for (int i = 0; i < kStreams; ++i) {
-      threads.push_back(std::async(std::launch::async, [&, i] {
+      threads[i] = std::async(std::launch::async, [&, i] {
         for (int run = 0; run < 20; ++run) trials[i].call({.stream = streams[i]});
         return trials[i].faults({.stream = streams[i]});
-      }));
+      });
     }
     for (int i = 0; i < kStreams; ++i) {
       ASSERT_EQ(threads[i].get(), "") << trials[i].describe();
