@@ -18,9 +18,9 @@ struct Avx2 {
   static constexpr int kDotRows = 3;
   static constexpr int kLookupVectors = 8;
   static constexpr int kLookupSums = 8;
-  static constexpr int kLookupFromCols = 48;
+  static constexpr int kLookupFromCols = 40;
   static constexpr int kPermuteCols = 8;
-  static constexpr int permute_vectors(int cols) { return cols == 8 ? 1 : cols == 4 ? 2 : 4; }
+  static constexpr int permute_vectors(int cols) { return cols >= 4 ? 1 : 2; }
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
   static Floats broadcast(const float* word) { return _mm256_set1_ps(*word); }
@@ -31,9 +31,20 @@ struct Avx2 {
     return two[0] + two[1];
   }
 
-  static Floats pick(const float* group, Words positions) {
-    return _mm256_permutevar_ps(_mm256_broadcast_ps(reinterpret_cast<const __m128*>(group)),
-                                bit_cast<__m256i>(positions));
+  /// vpermilps takes a multiplier's pipe on AMD and has one port on Intel, so where the columns repay the longer
+  /// preparation, the second value goes through vpshufb.
+  template <int kCols>
+  static Floats pick(const float* group, Words positions, int kept) {
+    const Floats repeated = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(group));
+    if (kept == 0 || kCols < 4)
+      return _mm256_permutevar_ps(repeated, bit_cast<__m256i>(positions >> (kept * kSecondPositionShift)));
+    const Words third_bytes = Words{2, 6, 10, 14, 2, 6, 10, 14} * 0x01010101;
+    const Words bytes = shuffle_bytes((positions & 3 << kSecondPositionShift) << 2, third_bytes) | 0x03020100;
+    return bit_cast<Floats>(shuffle_bytes(bit_cast<Words>(repeated), bytes));
+  }
+
+  static Words shuffle_bytes(Words from, Words indices) {
+    return bit_cast<Words>(_mm256_shuffle_epi8(bit_cast<__m256i>(from), bit_cast<__m256i>(indices)));
   }
 
   static Words load_u16(const void* from) { return bit_cast<Words>(_mm256_cvtepu16_epi32(load<__m128i>(from))); }

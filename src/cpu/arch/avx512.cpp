@@ -12,7 +12,9 @@ struct Avx512 : Avx512Base<Avx512> {
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
 
-  static Floats pick(const float* group, Words positions) {
+  template <int kCols>
+  static Floats pick(const float* group, Words positions, int kept) {
+    positions >>= kept * kSecondPositionShift;
     return _mm512_permutevar_ps(_mm512_broadcast_f32x4(_mm_load_ps(group)), bit_cast<__m512i>(positions));
   }
 };

@@ -26,9 +26,11 @@ struct Portable {
   static Floats broadcast(const float* word) { return Floats{*word, *word, *word, *word}; }
   static float add_lanes(Floats x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 
-  /// For each lane, the value of a group of four that the lowest two bits of its position select.
-  static Floats pick(const float* group, Words positions) {
-    positions &= 3;
+  /// For each lane, the value of a group of four that meets its first (0) or second (1) kept value. The group's
+  /// positions have been shifted to the bottom of each half of the word, with later groups' above them.
+  template <int kCols>
+  static Floats pick(const float* group, Words positions, int kept) {
+    positions = positions >> (kept * kSecondPositionShift) & 3;
     return Floats{group[positions[0]], group[positions[1]], group[positions[2]], group[positions[3]]};
   }
 

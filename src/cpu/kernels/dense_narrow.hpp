@@ -58,7 +58,7 @@ class DenseDot {
     const std::int64_t b_stride = NarrowB<Arch>::stride(strip.a.cols);
     const float* const b = strip.b + first_col * b_stride;
     const int last_row = static_cast<int>(strip.a.rows) - 1;  // Stands in for the rows past it.
-    Sums<Arch, kRows, kCols> sums(nullptr, 0, true);
+    Sums<Arch, kRows, kCols> sums;
     const auto add = [&](int word, const auto& read) __attribute__((always_inline)) {
       Floats a_rows[kRows];
       HALFTILE_UNROLL_FULLY

@@ -11,8 +11,9 @@ class DenseOuter {
   using Floats = typename Arch::Floats;
   static constexpr int kRows = Arch::kOuterRows;
   static constexpr int kPanelCols = 2 * Arch::kLanes;
-  static constexpr int kStripRows = 48;
-  static constexpr int kMaxWords = 256;
+  static constexpr int kStripRows = 24;
+  static constexpr int kMinWords = 256;  // Along K, in the widest block
+  static constexpr int kMaxWords = 512;
   static constexpr int kAStride = kMaxWords + kCacheLineWords;
   static constexpr int kWordsPerStep = 16;  // Between prefetches
 
@@ -22,8 +23,8 @@ class DenseOuter {
             .strip_rows = kStripRows,
             .row_unit = kStripRows,
             .col_unit = kPanelCols,
-            .max_rows = 22 * kStripRows,
-            .max_cols = Arch::kBlockWords / kMaxWords,
+            .max_rows = 44 * kStripRows,
+            .max_cols = Arch::kBlockWords / kMinWords,
             .max_depth = kMaxWords * Arch::kValuesPerWord,
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
             .scratch_words = kStripRows * kAStride,
@@ -45,10 +46,15 @@ class DenseOuter {
   static void multiply(const Strip& strip) {
     const int words = words_in(strip.a.cols);
     const int rows = round_up(static_cast<int>(strip.a.rows), kRows);
-    copy<Arch, kDepthAlongRows<Arch>>(strip.a, {strip.scratch, rows, words, kAStride});
+    // Rows of A are copied just before their use, into the level 1 cache. Columns are too short for that.
+    const int copy_rows = strip.a.col_stride == 1 ? kRows : rows;
     Prefetcher next(strip.next, rows / kRows * ceil_div(strip.cols, kPanelCols) * ceil_div(words, kWordsPerStep));
     for (std::int64_t row = 0; row < rows; row += kRows) {
-      const float* const a = strip.scratch + row * kAStride;
+      if (row % copy_rows == 0) {
+        copy<Arch, kDepthAlongRows<Arch>>(slice(strip.a, row, 0, copy_rows, strip.a.cols),
+                                          {strip.scratch, copy_rows, words, kAStride});
+      }
+      const float* const a = strip.scratch + row % copy_rows * kAStride;
       const float* b = strip.b;
       for (int col = 0; col < strip.cols; col += kPanelCols, b += panel_stride(words)) {
         float* const sums = strip.sums + row * strip.sums_stride + col;
@@ -64,19 +70,15 @@ class DenseOuter {
   template <int kVectors>
   HALFTILE_INLINE static void multiply_tile(const Strip& strip, const float* a, const float* b, int words, float* to,
                                             Prefetcher& next) {
-    Sums<Arch, kRows, kVectors> sums(to, strip.sums_stride, strip.first);
-    HALFTILE_UNROLL_FULLY
-    for (std::int64_t row = 0; row < kRows; ++row) {  // The next tile's sums
-      __builtin_prefetch(to + row * strip.sums_stride + kPanelCols);
-      if (kPanelCols > kCacheLineWords) __builtin_prefetch(to + row * strip.sums_stride + kPanelCols + kCacheLineWords);
-    }
+    Sums<Arch, kRows, kVectors> sums;
+    sums.prefetch(to, strip.sums_stride);
     for (; words >= kWordsPerStep; words -= kWordsPerStep) {
       next.step();
 #pragma GCC unroll 4
       for (int i = 0; i < kWordsPerStep; ++i, ++a, b += kPanelCols) add_outer_product(sums, a, b);
     }
     for (; words > 0; --words, ++a, b += kPanelCols) add_outer_product(sums, a, b);
-    sums.save(to, strip.sums_stride);
+    sums.add_to(to, strip.sums_stride, strip.first);
   }
 
   template <int kVectors>

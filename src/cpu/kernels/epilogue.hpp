@@ -55,33 +55,53 @@ class Patch {
   std::int64_t stride_;
 };
 
-template <class Arch, class T>
-HALFTILE_INLINE void write_vector(const MatrixView& d, int row, int col, typename Arch::Floats values) {
-  if (d.col_stride == 1 && col + Arch::kLanes <= d.cols)
-    return store_floats<Arch>(kernel::address<T>(d, row, col), values);
-  T rounded[Arch::kLanes];
-  store_floats<Arch>(rounded, values);
-  for (int i = 0; i < smaller(Arch::kLanes, d.cols - col); ++i) *kernel::address<T>(d, row, col + i) = rounded[i];
-}
+/// One row of each patch, and what to do with them.
+template <class Arch>
+struct EpilogueRow {
+  using Floats = typename Arch::Floats;
+
+  template <int kVectors, class T>
+  HALFTILE_INLINE void write(int col, T* to) const {
+    Floats values[kVectors];
+    const auto each = [&](const auto& body) __attribute__((always_inline)) {
+      HALFTILE_UNROLL_FULLY
+      for (int v = 0; v < kVectors; ++v) body(values[v], col + v * Arch::kLanes);
+    };
+    each([&](Floats& value, int at) { value = alpha * load<Floats>(sums + at); });
+    if (addend != nullptr)
+      each([&](Floats& value, int at) { value = Arch::multiply_add(beta, load<Floats>(addend + at), value); });
+    if (bias != nullptr) each([&](Floats& value, int at) { value += load<Floats>(bias + at); });
+    kernel::activate<VectorMath<Arch>>(activation, values);
+    each([&](Floats& value, int at) { store_floats<Arch>(to + at, value); });
+  }
+
+  const float* sums;
+  const float* addend;
+  const float* bias;
+  Floats alpha;
+  Floats beta;
+  Activation activation;
+};
 
 template <class Arch, class T>
 void finish_patch(const Problem& problem, const MatrixView d, const Patch<Arch>& sums, const Patch<Arch>& addend,
                   const Patch<Arch>& bias) {
-  using Floats = typename Arch::Floats;
-  const Floats alpha = Arch::broadcast(&problem.alpha);
-  const Floats beta = Arch::broadcast(&problem.beta);
-  const Activation activation = problem.activation;
+  const int cols = static_cast<int>(d.cols);
+  const bool direct = d.col_stride == 1 && cols % Arch::kLanes == 0;
   for (int row = 0; row < d.rows; ++row) {
-    const float* const row_sums = sums.row(row);
-    const float* const row_addend = addend.row(row);
-    const float* const row_bias = bias.row(row);
-    for (int col = 0; col < d.cols; col += Arch::kLanes) {
-      Floats value[1] = {alpha * load<Floats>(row_sums + col)};
-      if (row_addend != nullptr) value[0] = Arch::multiply_add(beta, load<Floats>(row_addend + col), value[0]);
-      if (row_bias != nullptr) value[0] += load<Floats>(row_bias + col);
-      kernel::activate<VectorMath<Arch>>(activation, value);
-      write_vector<Arch, T>(d, row, col, value[0]);
-    }
+    const EpilogueRow<Arch> epilogue{sums.row(row),
+                                     addend.row(row),
+                                     bias.row(row),
+                                     Arch::broadcast(&problem.alpha),
+                                     Arch::broadcast(&problem.beta),
+                                     problem.activation};
+    T rounded[Patch<Arch>::kCols];
+    T* const to = direct ? kernel::address<T>(d, row, 0) : rounded;
+    int col = 0;
+    for (; col + 4 * Arch::kLanes <= cols; col += 4 * Arch::kLanes) epilogue.template write<4>(col, to);
+    for (; col < cols; col += Arch::kLanes) epilogue.template write<1>(col, to);
+    if (direct) continue;
+    for (col = 0; col < cols; ++col) *kernel::address<T>(d, row, col) = rounded[col];
   }
 }
 

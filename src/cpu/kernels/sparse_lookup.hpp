@@ -14,7 +14,7 @@ class SparseLookup {
   static constexpr int kTableCols = Arch::kLookupVectors * Arch::kLanes;
   static constexpr int kTableRows = 64;
   static constexpr int kStripRows = 128;
-  static constexpr int kMaxDepth = 256;
+  static constexpr int kMinDepth = 256;  // Of the widest block
 
   /// One kept value for each row of a panel, and the byte offset of its row in the table.
   struct Slot {
@@ -30,8 +30,8 @@ class SparseLookup {
             .row_unit = kPanelRows,
             .col_unit = kTableCols,
             .max_rows = 1024,
-            .max_cols = Arch::kBlockWords / kMaxDepth,
-            .max_depth = 1024,
+            .max_cols = Arch::kBlockWords / kMinDepth,
+            .max_depth = 2 * kMinDepth,
             .max_b_values = Arch::kBlockWords,
             .scratch_words = kStripRows * kTableRows,
             .sums_are_column_major = false,
@@ -54,27 +54,33 @@ class SparseLookup {
     const int vectors = ceil_div(strip.cols, Arch::kLanes);
     auto* const slots = reinterpret_cast<Slot*>(strip.scratch);
     Prefetcher next(strip.next, ceil_div(depth, kTableRows) * (strip.a.rows * vectors / Arch::kLookupSums));
+    // Decoded rows are shared by the tables, but for one table they had better stay in the level 1 cache.
+    const int chunk_rows = strip.cols <= kTableCols ? kPanelRows : kStripRows;
     for (int k = 0; k == 0 || k < depth; k += kTableRows) {
       const int cells = smaller(kTableRows, depth - k) / kCellCols;
-      with_type<Arch>(strip.a.dtype, [&]<class T>(T) { decode<T>(strip.a, k / kCellCols, cells, slots); });
-      in_halving_pieces<Arch::kLookupVectors>(0, vectors, [&]<int kVectors>(int vector) {
-        const int col = vector * Arch::kLanes;
-        const float* const table = strip.b + col / kTableCols * panel_stride(depth) + k * kTableCols + col % kTableCols;
-        multiply_table<kVectors>(strip, slots, cells * kCellCols / 2, table, strip.sums + col, strip.first && k == 0,
-                                 next);
-      });
+      for (int row = 0; row < strip.a.rows; row += chunk_rows) {
+        const int rows = smaller(chunk_rows, strip.a.rows - row);
+        with_type<Arch>(strip.a.dtype, [&]<class T>(T) { decode<T>(strip.a, row, rows, k / kCellCols, cells, slots); });
+        in_halving_pieces<Arch::kLookupVectors>(0, vectors, [&]<int kVectors>(int vector) {
+          const int col = vector * Arch::kLanes;
+          const float* const table =
+              strip.b + col / kTableCols * panel_stride(depth) + k * kTableCols + col % kTableCols;
+          multiply_table<kVectors>(strip, rows, slots, cells * kCellCols / 2, table,
+                                   strip.sums + row * strip.sums_stride + col, strip.first && k == 0, next);
+        });
+      }
     }
   }
 
   template <class T>
-  static void decode(const ConstMatrixView a, int first_cell, int cells, Slot* slots) {
+  static void decode(const ConstMatrixView a, int start, int rows, int first_cell, int cells, Slot* slots) {
     constexpr std::uint32_t kRowBytes = kTableCols * sizeof(float);
-    for (int first_row = 0; first_row < a.rows; first_row += Arch::kLanes) {
+    for (int first_row = 0; first_row < rows; first_row += Arch::kLanes) {
       const int row = first_row % kPanelRows;
       Slot* slot = slots + first_row / kPanelRows * kPanelSlots;
       Words group_offset{};
       for (int index = first_cell; index < first_cell + cells; ++index) {
-        const Cell<T>& cell = panel_of<T>(a, first_row)[index];
+        const Cell<T>& cell = panel_of<T>(a, start + first_row)[index];
         auto positions = load<Words>(&cell.positions[row]);
         HALFTILE_UNROLL_FULLY
         for (int group = 0; group < kCellGroups; ++group, positions >>= 2, group_offset += 4 * kRowBytes) {
@@ -89,15 +95,15 @@ class SparseLookup {
   }
 
   template <int kVectors>
-  [[gnu::noinline]] static void multiply_table(const Strip& strip, const Slot* slots, int count, const float* table,
-                                               float* to, bool first, Prefetcher& shared_next) {
+  [[gnu::noinline]] static void multiply_table(const Strip& strip, int rows, const Slot* slots, int count,
+                                               const float* table, float* to, bool first, Prefetcher& shared_next) {
     constexpr int kRows = smaller(Arch::kLookupSums / kVectors, Arch::kLanes);
     const std::int64_t stride = strip.sums_stride;
-    const int rows = static_cast<int>(strip.a.rows);
     Prefetcher next = shared_next;
     for (int first_row = 0; first_row < rows; first_row += kRows, to += kRows * stride) {
       next.step();
-      Sums<Arch, kRows, kVectors> sums(to, stride, first);
+      Sums<Arch, kRows, kVectors> sums;
+      sums.prefetch(to, stride);
       const Slot* const panel = slots + first_row / kPanelRows * kPanelSlots;
       const int row = first_row % kPanelRows;
 #pragma GCC unroll 2
@@ -113,7 +119,7 @@ class SparseLookup {
           }
         }
       }
-      sums.save(to, stride);
+      sums.add_to(to, stride, first);
     }
     shared_next = next;
   }

@@ -15,6 +15,7 @@ class SparsePermute {
   static constexpr int kChunkCols = Arch::kPermuteCols;
   static constexpr int kCellWords = kCellCols / Arch::kValuesPerWord;
   static constexpr int kGroupWords = kCellWords / kCellGroups;
+  static constexpr int kPicks = 2 / Arch::kValuesPerWord;  // For each group
   static constexpr int kStripRows = 32;
 
  public:
@@ -46,62 +47,75 @@ class SparsePermute {
   }
 
   static void multiply(const Strip& strip) {
+    const auto tiles = [&](int cols) { return ceil_div(strip.a.rows, Arch::permute_vectors(cols) * Arch::kLanes); };
+    // Where memory is the limit anyway, the hardware fetches better by itself.
+    Prefetcher next(strip.cols > 2 ? strip.next : Region{},
+                    cells_in(strip.a.cols) * ceil_div(strip.cols, kChunkCols) * tiles(smaller(strip.cols, kChunkCols)));
     with_type<Arch>(strip.a.dtype, [&]<class T>(T) {
       in_halving_pieces<kChunkCols>(0, strip.cols, [&]<int kCols>(int col) {
         constexpr int kVectors = Arch::permute_vectors(kCols);
-        for (int row = 0; row < strip.a.rows; row += kVectors * Arch::kLanes)
-          multiply_tile<T, kVectors, kCols>(strip, row, col);
+        for (int row = 0; row < strip.a.rows; row += kVectors * Arch::kLanes) {
+          multiply_tile<T, kVectors, kCols>(strip, row, col, next);
+        }
       });
     });
   }
 
   template <class T, int kVectors, int kCols>
-  [[gnu::noinline]] static void multiply_tile(const Strip& strip, int first_row, std::int64_t col) {
+  [[gnu::noinline]] static void multiply_tile(const Strip& strip, int first_row, std::int64_t col, Prefetcher& next) {
     const int cells = cells_in(strip.a.cols);
     const float* b = strip.b + col * cells * kCellWords;
-    float* const to = strip.sums + col * strip.sums_stride + first_row;
-    Sums<Arch, kCols, kVectors> sums(to, strip.sums_stride, strip.first);
     const Cell<T>* panels[kVectors];
     int rows[kVectors];
     HALFTILE_UNROLL_FULLY
     for (int v = 0; v < kVectors; ++v) {
       const int row = first_row + v * Arch::kLanes;
+      const int panel_row = first_row + v * Arch::kLanes / kPanelRows * kPanelRows;
       // Where the matrix ends, the tile's first panel stands in for the next.
-      panels[v] = panel_of<T>(strip.a, v * Arch::kLanes >= kPanelRows && row < strip.a.rows ? row : first_row);
+      panels[v] = panel_of<T>(strip.a, panel_row < strip.a.rows ? panel_row : first_row);
       rows[v] = (kVectors * Arch::kLanes < kPanelRows ? row : v * Arch::kLanes) % kPanelRows;
     }
+    // A small tile keeps two sums for each result, so that it need not wait for the last addition.
+    constexpr int kChains = kVectors * kCols <= 4 ? kPicks : 1;
+    Sums<Arch, kCols, kVectors> sums[kChains]{};
     for (int cell = 0; cell < cells; ++cell) {
+      next.step();
       Words positions[kVectors];
       HALFTILE_UNROLL_FULLY
       for (int v = 0; v < kVectors; ++v) positions[v] = load<Words>(&panels[v][cell].positions[rows[v]]);
 #pragma GCC unroll 1
       for (int group = 0; group < kCellGroups; ++group, b += kGroupWords) {
+        Floats values[kVectors][kPicks];
         HALFTILE_UNROLL_FULLY
-        for (int v = 0; v < kVectors; ++v) {
-          if (kCols > 4) __builtin_prefetch(reinterpret_cast<const char*>(&panels[v][cell].values[group]) + 2048);
-          add_group(sums, v, panels[v][cell], group, rows[v], positions[v], b);
-          positions[v] >>= 2;
+        for (int i = 0; i < kVectors * kPicks; ++i) {
+          values[i / kPicks][i % kPicks] =
+              kept_values<Arch>(panels[i / kPicks][cell], group, rows[i / kPicks], i % kPicks);
         }
+        add_group(sums, values, positions, b);
       }
       b += (kCols - 1) * kCellWords;
     }
-    sums.save(to, strip.sums_stride);
+    if constexpr (kChains > 1) sums[0].add(sums[1]);
+    sums[0].add_to(strip.sums + col * strip.sums_stride + first_row, strip.sums_stride, strip.first);
   }
 
-  /// The permutations read only the lowest two bits of each position, so the later groups' need no mask.
-  template <class T, int kVectors, int kCols>
-  HALFTILE_INLINE static void add_group(Sums<Arch, kCols, kVectors>& sums, int v, const Cell<T>& cell, int group,
-                                        int row, Words positions, const float* b) {
+  template <int kChains, int kVectors, int kCols>
+  HALFTILE_INLINE static void add_group(Sums<Arch, kCols, kVectors> (&sums)[kChains],
+                                        const Floats (&values)[kVectors][kPicks], Words (&positions)[kVectors],
+                                        const float* b) {
     HALFTILE_UNROLL_FULLY
-    for (int kept = 0; kept < kGroupWords / 2; ++kept) {
-      const Floats values =
-          Arch::kValuesPerWord == 2 ? load<Floats>(cell.values[group]) : kept_values<Arch>(cell, group, row, kept);
-      const Words picks = positions >> (kept * kSecondPositionShift);
+    for (int col = 0; col < kCols; ++col) {
       HALFTILE_UNROLL_FULLY
-      for (int col = 0; col < kCols; ++col) {
-        sums.at[col][v] = Arch::multiply_add(values, Arch::pick(b + col * kCellWords, picks), sums.at[col][v]);
+      for (int i = 0; i < kVectors * kPicks; ++i) {
+        const int v = i / kPicks;
+        const int kept = i % kPicks;
+        Floats& sum = sums[kept % kChains].at[col][v];
+        sum = Arch::multiply_add(values[v][kept], Arch::template pick<kCols>(b + col * kCellWords, positions[v], kept),
+                                 sum);
       }
     }
+    HALFTILE_UNROLL_FULLY
+    for (int v = 0; v < kVectors; ++v) positions[v] >>= 2;
   }
 };
 

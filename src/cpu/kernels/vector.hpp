@@ -89,25 +89,36 @@ HALFTILE_INLINE void in_halving_pieces(int first, int end, const Body& body) {
   if constexpr (kLargest > 1) in_halving_pieces<kLargest / 2>(first, end, body);
 }
 
-/// A block of sums in registers: kLines lines of kVectors vectors.
+/// A block of sums in registers: kLines lines of kVectors vectors, which start as zeros.
 template <class Arch, int kLines, int kVectors>
 struct Sums {
-  HALFTILE_INLINE Sums(const float* from, std::int64_t stride, bool zero) {
-    HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < kLines * kVectors; ++i) at[i / kVectors][i % kVectors] = typename Arch::Floats{};
-    if (zero) return;
-    HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < kLines * kVectors; ++i) {
-      at[i / kVectors][i % kVectors] =
-          load<typename Arch::Floats>(from + i / kVectors * stride + i % kVectors * Arch::kLanes);
-    }
+  HALFTILE_INLINE Sums() {
+    each([](auto& sum, int /*line*/, int /*vector*/) { sum = typename Arch::Floats{}; });
   }
 
-  HALFTILE_INLINE void save(float* to, std::int64_t stride) const {
+  HALFTILE_INLINE void add(const Sums& other) {
+    each([&](auto& sum, int line, int vector) { sum += other.at[line][vector]; });
+  }
+
+  HALFTILE_INLINE void prefetch(const float* to, std::int64_t stride) {
+    each([&](auto& /*sum*/, int line, int vector) {
+      if (vector * Arch::kLanes % kCacheLineWords == 0) __builtin_prefetch(to + line * stride + vector * Arch::kLanes);
+    });
+  }
+
+  /// Adds these to the sums in memory, or replaces them. They are read last, so no multiplication waits for them.
+  HALFTILE_INLINE void add_to(float* to, std::int64_t stride, bool replace) {
+    const auto address = [&](int line, int vector) { return to + line * stride + vector * Arch::kLanes; };
+    if (!replace)
+      each([&](auto& sum, int line, int vector) { sum += load<typename Arch::Floats>(address(line, vector)); });
+    each([&](auto& sum, int line, int vector) { store(address(line, vector), sum); });
+  }
+
+  /// Calls `body(sum, line, vector)` for each.
+  template <class Body>
+  HALFTILE_INLINE void each(const Body& body) {
     HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < kLines * kVectors; ++i) {
-      store(to + i / kVectors * stride + i % kVectors * Arch::kLanes, at[i / kVectors][i % kVectors]);
-    }
+    for (int i = 0; i < kLines * kVectors; ++i) body(at[i / kVectors][i % kVectors], i / kVectors, i % kVectors);
   }
 
   typename Arch::Floats at[kLines][kVectors];
