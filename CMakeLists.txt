@@ -4,6 +4,7 @@ project(halftile VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "2:4-sparse and fused m
 include(GNUInstallDirs)
 
 option(HALFTILE_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(HALFTILE_HIP "Build the AMD back end if a HIP compiler and runtime are found" ON)
 option(HALFTILE_CLI "Build the halftile command" ${PROJECT_IS_TOP_LEVEL})
 option(HALFTILE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HALFTILE_BENCHMARKS "Build the benchmarks against the vendors' libraries" OFF)
@@ -24,6 +25,10 @@ if(HALFTILE_CUDA)
   include(cmake/Cuda.cmake)
 endif()
 include(cmake/Kernels.cmake)
+_halftile_find_hip()
+if(HALFTILE_HIP AND NOT HALFTILE_HIP_CHIPS)
+  message(STATUS "halftile: building without HIP, as neither ROCm nor clang++-22 with libamdhip64 was found")
+endif()
 
 add_library(halftile_kernel INTERFACE)
 add_library(halftile::kernel ALIAS halftile_kernel)
@@ -37,6 +42,14 @@ target_include_directories(halftile_kernel INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 add_subdirectory(src)
+
+# What emulated kernels need: the emulator, which is in the library, and a GPU compiler's view of aliasing.
+add_library(halftile_emulator INTERFACE)
+add_library(halftile::emulator ALIAS halftile_emulator)
+set_target_properties(halftile_emulator PROPERTIES EXPORT_NAME emulator)
+target_link_libraries(halftile_emulator INTERFACE halftile::halftile)
+target_compile_options(halftile_emulator INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing>)
+
 if(HALFTILE_CLI)
   add_subdirectory(cli)
 endif()

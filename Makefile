@@ -9,6 +9,8 @@ BENCH_ARGS ?=
 export PATH := $(PATH):/usr/local/cuda/bin
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev libgtest-dev nlohmann-json3-dev
+# Ubuntu 24.04 has no clang-22, and builds without HIP.
+HIP_PACKAGES := $(if $(shell grep -x ID=debian /etc/os-release),clang-22 clang-tools-22 lld-22 llvm-22 libamdhip64-dev)
 LINT_PACKAGES := git clang-format-14 clang-tidy-14 libomp-14-dev libopenblas-dev
 
 VENV := .cache/venv
@@ -23,21 +25,24 @@ CXX_SOURCES := $(SOURCES) '*.cpp' '*.hpp' '*.cu' '*.cuh'
 CONFIGURE := cmake -G Ninja --log-level=NOTICE $(CMAKE_ARGS)
 CTEST := ctest --output-on-failure --no-tests=error
 
-.PHONY: demo test sanitize lint lint-style lint-tidy format bench bench-cpu bench-cuda plot packages lint-packages
+.PHONY: demo test sanitize lint lint-style lint-tidy format bench bench-cpu bench-cuda plot
+.PHONY: packages hip-packages lint-packages
 .NOTPARALLEL:
 
-demo: packages
+# With an AMD GPU, the command needs the HIP modules too.
+demo: packages $(if $(wildcard /dev/kfd),hip-packages)
 	$(CONFIGURE) -B $(BUILD)
-	cmake --build $(BUILD) --target halftile_cli
+	cmake --build $(BUILD) --target halftile_cli $(if $(wildcard /dev/kfd),all)
 	$(BUILD)/bin/halftile matmul 4096 16 4096 --sparse
 
-test: packages
+test: packages hip-packages
 	$(CONFIGURE) -B $(BUILD)
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
 
 sanitize: packages
-	$(CONFIGURE) -B $(BUILD)-sanitize -DHALFTILE_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-O1 -g1' \
+	$(CONFIGURE) -B $(BUILD)-sanitize -DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF \
+	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-O1 -g1' \
 	  -DCMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
 	cmake --build $(BUILD)-sanitize
 	$(CTEST) --test-dir $(BUILD)-sanitize
@@ -50,7 +55,7 @@ lint-style: lint-packages $(VENV)/ready
 	$(VENV)/bin/ruff format --check
 	$(SOURCES) '*.py' ':!:tests' | xargs -0 $(VENV)/bin/mypy --strict --cache-dir .cache/mypy
 
-lint-tidy: packages lint-packages $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
+lint-tidy: packages hip-packages lint-packages $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
 	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DHALFTILE_BENCHMARKS=ON \
 	  -DONEDNN_ROOT=$(ONEDNN_HEADERS) -DONEDNN_LIBRARY=dnnl -DOPENBLAS_LIBRARY=openblas \
 	  -DCUSPARSELT_ROOT=$(LINTED_CUSPARSELT)
@@ -78,6 +83,9 @@ plot: $(VENV)/ready
 
 packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
+
+hip-packages:
+	@scripts/install-packages $(HIP_PACKAGES)
 
 lint-packages:
 	@scripts/install-packages $(LINT_PACKAGES)

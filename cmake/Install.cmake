@@ -1,12 +1,15 @@
 # The library, its headers, the command, and a package for find_package(halftile).
 include(CMakePackageConfigHelpers)
 
-install(TARGETS halftile halftile_kernel EXPORT halftile)
+install(TARGETS halftile halftile_emulator halftile_kernel EXPORT halftile)
+if(TARGET halftile_hip)
+  install(TARGETS halftile_hip halftile_hip_kernels LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(DIRECTORY include/halftile TYPE INCLUDE)
 
-# Nothing that the library links is public, so the exported targets are the whole package.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/halftile)
-install(EXPORT halftile NAMESPACE halftile:: FILE halftile-config.cmake DESTINATION ${package_dir})
+install(EXPORT halftile NAMESPACE halftile:: FILE halftile-targets.cmake DESTINATION ${package_dir})
+install(FILES cmake/halftile-config.cmake cmake/Hip.cmake cmake/Kernels.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(halftile-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/halftile-config-version.cmake DESTINATION ${package_dir})
 

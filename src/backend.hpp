@@ -111,6 +111,7 @@ struct Platform {
 
 Platform open_cpu();
 Platform open_cuda();
+Platform open_hip();
 Platform open_emulator();
 
 /// Throws if the device is absent. Opens only the platform that is asked for, so CPU calls never touch a GPU driver.

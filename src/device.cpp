@@ -15,7 +15,7 @@ namespace {
 using detail::fail;
 using detail::Platform;
 
-Platform not_built() { return {{}, "this build of halftile does not include that back end"}; }
+[[maybe_unused]] Platform not_built() { return {{}, "this build of halftile does not include that back end"}; }
 
 struct Family {
   std::string_view prefix;
@@ -30,7 +30,11 @@ constexpr std::array<Family, 4> kFamilies{{
 #else
     {"cuda", not_built},
 #endif
+#ifdef HALFTILE_WITH_HIP
+    {"hip", detail::open_hip},
+#else
     {"hip", not_built},
+#endif
     {"emulator", detail::open_emulator},
 }};
 

@@ -1,17 +1,8 @@
 // The emulated devices.
 #include <memory>
 
-#include "gpu/config.hpp"
+#include "gpu/make_backend.hpp"
 #include "host_runtime.hpp"
-
-namespace halftile::gpu {
-
-// Each build of gpu/target.hpp.
-inline namespace emulated_sm80 {
-detail::Backend make_backend(std::unique_ptr<detail::Runtime> runtime, const Chip& chip, Families preferred);
-}
-
-}  // namespace halftile::gpu
 
 namespace halftile::detail {
 
@@ -22,8 +13,8 @@ Platform open_emulator() {
     return std::make_unique<HostRuntime>(gpu + " emulated on the CPU (its times say nothing of a GPU's)");
   };
   Platform platform;
-  platform.slots.push_back({{}, "not built"});
-  platform.slots.push_back({gpu::emulated_sm80::make_backend(runtime("NVIDIA sm_80"), chip(164), {}), {}});
+  platform.slots.push_back({gpu::make_backend<kernel::Target::cdna3>(runtime("AMD CDNA3"), chip(64), {}), {}});
+  platform.slots.push_back({gpu::make_backend<kernel::Target::sm80>(runtime("NVIDIA sm_80"), chip(164), {}), {}});
   return platform;
 }
 

@@ -1,22 +1,46 @@
-target_sources(halftile PRIVATE aligned_operand.cpp multiplier.cpp portable_plan.cpp)
+target_sources(halftile PRIVATE aligned_operand.cpp multiplier.cpp portable_plan.cpp targets.cpp)
 
 # Built once for each target.
-set(kernels backend.cu copy_rows.cu packer.cu portable.cu)
+set(kernels copy_rows.cu make_backend.cu packer.cu portable.cu)
 
 # Emulated kernels spend their time in the emulator, so optimising them further would only slow the build.
 add_library(halftile_emulated OBJECT)
-halftile_add_kernels(halftile_emulated SOURCES ${kernels} FOR sm80)
+halftile_add_kernels(halftile_emulated SOURCES ${kernels} FOR cdna3 sm80)
 target_compile_options(halftile_emulated PRIVATE -Og -fno-strict-aliasing -ffp-contract=off)
 target_include_directories(halftile_emulated PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(halftile_emulated PRIVATE halftile::kernel)
 target_sources(halftile PRIVATE $<TARGET_OBJECTS:halftile_emulated>)
+
+if(HALFTILE_HIP_CHIPS)
+  add_library(halftile_hip MODULE device_runtime.cpp hip/platform.cpp)
+  list(JOIN HALFTILE_HIP_CHIPS " " chips)
+  target_compile_definitions(halftile_hip PRIVATE __HIP_PLATFORM_AMD__ HALFTILE_HIP_ARCHITECTURES="${chips}")
+  # Unlike CUDA, HIP warns of each status that is dropped, as those of releases are.
+  target_compile_options(halftile_hip PRIVATE -Wno-unused-result)
+  target_include_directories(halftile_hip SYSTEM PRIVATE ${HALFTILE_HIP_INCLUDE_DIR})
+  target_link_libraries(halftile_hip PRIVATE halftile ${HALFTILE_HIP_LIBRARY})
+
+  add_library(halftile_hip_kernels MODULE hip/kernels.cpp)
+  target_link_libraries(halftile_hip_kernels PRIVATE halftile)
+  # As one file, since the headers are parsed again for every chip.
+  list(TRANSFORM kernels REPLACE "(.+)" "#include \"gpu/\\1\"\n" OUTPUT_VARIABLE includes)
+  string(CONCAT includes ${includes})
+  file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
+  halftile_add_kernels(halftile_hip_kernels SOURCES ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu FOR hip)
+  add_dependencies(halftile_hip halftile_hip_kernels)
+  set_target_properties(halftile_hip halftile_hip_kernels PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+
+  target_sources(halftile PRIVATE hip/module.cpp)
+  target_link_libraries(halftile PRIVATE ${CMAKE_DL_LIBS})
+  set_property(SOURCE ../device.cpp TARGET_DIRECTORY halftile APPEND PROPERTY COMPILE_DEFINITIONS HALFTILE_WITH_HIP)
+endif()
 
 if(NOT CMAKE_CUDA_COMPILER_LOADED)
   return()
 endif()
 
 # sm_80 code also runs on sm_86 and sm_89. Chips after Hopper compile the PTX when they first load it.
-add_library(halftile_cuda OBJECT ${kernels} cuda/platform.cu cuda/runtime.cpp)
+add_library(halftile_cuda OBJECT ${kernels} cuda/platform.cu device_runtime.cpp)
 target_compile_options(halftile_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]>")
 

@@ -6,8 +6,13 @@
 
 #include "gpu/dispatch.hpp"
 #include "gpu/portable_plan.hpp"
-#include "gpu/portable_tiles.hpp"
 #include "gpu/target.hpp"
+
+#if defined(HALFTILE_CDNA)
+#include "gpu/cdna_tiles.hpp"
+#else
+#include "gpu/portable_tiles.hpp"
+#endif
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 namespace {

@@ -11,9 +11,6 @@
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-/// Puts the parts below together. The portable kernel's families follow the `preferred` ones.
-detail::Backend make_backend(std::unique_ptr<Runtime> runtime, const Chip& chip, Families preferred);
-
 std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime);
 
 /// Appends the portable kernel's families.

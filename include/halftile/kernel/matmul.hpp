@@ -20,6 +20,10 @@
 #include <halftile/kernel/shared_tile.hpp>
 #include <halftile/kernel/tile_order.hpp>
 
+#if defined(HALFTILE_CDNA)
+#include <halftile/kernel/transposing_loader.hpp>
+#endif
+
 namespace halftile::kernel::inline HALFTILE_TARGET {
 
 template <class Tile, class Instruction, Layout kLayoutA, Layout kLayoutB, class Order = SnakeOrder,
@@ -47,6 +51,9 @@ struct Matmul {
   static constexpr int kFragmentsM = kWaveRows / Instruction::kM;
   static constexpr int kFragmentsN = kWaveCols / Instruction::kN;
   static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
+
+  // On CDNA, what the compiler hoists out of a loop over tiles costs 60 vector registers and spills scalar ones.
+  static constexpr bool kOneShareEach = Instruction::kLanes == 64;
 
   // The sums leave through shared memory, all at once if they fit where the stages were, else a row of waves at a time.
   // Lines are padded by one chunk, to spread a fragment's rows over the banks.
@@ -80,7 +87,7 @@ struct Matmul {
     return splits == 1 ? 0 : tiles * (sizeof(float) * splits * Tile::kM * Tile::kN + sizeof(std::uint64_t));
   }
 
-  /// One block for each share of each tile. Fewer blocks work too.
+  /// One block for each share of each tile. Except on CDNA, fewer blocks work too.
   [[nodiscard]] Grid grid() const { return {order.size() * splits, kSharedBytes}; }
 
   HALFTILE_DEVICE void operator()() const {
@@ -95,6 +102,7 @@ struct Matmul {
       Sums sums = {};
       accumulate(sums, place, row, col, work);
       if (splits == 1 || combine_splits(sums, work)) finish(sums, place, row, col);
+      if constexpr (kOneShareEach) break;
       barrier();  // The next tile's copies overwrite the staged sums.
     }
   }

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "fail.hpp"
-#include "gpu/cuda/runtime.hpp"
+#include "gpu/device_runtime.hpp"
 #include "gpu/hopper/families.hpp"
-#include "gpu/target.hpp"
+#include "gpu/make_backend.hpp"
 
 namespace halftile::detail {
 namespace {
@@ -33,7 +33,8 @@ Platform::Slot open_device(int index) {
     families.push_back(gpu::hopper::make_tiled_family(chip));
     families.push_back(gpu::hopper::make_streaming_family(chip));
   }
-  return {gpu::make_backend(std::make_unique<gpu::CudaRuntime>(index, description), chip, std::move(families)), {}};
+  auto runtime = std::make_unique<gpu::DeviceRuntime>(index, description);
+  return {gpu::make_backend<kernel::Target::cuda>(std::move(runtime), chip, std::move(families)), {}};
 }
 
 }  // namespace

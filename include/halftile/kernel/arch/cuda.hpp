@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <type_traits>
 
 #include <halftile/error.hpp>
 #include <halftile/kernel/arch/float16.hpp>
@@ -133,6 +134,14 @@ void launch(const Kernel& kernel, Grid grid, void* stream, int shared_limit, int
 }
 
 }  // namespace cuda_detail
+
+/// Queues a HALFTILE_KERNEL function on `kThreads` threads of each block, with at most 48 KiB of shared memory.
+template <int kThreads, class... Parameters>
+void launch(void (*function)(Parameters...), Grid grid, void* stream, std::type_identity_t<Parameters>... arguments) {
+  void* pointers[] = {&arguments..., nullptr};
+  cuda_detail::check_launch(cudaLaunchKernel(reinterpret_cast<const void*>(function), dim3(grid.blocks), dim3(kThreads),
+                                             pointers, grid.shared_bytes, static_cast<cudaStream_t>(stream)));
+}
 
 /// Queues `kernel()` on `Kernel::kThreads` threads of each block, on the current device.
 template <class Kernel>

@@ -30,6 +30,7 @@ inline constexpr int kWaveLanes = machine::wave_lanes(emulated_detail::kArchitec
 
 using machine::block_count;
 using machine::block_index;
+using machine::commit_copies;
 using machine::thread_index;
 
 inline void barrier(machine::Site site = machine::Site::caller()) { machine::barrier(site); }
@@ -72,8 +73,6 @@ struct ChunkCopy {
   void finish(int /*offset*/) const {}
 };
 
-using machine::commit_copies;
-
 template <int kPending>
 void wait_for_copies() {
   machine::wait_for_copies(kPending);
@@ -102,6 +101,13 @@ inline std::uint64_t atomic_min(std::uint64_t* word, std::uint64_t value) {
 inline std::uint64_t atomic_compare_swap(std::uint64_t* word, std::uint64_t expected, std::uint64_t value) {
   machine::poll();
   return std::exchange(*word, *word == expected ? value : *word);
+}
+
+template <int kThreads, class... Parameters>
+void launch(void (*function)(Parameters...), Grid grid, void* /*stream*/,
+            std::type_identity_t<Parameters>... arguments) {
+  machine::launch(
+      {emulated_detail::kArchitecture, grid.blocks, kThreads, grid.shared_bytes, [&] { function(arguments...); }});
 }
 
 template <class Kernel>

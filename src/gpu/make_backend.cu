@@ -1,12 +1,15 @@
+#include "gpu/make_backend.hpp"
+
 #include <memory>
 #include <utility>
 
 #include "gpu/multiplier.hpp"
 #include "gpu/target.hpp"
 
-namespace halftile::gpu::inline HALFTILE_TARGET {
+namespace halftile::gpu {
 
-detail::Backend make_backend(std::unique_ptr<Runtime> runtime, const Chip& chip, Families preferred) {
+template <>
+detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<Runtime> runtime, const Chip& chip, Families preferred) {
   add_portable_families(chip, preferred);
   detail::Backend backend{};
   backend.packer = make_packer(*runtime);
@@ -15,4 +18,4 @@ detail::Backend make_backend(std::unique_ptr<Runtime> runtime, const Chip& chip,
   return backend;
 }
 
-}  // namespace halftile::gpu::inline HALFTILE_TARGET
+}  // namespace halftile::gpu

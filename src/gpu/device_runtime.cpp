@@ -1,11 +1,11 @@
-#include "gpu/cuda/runtime.hpp"
+#include "gpu/device_runtime.hpp"
 
 #include <cstdint>
 #include <memory>
 
 #include "fail.hpp"
 
-namespace halftile::gpu {
+namespace halftile::gpu::inline HALFTILE_VENDOR {
 namespace {
 
 cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
@@ -42,22 +42,22 @@ std::shared_ptr<Handle> make_handle(cudaError_t (*destroy)(Handle*), Create crea
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // The error is reported here; the next call starts clean.
-  detail::fail(status == cudaErrorMemoryAllocation ? Error::Kind::memory : Error::Kind::device, "CUDA failed while ",
-               action, ": ", cudaGetErrorString(status));
+  detail::fail(status == cudaErrorMemoryAllocation ? Error::Kind::memory : Error::Kind::device,
+               HALFTILE_VENDOR_NAME " failed while ", action, ": ", cudaGetErrorString(status));
 }
 
-void CudaRuntime::check_allocation(cudaError_t status, std::size_t bytes) const {
-  if (status != cudaSuccess) check(status, detail::concat("allocating ", bytes, " bytes on cuda:", index_).c_str());
+void DeviceRuntime::check_allocation(cudaError_t status, std::size_t bytes) const {
+  if (status != cudaSuccess) check(status, detail::concat("allocating ", bytes, " bytes on device ", index_).c_str());
 }
 
-std::byte* CudaRuntime::allocate(std::size_t bytes) const {
+std::byte* DeviceRuntime::allocate(std::size_t bytes) const {
   const CurrentDevice current(index_);
   void* memory = nullptr;
   check_allocation(cudaMalloc(&memory, bytes), bytes);
   return static_cast<std::byte*>(memory);
 }
 
-void CudaRuntime::release(std::byte* memory) const noexcept {
+void DeviceRuntime::release(std::byte* memory) const noexcept {
   try {
     as_current([&] { cudaFree(memory); });
   } catch (const Error&) {  // The context is lost or the process is ending, and the memory goes with it.
@@ -65,7 +65,7 @@ void CudaRuntime::release(std::byte* memory) const noexcept {
 }
 
 // The default pool returns its memory at every synchronisation, and its settings are the application's.
-void CudaRuntime::create_pool() const {
+void DeviceRuntime::create_pool() const {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, index_};
@@ -79,29 +79,29 @@ void CudaRuntime::create_pool() const {
   check(status, "creating a memory pool");
 }
 
-std::byte* CudaRuntime::allocate_scratch(std::size_t bytes, void* stream) const {
+std::byte* DeviceRuntime::allocate_scratch(std::size_t bytes, void* stream) const {
   std::call_once(pool_created_, [this] { create_pool(); });
   void* memory = nullptr;
   check_allocation(cudaMallocFromPoolAsync(&memory, bytes, pool_, as_stream(stream)), bytes);
   return static_cast<std::byte*>(memory);
 }
 
-void CudaRuntime::release_scratch(std::byte* memory, void* stream) const noexcept {
+void DeviceRuntime::release_scratch(std::byte* memory, void* stream) const noexcept {
   cudaFreeAsync(memory, as_stream(stream));
 }
 
-void CudaRuntime::copy(void* to, const void* from, std::size_t bytes, void* stream) const {
+void DeviceRuntime::copy(void* to, const void* from, std::size_t bytes, void* stream) const {
   const CurrentDevice current(index_);
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, as_stream(stream)), "copying memory");
   check(cudaStreamSynchronize(as_stream(stream)), "copying memory");
 }
 
-void CudaRuntime::synchronize(void* stream) const {
+void DeviceRuntime::synchronize(void* stream) const {
   const CurrentDevice current(index_);
   check(cudaStreamSynchronize(as_stream(stream)), "waiting for a stream");
 }
 
-detail::Replay CudaRuntime::record(std::function<void(void* stream)> calls) const {
+detail::Replay DeviceRuntime::record(std::function<void(void* stream)> calls) const {
   const CurrentDevice current(index_);
   const auto stream = make_handle(cudaStreamDestroy, cudaStreamCreate);
   const auto end_capture = [&] {
@@ -115,7 +115,7 @@ detail::Replay CudaRuntime::record(std::function<void(void* stream)> calls) cons
     throw;
   }
   const auto graph = make_handle(cudaGraphExecDestroy, [&](cudaGraphExec_t* executable) {
-    return cudaGraphInstantiate(executable, end_capture().get(), 0);
+    return cudaGraphInstantiateWithFlags(executable, end_capture().get(), 0);
   });
   const auto make_event = [] {
     return make_handle(cudaEventDestroy, [](cudaEvent_t* e) { return cudaEventCreate(e); });
@@ -133,9 +133,9 @@ detail::Replay CudaRuntime::record(std::function<void(void* stream)> calls) cons
   };
 }
 
-void CudaRuntime::as_current(const std::function<void()>& launches) const {
+void DeviceRuntime::as_current(const std::function<void()>& launches) const {
   const CurrentDevice current(index_);
   launches();
 }
 
-}  // namespace halftile::gpu
+}  // namespace halftile::gpu::inline HALFTILE_VENDOR
