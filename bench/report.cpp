@@ -113,11 +113,7 @@ std::map<std::array<std::string, 5>, Summary> summarise(const std::vector<Row>& 
     for (const Entry& ours : row.ours) {
       for (const Entry& peer : row.peers) add(ours, peer, peer.name);
     }
-    if (row.ours.size() < 2) continue;
-    const auto faster = [](const Entry& a, const Entry& b) {
-      return a.timing && (!b.timing || a.timing->seconds < b.timing->seconds);
-    };
-    add(row.ours.front(), *std::min_element(row.ours.begin(), row.ours.end(), faster), "our best kernel");
+    if (row.ours.size() > 1) add(row.ours.front(), fastest(row.ours), "our best kernel");
   }
   return summaries;
 }
@@ -140,6 +136,13 @@ Json json_of(const Row& row) {
 }
 
 }  // namespace
+
+const Entry& fastest(const std::vector<Entry>& entries) {
+  const auto faster = [](const Entry& a, const Entry& b) {
+    return a.timing && (!b.timing || a.timing->seconds < b.timing->seconds);
+  };
+  return *std::min_element(entries.begin(), entries.end(), faster);
+}
 
 Report::Report(Device device, std::string setup, measure::Effort effort, std::filesystem::path json_path)
     : device_(device), setup_(std::move(setup)), effort_(effort), json_path_(std::move(json_path)) {

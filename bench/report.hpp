@@ -23,6 +23,9 @@ struct Entry {
   bool failed = false;
 };
 
+/// There must be an entry. One without a timing is the slowest.
+const Entry& fastest(const std::vector<Entry>& entries);
+
 struct Row {
   /// Rows of one family and type are summed up together.
   std::string family;

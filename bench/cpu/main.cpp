@@ -35,22 +35,15 @@ struct Options {
 };
 
 void add_options(CLI::App& app, Options& options) {
-  const auto add_list = [&](const char* flag, auto& list, const char* help) {
-    return app.add_option(flag, list, help)->delimiter(',')->capture_default_str();
-  };
-  const auto add_positive = [&](const char* flag, auto& value, const char* help) {
-    app.add_option(flag, value, help)->check(CLI::PositiveNumber)->capture_default_str();
-  };
-  add_list("--families", options.families, "Sparse layers, dense layers, and D = A*B + X")
+  add_list(app, "--families", options.families, "Sparse layers, dense layers, and D = A*B + X")
       ->check(CLI::IsMember(options.families));
-  add_list("--dtype", options.dtypes, "Element types")->check(CLI::IsMember(options.dtypes));
+  add_list(app, "--dtype", options.dtypes, "Element types")->check(CLI::IsMember(options.dtypes));
   add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
-  add_list("--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
+  add_list(app, "--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
   add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul, each MxNxK");
-  add_list("--kernels", options.kernels, "Kernels to force, each beside the default");
-  add_positive("--threads", options.threads, "Threads for every contender");
-  add_positive("--seconds", options.effort.seconds, "Time that each contender runs in each row");
-  add_positive("--rounds", options.effort.rounds, "Interleaved rounds that share this time");
+  add_list(app, "--kernels", options.kernels, "Kernels to force, each beside the default");
+  add_positive(app, "--threads", options.threads, "Threads for every contender");
+  add_effort(app, options.effort);
   app.add_option("--json", options.json_path, "File to write the results to");
 }
 
@@ -85,11 +78,8 @@ std::vector<Entry> entries_of(const std::vector<Entrant>& entrants) {
 }
 
 std::vector<Entry> with_best_first(std::vector<Entry> peers) {
-  const auto faster = [](const Entry& a, const Entry& b) {
-    return a.timing && (!b.timing || a.timing->seconds < b.timing->seconds);
-  };
   if (peers.empty()) return peers;
-  const Entry best = *std::min_element(peers.begin(), peers.end(), faster);
+  const Entry best = fastest(peers);
   peers.insert(peers.begin(), {.name = "the best peer", .note = best.name, .timing = best.timing});
   return peers;
 }

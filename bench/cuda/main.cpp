@@ -36,32 +36,25 @@ void add_options(CLI::App& app, Options& options) {
   for (const Family& family : kFamilies) options.families.emplace_back(family.name);
   const std::map<std::string, Tuning> tunings{
       {"none", Tuning::none}, {"first", Tuning::first}, {"listed", Tuning::listed}, {"best", Tuning::best}};
-  const auto add_list = [&](const char* flag, auto& list, const char* help) {
-    return app.add_option(flag, list, help)->delimiter(',');
-  };
-  const auto add_positive = [&](const char* flag, auto& value, const char* help) {
-    app.add_option(flag, value, help)->check(CLI::PositiveNumber)->capture_default_str();
-  };
-  add_list("--families", options.families, "Kinds of row; matmul is D = A*B + X (default: all)")
+  add_list(app, "--families", options.families, "Kinds of row; matmul is D = A*B + X")
       ->check(CLI::IsMember(options.families));
-  add_list("--dtype", options.dtypes, "Element types (default: f16)")->check(CLI::IsMember({"f16", "bf16"}));
+  add_list(app, "--dtype", options.dtypes, "Element types")->check(CLI::IsMember({"f16", "bf16"}));
   add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
-  add_list("--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
+  add_list(app, "--tokens", options.tokens, "Token counts")->check(CLI::PositiveNumber);
   add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Run these MxNxK in each family, not the usual shapes");
   app.add_option("--random", options.random_shapes, "Run this many shapes with sides log-uniform in 512..30000")
       ->check(CLI::NonNegativeNumber);
   app.add_option("--seed", options.seed, "Chooses the random shapes")->capture_default_str();
-  add_positive("--multiple", options.multiple, "Random sides are rounded down to a multiple of this");
-  add_list("--kernels", options.method.kernels, "Kernels to force, each beside the default");
+  add_positive(app, "--multiple", options.multiple, "Random sides are rounded down to a multiple of this");
+  add_list(app, "--kernels", options.method.kernels, "Kernels to force, each beside the default");
   app.add_option_function<std::string>(
          "--peers", [&options, tunings](const std::string& tuning) { options.method.tuning = tunings.at(tuning); },
          "Run no peer, its first algorithm, all it lists, or those and its own search (default: best)")
       ->check(CLI::IsMember(tunings));
-  add_positive("--seconds", options.method.effort.seconds, "Time that each contender runs in each row");
-  add_positive("--rounds", options.method.effort.rounds, "Interleaved rounds that share this time");
-  add_positive("--dense-tflops", options.method.dense_tflops,
+  add_effort(app, options.method.effort);
+  add_positive(app, "--dense-tflops", options.method.dense_tflops,
                "Bare issue rate for the floor; the default is an H100's");
-  add_positive("--sparse-tflops", options.method.sparse_tflops, "The same for 2:4, with the zeros counted");
+  add_positive(app, "--sparse-tflops", options.method.sparse_tflops, "The same for 2:4, with the zeros counted");
   app.add_option("--json", options.json_path, "File to write the results to");
   app.add_option("--sweep", options.sweep_width, "Test the cost models: time this many configurations of each kernel")
       ->check(CLI::NonNegativeNumber);
