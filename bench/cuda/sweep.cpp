@@ -28,7 +28,7 @@ std::vector<Candidate> shortlist(std::vector<Candidate> all, int width) {
   std::map<std::string, int> taken;
   std::vector<Candidate> kept;
   for (const Candidate& candidate : all) {
-    const bool plausible = candidate.predicted_microseconds < 1.3 * all.front().predicted_microseconds + 8;
+    const bool plausible = candidate.predicted_microseconds < 1.4 * all.front().predicted_microseconds + 8;
     if (plausible && taken[candidate.name.substr(0, candidate.name.find(':'))]++ < width) kept.push_back(candidate);
   }
   return kept;

@@ -27,7 +27,7 @@ struct Sm80Kernels {
   template <class T>
   using Sparse = kernel::sm80::SparseMma<T>;
 
-  using DenseTiles = std::tuple<Tile<128, 128, 32, 2, 2, 4>, Tile<64, 64, 64, 2, 2, 4>, Tile<64, 16, 128, 4, 1, 4>>;
+  using DenseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<64, 16, 128, 4, 1, 4>>;
   using SparseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<64, 16, 128, 4, 1, 5>>;
 };
 

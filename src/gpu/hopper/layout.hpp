@@ -34,9 +34,13 @@ inline int stage_bytes(const Problem& problem, int rows, int cols, int k_blocks)
 /// One warp's 16x8 sums as its lanes hold them, padded to spread neighbouring fragments over the banks.
 inline constexpr int kFragmentBytes = 16 * 8 * 4 + 16;
 
+/// A column of fragments takes an odd number of chunks, to do the same for neighbouring columns.
+constexpr int fragment_column_bytes(int strips) { return strips * kFragmentBytes | 16; }
+
 namespace tiled {
 
-constexpr int max_cols(int rows) { return rows == 128 ? 256 : 200; }
+/// With 200 columns of 256 rows, ptxas is one register away from serialising the main loop.
+constexpr int max_cols(int rows) { return rows == 128 ? 256 : 192; }
 
 /// Results leave through buffers of one block each.
 inline constexpr int kMinBuffers = 2;
@@ -61,21 +65,23 @@ struct Meeting {
   constexpr Meeting(int rows, int cols, int splits)
       : partials(splits * kConsumers * kSide / rows),
         strips(std::max(1, rows / 16 / splits)),
-        fragments(strips * cols / 8) {}
+        set_bytes(cols / 8 * fragment_column_bytes(strips)) {}
 
-  [[nodiscard]] constexpr int inbox_bytes() const { return partials * fragments * kFragmentBytes; }
+  [[nodiscard]] constexpr int inbox_bytes() const { return partials * set_bytes; }
 
   int partials;   ///< of each sum
   int strips;     ///< that one block finishes
-  int fragments;  ///< in those strips
+  int set_bytes;  ///< of one partial of those strips
 };
 
-/// Other blocks may send their sums while the stages are in use, so only a block on its own reuses them as its inbox.
-constexpr int inbox_offset(int ring_bytes, int splits) { return kBarrierBytes + (splits > 1 ? ring_bytes : 0); }
+/// An inbox of its own can be filled at any time. One that takes the place of the stages has to wait for all of them.
+constexpr bool has_own_inbox(int ring_bytes, const Meeting& meeting, int splits) {
+  return splits > 1 && ring_bytes + meeting.inbox_bytes() <= kDataBytes;
+}
 
-constexpr int shared_bytes(int ring_bytes, int rows, int cols, int splits) {
-  return std::max(kBarrierBytes + ring_bytes,
-                  inbox_offset(ring_bytes, splits) + Meeting(rows, cols, splits).inbox_bytes());
+constexpr int shared_bytes(int ring_bytes, const Meeting& meeting, int splits) {
+  return kBarrierBytes + (has_own_inbox(ring_bytes, meeting, splits) ? ring_bytes + meeting.inbox_bytes()
+                                                                     : std::max(ring_bytes, meeting.inbox_bytes()));
 }
 
 }  // namespace streaming

@@ -94,35 +94,12 @@ class Operands {
   }
 
   /// Loads `steps` stages of the tile that starts at `corner` of d, from step `first` of K. One thread calls this.
-  /// A small tile's stage lasts only a few hundred cycles, so all that can be is worked out before the loop.
   template <int kBlockRows>
   HALFTILE_DEVICE void produce(Ring& ring, Position corner, int first, int steps) const {
-    const CachePolicy a_policy(a_is_read_once_);
-    const std::byte* packed[kBlockRows];
-    HALFTILE_UNROLL
-    for (int i = 0; i < kBlockRows; ++i) {
-      // Past the last row, the last block is loaded again; those sums are never stored.
-      const unsigned block_row = min(static_cast<unsigned>(corner.row) / kSide + i, last_block_row_);
-      packed[i] = packed_ + block_row * packed_row_bytes_ + std::int64_t{first} * kABytes;
-    }
-    const int b_line = sharers_ == 1 ? 0 : cluster_rank() * (kLayoutB == Layout::k_major ? cols_ / 2 : kSide / 2);
-    HALFTILE_NO_UNROLL
-    for (int k = first * kDepth; k < (first + steps) * kDepth; k += kDepth) {
-      const int stage = ring.offset();
-      const Mbarrier full = ring.full();
-      ring.empty().wait(ring.parity ^ 1);  // In all the sharers, as the loads of B write to them too.
-      full.arrive_expecting(ring.stage_bytes);
-      HALFTILE_UNROLL
-      for (int i = 0; i < kBlockRows; ++i) {
-        if constexpr (kSparse) {
-          load_bytes(stage + a_offset(i), packed[i], kABytes, full, a_policy);
-          packed[i] += kABytes;
-        } else {
-          load_dense_a(stage + a_offset(i), corner.row + i * kSide, k, full, a_policy);
-        }
-      }
-      load_b(stage, corner.col, k, b_line, full);
-      ring.advance();
+    if (a_is_read_once_) {
+      fill_stages<kBlockRows>(ring, corner, first, steps, EvictFirst{});
+    } else {
+      fill_stages<kBlockRows>(ring, corner, first, steps);
     }
   }
 
@@ -165,11 +142,42 @@ class Operands {
     return kKBlocks * b_block_bytes_ + block_row * kABytes;
   }
 
-  HALFTILE_DEVICE void load_dense_a(int offset, int row, int k, Mbarrier landed, CachePolicy policy) const {
+  /// A small tile's stage lasts only a few hundred cycles, so all that can be is worked out before the loop.
+  template <int kBlockRows>
+  HALFTILE_DEVICE void fill_stages(Ring& ring, Position corner, int first, int steps, auto... a_policy) const {
+    const std::byte* packed[kBlockRows];
+    HALFTILE_UNROLL
+    for (int i = 0; i < kBlockRows; ++i) {
+      // Past the last row, the last block is loaded again; those sums are never stored.
+      const unsigned block_row = min(static_cast<unsigned>(corner.row) / kSide + i, last_block_row_);
+      packed[i] = packed_ + block_row * packed_row_bytes_ + std::int64_t{first} * kABytes;
+    }
+    const int b_line = sharers_ == 1 ? 0 : cluster_rank() * (kLayoutB == Layout::k_major ? cols_ / 2 : kSide / 2);
+    HALFTILE_NO_UNROLL
+    for (int k = first * kDepth; k < (first + steps) * kDepth; k += kDepth) {
+      const int stage = ring.offset();
+      const Mbarrier full = ring.full();
+      ring.empty().wait(ring.parity ^ 1);  // In all the sharers, as the loads of B write to them too.
+      full.arrive_expecting(ring.stage_bytes);
+      HALFTILE_UNROLL
+      for (int i = 0; i < kBlockRows; ++i) {
+        if constexpr (kSparse) {
+          load_bytes(stage + a_offset(i), packed[i], kABytes, full, a_policy...);
+          packed[i] += kABytes;
+        } else {
+          load_dense_a(stage + a_offset(i), corner.row + i * kSide, k, full, a_policy...);
+        }
+      }
+      load_b(stage, corner.col, k, b_line, full);
+      ring.advance();
+    }
+  }
+
+  HALFTILE_DEVICE void load_dense_a(int offset, int row, int k, Mbarrier landed, auto... policy) const {
     HALFTILE_UNROLL
     for (int i = 0; i < kKBlocks; ++i, k += kSide) {
       load_box(offset + i * kABlockBytes, a_map_, kLayoutA == Layout::k_major ? Corner{k, row} : Corner{row, k}, landed,
-               policy);
+               policy...);
     }
   }
 

@@ -61,7 +61,7 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
         const std::int64_t tiles = ceil_div(problem.m(), rows * sharers) * ceil_div(problem.n(), cols);
         const auto waves = static_cast<double>(ceil_div(tiles, chip.processors / sharers));
         const double loaded = bytes - b_block_bytes(layout_of_b(problem), cols) * (1 - 1.0 / sharers);
-        const double step = std::max(block_cycles(problem, cols) * rows / kSide, loaded / 36);
+        const double step = std::max(block_cycles(problem, cols) * rows / kSide, loaded / 45);
         const double time = waves * (steps * step + write_cycles * rows * cols + 500) / 1600;
         offer({rows, cols, stages, 1, sharers, 3.5 + 0.3 * sharers + std::max(time, memory)});
       }
@@ -81,14 +81,19 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
       for (int splits = 1; splits <= streaming::kMaxSplits; splits *= 2) {
         if (splits > 1 && (splits > steps || tiles * splits > std::int64_t{3} * chip.processors)) break;
         for (int stages = 2; stages <= kMaxStages; stages += rows == 64 || stages >= 6 ? 2 : 1) {
-          if (streaming::shared_bytes(stages * bytes, rows, cols, splits) > kBarrierBytes + kDataBytes) break;
+          if (streaming::shared_bytes(stages * bytes, {rows, cols, splits}, splits) > kBarrierBytes + kDataBytes) break;
           const auto waves =
               static_cast<double>(ceil_div(tiles * splits, splits > 2 ? chip.processors * 10 / 11 : chip.processors));
           const double step =
-              std::max({block_cycles(problem, cols) * 2 * rows / kSide, bytes / 45.0, 1400.0 / stages}) / 1750;
-          const double time = waves * (static_cast<double>(ceil_div(steps, splits)) * step + rows * cols / 8000.0);
+              std::max({block_cycles(problem, cols) * 2 * rows / kSide, bytes / 60.0, 2000.0 / stages}) / 1750;
+          const double time = waves * (static_cast<double>(ceil_div(steps, splits)) * step + rows * cols / 10000.0);
+          if (stages < 8 &&
+              streaming::shared_bytes((stages + 2) * bytes, {rows, cols, splits}, splits) <=
+                  kBarrierBytes + kDataBytes &&
+              tiles * splits <= chip.processors)
+            continue;
           offer({rows, cols, stages, splits, 1,
-                 2.5 + (splits > 1 ? 0.4 : 0) + std::max(time, memory) + 0.05 * time + 0.05 * stages});
+                 2.5 + (splits > 1 ? 0.4 + rows * cols / 12000.0 : 0) + std::max(time, memory) + 0.05 * time});
         }
       }
     });

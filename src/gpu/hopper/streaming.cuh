@@ -29,13 +29,14 @@ class StreamingKernel {
         steps_(static_cast<int>(ceil_div(problem.k(), streaming::kKBlocks * kSide))),
         split_bits_(std::countr_zero<unsigned>(config.splits)),
         meeting_(config.rows, config.cols, config.splits),
-        inbox_{streaming::inbox_offset(ring_.bytes(), config.splits), meeting_.strips},
+        own_inbox_(streaming::has_own_inbox(ring_.bytes(), meeting_, config.splits)),
+        inbox_{kBarrierBytes + (own_inbox_ ? ring_.bytes() : 0), fragment_column_bytes(meeting_.strips)},
         chunk_writer_(problem, part(), inbox_),
         epilogue_(epilogue_of(problem)) {}
 
   [[nodiscard]] kernel::Grid grid() const {
     return {static_cast<int>(ceil_div(epilogue_.terms().d.rows, tile_.row)) * tiles_across_ << split_bits_,
-            streaming::shared_bytes(ring_.bytes(), tile_.row, tile_.col, 1 << split_bits_)};
+            streaming::shared_bytes(ring_.bytes(), meeting_, 1 << split_bits_)};
   }
 
   HALFTILE_DEVICE void operator()() const {
@@ -80,11 +81,11 @@ class StreamingKernel {
       operands_.prefetch_maps();
       ring.init(tile_.row >> 4);
       inbox_full().init(1);
-      if (is_split()) inbox_full().arrive_expecting(meeting_.partials * meeting_.fragments * 32 * 16);
       Mbarrier::publish();
     }
+    // This warp stays out of the cluster's barrier, which takes its exit as its arrival. Arriving and then leaving
+    // before the barrier completes hangs it.
     named_arrive<kThreads>(0);
-    if (is_split()) cluster_arrive();
     const Work mine = work();
     if (!elect_one()) return;
     if (tile_.row == kSide) {
@@ -100,22 +101,25 @@ class StreamingKernel {
     const int every = tile_.row == kSide ? kConsumers : 1;
     const int turn = every == 1 ? 0 : consumer;
     const int steps = every == 1 ? mine.steps : (mine.steps + 1 - turn) >> 1;
-    const int set_bytes = meeting_.fragments * kFragmentBytes;
+    const int set_bytes = meeting_.set_bytes;
     const int strip = warp - 4 * turn;
     const Destination destination{
-        inbox_.lane_offset(strip & (inbox_.strips - 1), 0) + (mine.rank * every + turn) * set_bytes,
-        strip >> (__ffs(inbox_.strips) - 1)};
+        inbox_.lane_offset(strip & (meeting_.strips - 1), 0) + (mine.rank * every + turn) * set_bytes,
+        strip >> (__ffs(meeting_.strips) - 1)};
     const bool finishes = mine.rank * part().row < tile_.row;
     const Position corner{mine.corner.row + mine.rank * part().row, mine.corner.col};
     typename decltype(chunk_writer_)::Cursor cursor{};
     if (finishes && chunk_writer_.applies()) cursor = chunk_writer_.start(corner, inbox_);
 
     named_barrier<kThreads>(0);  // The mbarriers are ready.
-    if (is_split()) cluster_arrive();
+    if (is_split() && thread_index() == 0) {
+      inbox_full().arrive_expecting((meeting_.partials - every) * part().row * part().col * sizeof(float));
+    }
+    if (own_inbox_) cluster_arrive();
     Ring ring = ring_;
     ring.stage = turn;
     operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, steps, every});
-    send_sums(destination, steps > 0);
+    send_sums(destination, mine.rank, steps > 0);
     if (!finishes) return;
 
     if (is_split()) inbox_full().wait(0);
@@ -132,16 +136,21 @@ class StreamingKernel {
     int rank;
   };
 
-  HALFTILE_DEVICE void send_sums(Destination to, bool has_sums) const {
+  HALFTILE_DEVICE void send_sums(Destination to, int rank, bool has_sums) const {
+    // Waits until the inboxes' mbarriers are ready, and nobody reads the stages that an inbox takes the place of.
     if (is_split()) {
-      cluster_wait();  // The other blocks' mbarriers are ready.
-      for_each_fragment(to.offset, has_sums,
-                        [&](int offset, const auto& sums) { store_remote(offset, to.rank, sums, inbox_full()); });
+      if (!own_inbox_) cluster_arrive();
+      cluster_wait();
     } else {
-      named_barrier<kConsumerThreads>(1);  // The inbox takes the place of stages that others may still be reading.
-      for_each_fragment(to.offset, has_sums, [](int offset, const auto& sums) { kernel::store_shared(offset, sums); });
       named_barrier<kConsumerThreads>(1);
     }
+    if (to.rank == rank) {
+      for_each_fragment(to.offset, has_sums, [](int offset, const auto& sums) { kernel::store_shared(offset, sums); });
+    } else {
+      for_each_fragment(to.offset, has_sums,
+                        [&](int offset, const auto& sums) { store_remote(offset, to.rank, sums, inbox_full()); });
+    }
+    named_barrier<kConsumerThreads>(1);
   }
 
   template <int kCol = 0, class Body>
@@ -152,7 +161,7 @@ class StreamingKernel {
     if (!has_sums) sums = {};
     body(offset, sums);
     if constexpr (kCol + 8 < streaming::kMaxCols) {
-      if (kCol + 8 < tile_.col) for_each_fragment<kCol + 8>(offset + inbox_.strips * kFragmentBytes, has_sums, body);
+      if (kCol + 8 < tile_.col) for_each_fragment<kCol + 8>(offset + inbox_.column_bytes, has_sums, body);
     }
   }
 
@@ -164,6 +173,7 @@ class StreamingKernel {
   int steps_;
   int split_bits_;
   streaming::Meeting meeting_;
+  bool own_inbox_;
   ParkedFragments inbox_;
   ChunkWriter<T, kConsumerThreads> chunk_writer_;
   kernel::FusedEpilogue<> epilogue_;

@@ -48,7 +48,6 @@ class TileWriter {
   }
 
   [[nodiscard]] int shared_bytes() const { return first_buffer_ + kConsumers * buffers_ * kDenseBlockBytes; }
-  [[nodiscard]] HALFTILE_DEVICE bool by_bulk_copy() const { return kBlockRows > 1 || by_bulk_copy_; }
 
   /// One thread calls this.
   HALFTILE_DEVICE void init() const {
@@ -62,6 +61,7 @@ class TileWriter {
 
   /// The copying thread's side of a patch. Bit i of `parities` follows buffer i, as each patch starts at the first.
   HALFTILE_DEVICE void move(int consumer, Patch patch, std::uint32_t& parities) const {
+    if (!by_bulk_copy()) return prefetch_addend(consumer, patch, parities);
     const int across = ceil_div(patch.cols, kSide);
     const int boxes = kBlockRows * across;
     const auto corner = [&](int box, int first_col, int plane) {
@@ -119,31 +119,23 @@ class TileWriter {
 
   /// The consumer's side of a patch.
   HALFTILE_DEVICE void write(int consumer, Patch patch, RowBias bias, std::uint32_t& parities) const {
-    if (!by_bulk_copy()) return write_by_runs(consumer, patch);
-    int buffer = consumer * buffers_;
-    for_each_piece(patch, [&](int block_row, int col, Piece& values) {
-      if (col % kSide == 0) wait_and_flip(ready(buffer), buffer, parities);
-      add_bias(values, block_row == 0 ? bias.pairs[0] : bias.pairs[kBlockRows - 1], patch.corner.col + col);
-      if (column_major_) {
-        finish_piece<true>(values, offset(buffer), col % kSide);
-      } else {
-        finish_piece<false>(values, offset(buffer), col % kSide);
-      }
-      if (col % kSide == 0 && col + kPieceCols < patch.cols) return;
-      async_proxy_fence();
-      warp_barrier();
-      if (lane_index() == 0) filled(buffer).arrive();
-      buffer = next(buffer, consumer);
-    });
+    if (!by_bulk_copy()) return write_by_runs(consumer, patch, parities);
+    if (column_major_) {
+      write_boxes<true>(consumer, patch, bias, parities);
+    } else {
+      write_boxes<false>(consumer, patch, bias, parities);
+    }
   }
 
  private:
-  /// The sums are taken 32 columns at a time into registers that one copy of the code can work on.
+  /// The sums are taken half a box at a time, which is what the registers have room for.
   static constexpr int kPieceCols = 32;
-  static constexpr int kPieces = ceil_div(kMaxCols, kPieceCols);
+  static constexpr int kPieces = kMaxCols / kPieceCols;
+  static_assert(kMaxCols % kSide == 0, "a block of sums must be made of whole boxes");
   using Piece = float[kPieceCols / 2];
 
   [[nodiscard]] HALFTILE_DEVICE const auto& terms() const { return epilogue_.terms(); }
+  [[nodiscard]] HALFTILE_DEVICE bool by_bulk_copy() const { return kBlockRows > 1 || by_bulk_copy_; }
   [[nodiscard]] HALFTILE_DEVICE bool has_addend() const { return terms().addend.data != nullptr; }
 
   /// A buffer is ready when it is free and holds its addend, and filled when all four warps have written their results.
@@ -159,79 +151,150 @@ class TileWriter {
     parities ^= 1U << buffer;
   }
 
+  template <int kIndex>
+  static HALFTILE_DEVICE void read_piece(Piece& values) {
+    unrolled<kPieceCols / 2>([&](auto i) { values[i] = read_sum<kIndex * kPieceCols / 2 + decltype(i)::value>(); });
+  }
+
+  /// Calls `body(block_row, col, values)` for each piece, from one copy of its code.
   template <class Body>
-  static HALFTILE_DEVICE void for_each_piece(Patch patch, Body body) {
+  static HALFTILE_DEVICE void loop_over_pieces(Patch patch, Body body) {
     HALFTILE_NO_UNROLL
     for (int block_row = 0; block_row < kBlockRows; ++block_row) {
       HALFTILE_NO_UNROLL
       for (int piece = 0; piece * kPieceCols < patch.cols; ++piece) {
         Piece values;
-        with_constant<0, kBlockRows * kPieces - 1>(block_row * kPieces + piece, [&](auto index) {
-          unrolled<kPieceCols / 2>([&](auto i) {
-            constexpr int kInBlock = decltype(index)::value % kPieces * kPieceCols / 2 + decltype(i)::value;
-            constexpr int kBlockFirst = decltype(index)::value / kPieces * kMaxCols / 2;
-            values[i] = kInBlock < kMaxCols / 2 ? read_sum<kBlockFirst + kInBlock>() : 0;
-          });
-        });
+        with_constant<0, kBlockRows * kPieces - 1>(block_row * kPieces + piece,
+                                                   [&](auto index) { read_piece<decltype(index)::value>(values); });
         body(block_row, piece * kPieceCols, values);
       }
     }
   }
 
-  /// values = alpha * values + bias, for the piece that starts at column `col` of d.
-  HALFTILE_DEVICE void add_bias(Piece& values, std::uint32_t row_pair, int col) const {
-    const ConstMatrixView& bias = terms().bias;
-    if (!bias_by_columns_) {
+  /// The same in straight code, for a short body. It goes by whole boxes.
+  template <class Body>
+  static HALFTILE_DEVICE void unroll_pieces(Patch patch, Body body) {
+    unrolled<kBlockRows * kPieces / 2>([&](auto box) {
+      constexpr int kFirst = 2 * decltype(box)::value;
+      if (kFirst % kPieces * kPieceCols >= patch.cols) return;
+      unrolled<2>([&](auto half) {
+        constexpr int kIndex = kFirst + decltype(half)::value;
+        Piece values;
+        read_piece<kIndex>(values);
+        body(kIndex / kPieces, kIndex % kPieces * kPieceCols, values);
+      });
+    });
+  }
+
+  template <bool kColumnMajor>
+  HALFTILE_DEVICE void write_boxes(int consumer, Patch patch, RowBias bias, std::uint32_t& parities) const {
+    int buffer = consumer * buffers_;
+    const auto write_piece = [&](int block_row, int col, Piece& values, bool ends_box, auto finish) {
+      if (col % kSide == 0) wait_and_flip(ready(buffer), buffer, parities);
+      const std::uint32_t row_pair = block_row == 0 ? bias.pairs[0] : bias.pairs[kBlockRows - 1];
       HALFTILE_UNROLL
       for (int i = 0; i < kPieceCols / 2; ++i) {
         values[i] = terms().alpha * values[i] + kernel::unpack_pair<T>(row_pair, i / 2 % 2);
       }
-      return;
+      const BoxPiece<kColumnMajor> piece{offset(buffer), col % kSide};
+      if (has_addend()) piece.add_to(values, terms().beta);
+      finish();
+      piece.store(values);
+      if (!ends_box) return;
+      async_proxy_fence();
+      warp_barrier();
+      if (lane_index() == 0) filled(buffer).arrive();
+      buffer = next(buffer, consumer);
+    };
+    if (terms().function == Activation::none && !bias_by_columns_) {
+      return unroll_pieces(patch, [&](int block_row, int col, Piece& values) {
+        write_piece(block_row, col, values, col % kSide != 0, [] {});
+      });
     }
+    loop_over_pieces(patch, [&](int block_row, int col, Piece& values) {
+      write_piece(block_row, col, values, col % kSide != 0 || col + kPieceCols >= patch.cols, [&] {
+        if (bias_by_columns_) add_column_bias(values, patch.corner.col + col);
+        kernel::activate(terms().function, values);
+      });
+    });
+  }
+
+  /// For the piece that starts at column `col` of d.
+  HALFTILE_DEVICE void add_column_bias(Piece& values, int col) const {
+    const ConstMatrixView& bias = terms().bias;
     HALFTILE_UNROLL
     for (int i = 0; i < kPieceCols / 4; ++i) {
       const int at = min(col + i / 2 * 8 + lane_index() % 4 * 2 + i % 2, static_cast<int>(bias.cols) - 1);
       const float term = kernel::to_float(*kernel::address<T>(bias, 0, at));
-      const int upper = i / 2 * 4 + i % 2;
-      values[upper] = terms().alpha * values[upper] + term;
-      values[upper + 2] = terms().alpha * values[upper + 2] + term;
+      values[i / 2 * 4 + i % 2] += term;
+      values[i / 2 * 4 + i % 2 + 2] += term;
     }
   }
 
-  /// Adds the addend in the buffer, activates, and writes the result in its place.
+  /// The place of a piece in a swizzled box.
   template <bool kColumnMajor>
-  HALFTILE_DEVICE void finish_piece(Piece& values, int buffer, int col) const {
-    // Lane l addresses line l % 8 of 8x8 matrix l / 8; the four are a warp's 16 rows by 16 columns.
-    const unsigned thread = warpgroup_thread();
-    const auto matrices = [&](int half) {
+  struct BoxPiece {
+    int box;
+    int col;
+
+    HALFTILE_DEVICE void add_to(Piece& values, float scale) const {
+      HALFTILE_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        std::uint32_t pairs[4];
+        kernel::sm80::ldmatrix<kColumnMajor>(pairs, matrices(half));
+        HALFTILE_UNROLL
+        for (int i = 0; i < 8; ++i) values[8 * half + i] += scale * kernel::unpack_pair<T>(pairs[i / 2], i % 2);
+      }
+    }
+
+    HALFTILE_DEVICE void store(const Piece& values) const {
+      HALFTILE_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        std::uint32_t pairs[4];
+        HALFTILE_UNROLL
+        for (int i = 0; i < 4; ++i)
+          pairs[i] = kernel::pack_pair<T>(values[8 * half + 2 * i], values[8 * half + 2 * i + 1]);
+        stmatrix<kColumnMajor>(matrices(half), pairs);
+      }
+    }
+
+    /// Lane l addresses line l % 8 of 8x8 matrix l / 8; the four are a warp's 16 rows by 16 columns.
+    [[nodiscard]] HALFTILE_DEVICE int matrices(int half) const {
+      const unsigned thread = warpgroup_thread();
       const unsigned row_chunk = thread / 32 * 2 + thread / 8 % 2;
       const unsigned col_chunk = col / 8 + 2 * half + thread / 16 % 2;
       const unsigned line = 8 * (kColumnMajor ? col_chunk : row_chunk) + thread % 8;
-      return buffer + static_cast<int>(128 * line + 16 * ((kColumnMajor ? row_chunk : col_chunk) ^ thread % 8));
-    };
-    std::uint32_t pairs[4];
-    if (has_addend()) {
-      HALFTILE_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        kernel::sm80::ldmatrix<kColumnMajor>(pairs, matrices(half));
-        HALFTILE_UNROLL
-        for (int i = 0; i < 8; ++i) values[8 * half + i] += terms().beta * kernel::unpack_pair<T>(pairs[i / 2], i % 2);
+      return box + static_cast<int>(128 * line + 16 * ((kColumnMajor ? row_chunk : col_chunk) ^ thread % 8));
+    }
+  };
+
+  /// Brings the addend of a patch that goes by runs into L2, while its sums are being made.
+  HALFTILE_DEVICE void prefetch_addend(int consumer, Patch patch, std::uint32_t& parities) const {
+    const bool by_rows = terms().addend.col_stride == 1;
+    const ConstMatrixView lines = by_rows ? terms().addend : terms().addend.transposed();
+    if (has_addend() && lines.col_stride == 1) {
+      const Position first = by_rows ? patch.corner : Position{patch.corner.col, patch.corner.row};
+      const int end = min(first.row + (by_rows ? kSide : patch.cols), static_cast<int>(lines.rows));
+      const int length = min(by_rows ? patch.cols : kSide, static_cast<int>(lines.cols) - first.col);
+      const int size = size_of(lines.dtype);
+      const int bytes = (length * size - 15) / 16 * 16;  // The whole chunks that lie inside a line at any alignment.
+      HALFTILE_NO_UNROLL
+      for (int line = first.row; line < end && bytes > 0; ++line) {
+        const auto start = reinterpret_cast<std::uintptr_t>(lines.data) + (line * lines.row_stride + first.col) * size;
+        prefetch_bytes(reinterpret_cast<const void*>(round_up(start, 16)), bytes);
       }
     }
-    kernel::activate(terms().function, values);
-    HALFTILE_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      HALFTILE_UNROLL
-      for (int i = 0; i < 4; ++i)
-        pairs[i] = kernel::pack_pair<T>(values[8 * half + 2 * i], values[8 * half + 2 * i + 1]);
-      stmatrix<kColumnMajor>(matrices(half), pairs);
-    }
+    // Keeps this thread one patch ahead of its consumer, and no further.
+    ready(consumer).arrive();
+    wait_and_flip(filled(consumer), consumer, parities);
   }
 
-  HALFTILE_DEVICE void write_by_runs(int consumer, Patch patch) const {
+  HALFTILE_DEVICE void write_by_runs(int consumer, Patch patch, std::uint32_t& parities) const {
+    wait_and_flip(ready(consumer), consumer, parities);
+    if (lane_index() == 0) filled(consumer).arrive();
     const int thread = warpgroup_thread();
-    const ParkedFragments parked{offset(consumer * buffers_), kSide / 16};
-    for_each_piece(patch, [&](int block_row, int col, Piece& values) {
+    const ParkedFragments parked{offset(consumer * buffers_), fragment_column_bytes(kSide / 16)};
+    loop_over_pieces(patch, [&](int block_row, int col, Piece& values) {
       named_barrier<kWarpgroupThreads>(1 + consumer);  // The piece before has been read.
       HALFTILE_UNROLL
       for (int i = 0; i < kPieceCols / 2; i += 4) {

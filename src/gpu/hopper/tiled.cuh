@@ -48,12 +48,13 @@ class TiledKernel {
     meet_sharers();  // Nobody loads into a block, or arrives in it, before its mbarriers are ready.
     if (warp < kWarpgroupThreads / 32) {
       shrink_registers<24>();
-      if (elect_one()) copy(warp);
-      warp_barrier();
-    } else {
-      grow_registers<240>();
-      consume(warp / 4 - 1);
+      // The other lanes leave, which lets the compiler keep these loops in uniform registers.
+      if (!elect_one()) return;
+      copy(warp);
+      return;
     }
+    grow_registers<240>();
+    consume(warp / 4 - 1);
     meet_sharers();  // Nobody leaves while the other block may still arrive in it.
   }
 
@@ -84,7 +85,7 @@ class TiledKernel {
     if (warp == 0) {
       Ring ring = ring_;
       for_each_patch(0, [&](Patch patch) { operands_.template produce<kRows / kSide>(ring, patch.corner, 0, steps_); });
-    } else if (warp <= kConsumers && writer_.by_bulk_copy()) {
+    } else if (warp <= kConsumers) {
       std::uint32_t parities = 0;
       for_each_patch(warp - 1, [&](Patch patch) { writer_.move(warp - 1, patch, parities); });
     }

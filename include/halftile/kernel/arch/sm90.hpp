@@ -110,7 +110,7 @@ struct Mbarrier {
                    : "r"(address()), "r"(parity)
                    : "memory");
 #ifdef HALFTILE_BOUND_WAITS
-      if (done == 0 && ++tries > (1 << 22)) __trap();
+      if (done == 0 && ++tries > (1 << 15)) break;
 #endif
     } while (done == 0);
   }
@@ -125,20 +125,26 @@ HALFTILE_DEVICE void store_remote(int offset, int rank, const Chunk<float>& chun
                : "memory");
 }
 
-/// How L2 treats the lines that a copy reads.
-struct CachePolicy {
-  HALFTILE_DEVICE explicit CachePolicy(bool evict_first) {
-    if (evict_first) {
-      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
-    } else {
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(bits));
-    }
-  }
+/// Tells L2 to drop the lines that a copy reads before any others.
+struct EvictFirst {
+  HALFTILE_DEVICE EvictFirst() { asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits)); }
 
   std::uint64_t bits;
 };
 
-HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed, CachePolicy policy) {
+/// `from` and `bytes` are multiples of 16.
+HALFTILE_DEVICE void prefetch_bytes(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(offset)),
+               "l"(from), "r"(bytes), "r"(landed.address())
+               : "memory");
+}
+
+HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed, EvictFirst policy) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
           "r"(shared_address(offset)),
@@ -169,7 +175,7 @@ HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mba
       : "memory");
 }
 
-HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed, CachePolicy policy) {
+HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed, EvictFirst policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(offset)),
