@@ -27,6 +27,7 @@ std::vector<Entrant> ranked(const std::multimap<double, Entrant>& by_time) {
 
 std::vector<Entrant> race(const std::vector<Entrant>& finalists, measure::Effort effort) {
   std::vector<measure::Contender> contenders;
+  contenders.reserve(finalists.size());
   for (const Entrant& entrant : finalists) contenders.push_back(entrant.contender);
   const auto timings = measure::time_interleaved(kGpu, contenders, {.seconds = effort.seconds / 3, .rounds = 4});
   std::multimap<double, Entrant> by_time;
