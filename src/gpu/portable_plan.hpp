@@ -7,6 +7,17 @@
 
 namespace halftile::gpu {
 
+/// A tile policy of the portable kernel.
+template <int kRows, int kCols, int kDepth, int kWavesDown, int kWavesAcross, int kStageCount>
+struct Tile {
+  static constexpr int kM = kRows;
+  static constexpr int kN = kCols;
+  static constexpr int kK = kDepth;
+  static constexpr int kWavesM = kWavesDown;
+  static constexpr int kWavesN = kWavesAcross;
+  static constexpr int kStages = kStageCount;
+};
+
 /// A tile policy, as values.
 struct PortableTile {
   int rows;

@@ -5,17 +5,9 @@
 
 #include <halftile/kernel/mma_policies.hpp>
 
-namespace halftile::gpu::inline HALFTILE_TARGET {
+#include "gpu/portable_plan.hpp"
 
-template <int kRows, int kCols, int kDepth, int kWavesDown, int kWavesAcross, int kStageCount>
-struct Tile {
-  static constexpr int kM = kRows;
-  static constexpr int kN = kCols;
-  static constexpr int kK = kDepth;
-  static constexpr int kWavesM = kWavesDown;
-  static constexpr int kWavesN = kWavesAcross;
-  static constexpr int kStages = kStageCount;
-};
+namespace halftile::gpu::inline HALFTILE_TARGET {
 
 /// Tiles are for many, some and few columns. Timed on an H100.
 struct Sm80Kernels {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "fail.hpp"
-#include "gpu/cuda/runtime.hpp"
+#include "gpu/device_runtime.hpp"
 
 namespace halftile::gpu::hopper {
 namespace {

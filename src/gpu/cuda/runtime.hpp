@@ -1,3 +1,0 @@
-#pragma once
-
-#include "gpu/device_runtime.hpp"
