@@ -15,7 +15,7 @@ void read_all(const fs::path& path) {
 
 RawTensors sparse_weight() {
   return {{"p.compressed", floats(DType::f16, {2, 4}, {1, 2, 3, 4, 5, 6, 7, 8})},
-          {"p.bitmask", {"U8", {2, 1}, "\x35\x35"}},
+          {"p.bitmask", {"U8", {2, 1}, {0x35, 0x35}}},
           {"p.shape", shape_part(2, 8)}};
 }
 
