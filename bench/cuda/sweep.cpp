@@ -18,9 +18,21 @@ namespace {
 using Candidate = gpu::Multiplier::Candidate;
 
 constexpr std::int64_t kPoolSide = 4096;
+constexpr std::int64_t kPoolBytes = std::int64_t{1} << 31;
 constexpr std::int64_t kFlushBytes = 250'000'000;
 constexpr std::int64_t kMaxCopies = 48;
 constexpr measure::Effort kEffort{0.002, 2};
+
+Buffer make_pool(DType dtype, bool sparse) {
+  Buffer pool(kPoolBytes, kGpu);
+  if (sparse) {
+    compress_into(measure::random_sparse(dtype, kPoolSide, kPoolSide, 1, 0.1F).to(kGpu).view(), pool.bytes());
+  } else {
+    pool.copy_from(measure::random_normal(dtype, kPoolSide, kPoolSide, 2, 0.1F).bytes());
+  }
+  measure::repeat_prefix(pool, sparse ? packed_bytes(kPoolSide, kPoolSide, dtype, kGpu) : 2 * kPoolSide * kPoolSide);
+  return pool;
+}
 
 /// The best rated first, and at most `width` of a family.
 std::vector<Candidate> shortlist(std::vector<Candidate> all, int width) {
@@ -41,29 +53,28 @@ Sweep::Sweep(DType dtype, int width, std::string kernel, std::ostream& log)
       width_(width),
       kernel_(std::move(kernel)),
       log_(log),
-      dense_(measure::random_normal(dtype, kPoolSide, kPoolSide, 1, 0.1F), kGpu),
-      packed_(compress(measure::random_sparse(dtype, kPoolSide, kPoolSide, 2, 0.1F).to(kGpu).view())) {}
+      dense_(make_pool(dtype, false)),
+      packed_(make_pool(dtype, true)) {}
 
 double Sweep::run(const Family& family, Shape shape) {
   const auto [m, n, k] = shape;
-  const measure::Rotation& pool = family.sparse ? packed_ : dense_;
+  const Buffer& pool = family.sparse ? packed_ : dense_;
   const auto weight_bytes =
       static_cast<std::int64_t>(family.sparse ? packed_bytes(m, k, dtype_, kGpu) : kernel::round_up(2 * m * k, 256));
-  const auto pool_bytes = static_cast<std::int64_t>(pool.bytes()) * pool.copies();
   const std::string label = detail::concat(family.name, ",", m, ",", n, ",", k);
-  if (std::max(weight_bytes, 2 * n * k) > pool_bytes) {
-    detail::fail(Error::Kind::value, "the sweep takes operands of up to ", pool_bytes, " bytes: ", label);
+  if (std::max(weight_bytes, 2 * n * k) > kPoolBytes) {
+    detail::fail(Error::Kind::value, "the sweep takes operands of up to ", kPoolBytes, " bytes: ", label);
   }
 
   const bool layer = family.is_layer();
   measure::Matrix result(dtype_, layer ? n : m, layer ? m : n, kGpu);
-  const std::byte* input_data = dense_.data(dense_.copies()) - kernel::round_up(2 * n * k, 256);
+  const std::byte* input_data = dense_.data() + kPoolBytes - kernel::round_up(2 * n * k, 256);
   const ConstMatrixView input{input_data, dtype_, layer ? n : k, layer ? k : n, layer ? k : n, 1, kGpu};
   Epilogue epilogue{.activation = family.bias_gelu ? Activation::gelu : Activation::none, .beta = 0.5F};
   if (family.bias_gelu) epilogue.bias = ConstMatrixView{input_data, dtype_, 1, m, m, 1, kGpu};
   if (family.addend) epilogue.addend = result.view();
   const auto problem = [&](int copy) {
-    const std::byte* data = pool.data(0) + copy * weight_bytes;
+    const std::byte* data = pool.data() + copy * weight_bytes;
     const Operand weight = family.sparse ? Operand(SparseView{data, dtype_, shape.m, shape.k, kGpu})
                                          : ConstMatrixView{data, dtype_, shape.m, shape.k, shape.k, 1, kGpu};
     return detail::make_problem(family.operation, layer ? input : weight, layer ? weight : input, result.view(),

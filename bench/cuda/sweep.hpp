@@ -3,7 +3,6 @@
 #include <ostream>
 #include <string>
 
-#include "measure/rotation.hpp"
 #include "workload.hpp"
 
 namespace halftile::bench {
@@ -26,8 +25,8 @@ class Sweep {
   std::ostream& log_;
   // Repeats of one random matrix, which operands of any shape are cut from. Any run of packed blocks is a valid
   // packing.
-  measure::Rotation dense_;
-  measure::Rotation packed_;
+  Buffer dense_;
+  Buffer packed_;
 };
 
 }  // namespace halftile::bench

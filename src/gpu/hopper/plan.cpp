@@ -50,7 +50,7 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
   if (!fits_tensor_maps(problem)) return;
   const auto steps = static_cast<double>(ceil_div(problem.k(), kSide));
   const double memory = memory_microseconds(chip, problem);
-  const double write_cycles = aligned_result(problem) ? 0.07 : 0.3;
+  const double write_cycles = aligned_result(problem) ? 0.06 : 0.2;
   for (const int rows : {128, 256}) {
     if (rows == 256 && !(problem.sparse && aligned_result(problem))) continue;
     for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
@@ -61,7 +61,7 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
         const std::int64_t tiles = ceil_div(problem.m(), rows * sharers) * ceil_div(problem.n(), cols);
         const auto waves = static_cast<double>(ceil_div(tiles, chip.processors / sharers));
         const double loaded = bytes - b_block_bytes(layout_of_b(problem), cols) * (1 - 1.0 / sharers);
-        const double step = std::max(block_cycles(problem, cols) * rows / kSide, loaded / 45);
+        const double step = std::max(block_cycles(problem, cols) * rows / kSide, loaded / 55);
         const double time = waves * (steps * step + write_cycles * rows * cols + 500) / 1600;
         offer({rows, cols, stages, 1, sharers, 3.5 + 0.3 * sharers + std::max(time, memory)});
       }
@@ -87,13 +87,9 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
           const double step =
               std::max({block_cycles(problem, cols) * 2 * rows / kSide, bytes / 60.0, 2000.0 / stages}) / 1750;
           const double time = waves * (static_cast<double>(ceil_div(steps, splits)) * step + rows * cols / 10000.0);
-          if (stages < 8 &&
-              streaming::shared_bytes((stages + 2) * bytes, {rows, cols, splits}, splits) <=
-                  kBarrierBytes + kDataBytes &&
-              tiles * splits <= chip.processors)
-            continue;
           offer({rows, cols, stages, splits, 1,
-                 2.5 + (splits > 1 ? 0.4 + rows * cols / 12000.0 : 0) + std::max(time, memory) + 0.05 * time});
+                 2.5 + (splits > 1 ? 0.4 + rows * cols / 12000.0 : 0) + std::max(time, memory) + 0.05 * time -
+                     0.02 * stages});
         }
       }
     });

@@ -24,8 +24,9 @@ class StreamingKernel {
       : operands_(problem, config, a_is_read_once),
         ring_{config.stages, stage_bytes(problem, config.rows, config.cols, streaming::kKBlocks)},
         tile_{config.rows, config.cols},
-        tiles_across_(static_cast<int>(ceil_div(problem.n(), config.cols))),
-        reciprocal_across_(ceil_div(std::uint64_t{1} << 32, tiles_across_)),
+        tiles_{static_cast<int>(ceil_div(problem.m(), config.rows)),
+               static_cast<int>(ceil_div(problem.n(), config.cols))},
+        reciprocal_(ceil_div(std::uint64_t{1} << 32, std::min(tiles_.row, tiles_.col))),
         steps_(static_cast<int>(ceil_div(problem.k(), streaming::kKBlocks * kSide))),
         split_bits_(std::countr_zero<unsigned>(config.splits)),
         meeting_(config.rows, config.cols, config.splits),
@@ -35,8 +36,7 @@ class StreamingKernel {
         epilogue_(epilogue_of(problem)) {}
 
   [[nodiscard]] kernel::Grid grid() const {
-    return {static_cast<int>(ceil_div(epilogue_.terms().d.rows, tile_.row)) * tiles_across_ << split_bits_,
-            streaming::shared_bytes(ring_.bytes(), meeting_, 1 << split_bits_)};
+    return {tiles_.row * tiles_.col << split_bits_, streaming::shared_bytes(ring_.bytes(), meeting_, 1 << split_bits_)};
   }
 
   HALFTILE_DEVICE void operator()() const {
@@ -58,16 +58,16 @@ class StreamingKernel {
     int steps;
   };
 
-  /// Tiles of one row are neighbours in the grid, so they run together and read their A from memory once.
+  /// The grid runs along the side with fewer tiles first. Successive blocks go to different groups of SMs, so a group
+  /// then sees few different parts of one operand, and its reads of them are merged on the way to L2.
   [[nodiscard]] HALFTILE_DEVICE Work work() const {
     const int tile = kernel::block_index() >> split_bits_;
     const int rank = kernel::block_index() - (tile << split_bits_);
-    const auto row = static_cast<int>(static_cast<unsigned>(tile) * reciprocal_across_ >> 32);
+    const auto slow = static_cast<int>(static_cast<unsigned>(tile) * reciprocal_ >> 32);
+    const int fast = tile - slow * min(tiles_.row, tiles_.col);
+    const Position at = tiles_.row < tiles_.col ? Position{fast, slow} : Position{slow, fast};
     const int first = rank * steps_ >> split_bits_;
-    return {{row * tile_.row, (tile - row * tiles_across_) * tile_.col},
-            rank,
-            first,
-            ((rank + 1) * steps_ >> split_bits_) - first};
+    return {{at.row * tile_.row, at.col * tile_.col}, rank, first, ((rank + 1) * steps_ >> split_bits_) - first};
   }
 
   static HALFTILE_DEVICE Mbarrier inbox_full() { return {Ring::kBarriersEnd}; }
@@ -168,8 +168,8 @@ class StreamingKernel {
   Operands<T, kLayoutA, kLayoutB, streaming::kKBlocks, false> operands_;
   Ring ring_;
   Position tile_;
-  int tiles_across_;
-  std::uint64_t reciprocal_across_;
+  Position tiles_;
+  std::uint64_t reciprocal_;  ///< Of the smaller number of tiles.
   int steps_;
   int split_bits_;
   streaming::Meeting meeting_;

@@ -125,7 +125,8 @@ HALFTILE_DEVICE void store_remote(int offset, int rank, const Chunk<float>& chun
                : "memory");
 }
 
-/// Tells L2 to drop the lines that a copy reads before any others.
+/// Tells L2 to drop the lines that a copy reads before any others. Other copies must carry no policy at all: with an
+/// explicit `evict_normal`, products that are bound by L2 took a third longer.
 struct EvictFirst {
   HALFTILE_DEVICE EvictFirst() { asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits)); }
 
