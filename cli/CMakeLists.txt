@@ -8,6 +8,8 @@ add_executable(halftile_cli
   decompress.cpp
   devices.cpp
   inspect.cpp
+  layout.cpp
+  layout_picture.cpp
   main.cpp
   matmul.cpp
   parser.cpp

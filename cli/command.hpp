@@ -39,6 +39,7 @@ std::unique_ptr<Command> make_compress();
 std::unique_ptr<Command> make_decompress();
 std::unique_ptr<Command> make_devices();
 std::unique_ptr<Command> make_inspect();
+std::unique_ptr<Command> make_layout();
 std::unique_ptr<Command> make_matmul();
 
 }  // namespace halftile::cli

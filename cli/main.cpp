@@ -18,6 +18,7 @@ constexpr CommandEntry kCommands[] = {
     {"compress", "Pack a checkpoint's 2:4 weights, pruning them on request", make_compress},
     {"decompress", "Unpack a checkpoint to dense weights that any tool opens", make_decompress},
     {"bench", "Time a model's own layers, dense against 2:4", make_bench},
+    {"layout", "Show which lane holds each element of a matrix instruction", make_layout},
 };
 
 int failed(std::string_view why) {
