@@ -40,7 +40,8 @@ function(_halftile_compile_hip target source output)
     COMMAND ${CMAKE_COMMAND} -E make_directory "${directory}"
     COMMAND ${HALFTILE_HIP_COMPILER} -x hip -std=c++20 -O3 -fPIC -nogpuinc -nogpulib -mcode-object-version=4
       -include stdlib.h -include hip/hip_runtime_api.h -D__HIP_PLATFORM_AMD__ ${hip_include} "$<$<BOOL:${includes}>:-I$<JOIN:${includes},;-I>>"
-      "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},;-D>>" ${ARGN} -MD -MF "${output}.d" -c "${source}" -o "${output}"
+      "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},;-D>>" ${ARGN} -c "${source}" -o "${output}"
+      -Xclang -dependency-file -Xclang "${output}.d" -Xclang -MT -Xclang "${output}"  # -MD skips device-only builds.
     DEPENDS "${source}"
     DEPFILE "${output}.d"
     COMMENT "Building HIP object ${name}"

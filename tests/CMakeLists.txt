@@ -26,6 +26,8 @@ add_executable(halftile_tests
   checkpoint_test.cpp
   context_test.cpp
   measure_test.cpp
+  lane_map_test.cpp
+  emulated_matmul_test.cpp
   large_test.cpp
   support/files.cpp
   support/fixture.cpp
@@ -33,6 +35,8 @@ add_executable(halftile_tests
 target_link_libraries(halftile_tests PRIVATE
   halftile_measure halftile_test_support GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_options(halftile_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+halftile_add_kernels(halftile_tests SOURCES emulator_test.cu FOR cdna3 sm80)
+target_compile_definitions(halftile_tests PRIVATE HALFTILE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 
 if(CMAKE_CUDA_COMPILER_LOADED)
@@ -41,7 +45,7 @@ if(CMAKE_CUDA_COMPILER_LOADED)
 endif()
 
 if(HALFTILE_CLI)
-  target_sources(halftile_tests PRIVATE cli_compress_test.cpp cli_timing_test.cpp support/command.cpp)
+  target_sources(halftile_tests PRIVATE cli_compress_test.cpp cli_layout_test.cpp cli_timing_test.cpp support/command.cpp)
   add_dependencies(halftile_tests halftile_cli)
 endif()
 
@@ -50,6 +54,8 @@ add_test(NAME halftile_tests COMMAND halftile_tests --gtest_brief=1)
 # Some tests ask for more memory than there is, and some for more threads than cores.
 set_tests_properties(halftile_tests PROPERTIES ENVIRONMENT_MODIFICATION
   "ASAN_OPTIONS=string_append::allocator_may_return_null=1;OMP_WAIT_POLICY=set:passive")
+
+include(hip.cmake)
 
 # The example in docs/cpp.md is its one C++ block, and prints the text block after it.
 set(page ${PROJECT_SOURCE_DIR}/docs/cpp.md)
@@ -63,6 +69,7 @@ add_test(NAME docs_example COMMAND halftile_docs_example)
 set_tests_properties(docs_example PROPERTIES PASS_REGULAR_EXPRESSION "^${CMAKE_MATCH_2}$")
 
 add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
-  -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DEXAMPLE=${CMAKE_CURRENT_BINARY_DIR}/docs_example.cpp
+  -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DHIP=${HALFTILE_HIP}
+  -DEXAMPLE=${CMAKE_CURRENT_BINARY_DIR}/docs_example.cpp
   -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake)

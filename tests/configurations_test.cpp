@@ -39,8 +39,7 @@ Targets gpu_families() {
   std::vector<Target> targets;
   for (const Target& target : every_kernel()) {
     const auto is_member = [&](const std::string& kernel) { return kernel.starts_with(target.kernel + "-"); };
-    const bool is_gpu = target.device.kind == Device::Kind::cuda || target.device.kind == Device::Kind::hip;
-    if (is_gpu && std::ranges::none_of(kernels(target.device), is_member)) targets.push_back(target);
+    if (target.device != Device{} && std::ranges::none_of(kernels(target.device), is_member)) targets.push_back(target);
   }
   return testing::ValuesIn(targets);
 }
@@ -48,6 +47,16 @@ Targets gpu_families() {
 using Configurations = DeviceTest;
 INSTANTIATE_TEST_SUITE_P(, Configurations, gpu_families(), testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Configurations);
+
+TEST_P(Configurations, ForEveryTypeAndOrder) {
+  check(Cases()
+            .shapes({{70, 20, 140}})
+            .each(&Case::sparse, {false, true})
+            .each(&Case::a_order, kOrders)
+            .each(&Case::b_order, kOrders)
+            .each(&Case::types, {{DType::f16}, {DType::bf16}}),
+        [](Trial& trial) { return first_faulty_configuration(trial, 30); });
+}
 
 TEST_P(Configurations, OnRaggedShapes) {
   check(Cases()

@@ -34,7 +34,8 @@ TEST(Devices, TheCpuComesFirst) {
 }
 
 TEST(Devices, AWrongNameIsQuoted) {
-  for (const std::string text : {"", "gpu", "CPU", "cuda:", "cuda:x", "cuda:0 ", "cuda:0:0", "cuda:99999999999"}) {
+  for (const std::string text : {"", "gpu", "CPU", "cuda:", "cuda:x", "cuda:0 ", "cuda:0:0", "cuda:99999999999",
+                                 "emulator:", "emulator:0", "emulator:rdna3"}) {
     EXPECT_TRUE(refuses([&] { find_device(text); }, Kind::value, {'"' + text + '"'})) << text;
   }
 }

@@ -9,9 +9,12 @@ run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${work}/first)
 file(RENAME ${work}/first ${work}/prefix)
 
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/user -G ${GENERATOR} -DCMAKE_PREFIX_PATH=${work}/prefix
-  -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_CXX_FLAGS=${FLAGS} -DEXAMPLE=${EXAMPLE})
+  -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_CXX_FLAGS=${FLAGS} -DEXAMPLE=${EXAMPLE}
+  -DHALFTILE_HIP=${HIP} -DHALFTILE_HIP_ARCHITECTURES=gfx942)
 run(${CMAKE_COMMAND} --build ${work}/user)
 run(${work}/user/example)
+run(${work}/user/reverse emulator:cdna3)
+run(${work}/user/reverse emulator:sm80)
 if(CLI)
   run(${work}/prefix/bin/halftile matmul 64 8 64 --sparse --device cpu)
 endif()

@@ -16,11 +16,17 @@ namespace {
 
 constexpr int kMaxFailures = 3;
 
+#if defined(__SANITIZE_ADDRESS__)
+constexpr std::uint64_t kEmulatedMillions = 25;
+#else
+constexpr std::uint64_t kEmulatedMillions = 150;
+#endif
+
 /// All the cases, or a random few: for an emulator, what takes a second or two.
 std::vector<Case> sample(std::vector<Case> cases, bool emulated) {
   const std::uint64_t limit = setting("HALFTILE_TEST_SAMPLE", cases.size());
   if (!emulated && limit >= cases.size()) return cases;
-  std::int64_t budget = emulated ? 20'000'000 : INT64_MAX;  // In multiply-adds.
+  std::int64_t budget = emulated ? 1'000'000 * setting("HALFTILE_TEST_EMULATED", kEmulatedMillions) : INT64_MAX;
   const auto padded = [](std::int64_t size) { return (size / 64 + 1) * 64; };
   std::ranges::sort(cases, {}, &Case::seed);
   std::vector<Case> chosen;

@@ -8,6 +8,7 @@
 //
 //   HALFTILE_TEST_TRACE=1      print each product before it runs
 //   HALFTILE_TEST_SAMPLE=N     run only N products of each list
+//   HALFTILE_TEST_EMULATED=N   on an emulator, sample each list up to N million multiply-adds
 //   HALFTILE_TEST_PROBLEMS=N   the number of random problems, and HALFTILE_TEST_SEED their seed
 #pragma once
 

@@ -1,0 +1,35 @@
+add_library(halftile_example STATIC example.cpp)
+target_link_libraries(halftile_example PUBLIC halftile::emulator)
+target_compile_options(halftile_example PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+# Builds an example for the targets that follow, and tests it on each, with sizes that fit no tile too.
+function(add_example name default_size ragged_sizes)
+  add_executable(${name} main.cpp)
+  target_compile_definitions(${name} PRIVATE DEFAULT_SIZE=${default_size})
+  target_link_libraries(${name} PRIVATE halftile_example)
+  halftile_add_kernels(${name} SOURCES ${name}.cu FOR ${ARGN})
+  foreach(kind IN LISTS ARGN)
+    string(REGEX REPLACE "cdna3|sm80" "emulator:\\0" device ${kind})
+    add_test(NAME ${name}_${kind} COMMAND ${name} ${device})
+    set_tests_properties(${name}_${kind} PROPERTIES SKIP_REGULAR_EXPRESSION "device (cuda|hip):0 is not available")
+    if(ragged_sizes AND device MATCHES emulator)
+      add_test(NAME ${name}_${kind}_ragged COMMAND ${name} ${device} ${ragged_sizes})
+    endif()
+  endforeach()
+endfunction()
+
+add_example(01_one_wave 16 "" hip cdna3)
+add_example(02_sparse_product 256 "70;133;75" hip cdna3)
+add_example(03_custom_epilogue 256 "133;70;75" cuda hip cdna3 sm80)
+
+# The first kernel alone, as an ELF code object for each chip.
+foreach(chip gfx942 gfx950)
+  if(chip IN_LIST HALFTILE_HIP_CHIPS)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/01_one_wave.${chip}.hsaco)
+    _halftile_compile_hip(01_one_wave ${CMAKE_CURRENT_SOURCE_DIR}/01_one_wave.cu ${object}
+      --offload-arch=${chip} --offload-device-only --no-gpu-bundle-output)
+    list(APPEND code_objects ${object})
+  endif()
+endforeach()
+target_sources(01_one_wave PRIVATE ${code_objects})
+set(example_code_objects ${code_objects} PARENT_SCOPE)

@@ -1,0 +1,115 @@
+"""Checks the AMD machine code, which no test can run: check_hip_code.py LLVM_BIN MODULE CHIP... [--example FILE...]"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+SHARED_BYTES = 64 * 1024
+MATMUL = re.compile(
+    r"Tile<(?P<tile>[\d, ]+)>, \S+::(?P<policy>SparseMfma|Mfma)<\S+::(?P<type>Half|BFloat16), (?P<side>\d+)>"
+)
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def read_kernels(llvm, code_object):
+    """Each kernel's demangled name, its metadata, and the count of each opcode."""
+    code = {}
+    for symbol, body in re.findall(
+        r"^\w+ <(\S+)>:\n((?:\t.*\n)*)", output_of(llvm / "llvm-objdump", "-d", code_object), re.MULTILINE
+    ):
+        code[symbol] = Counter(re.findall(r"^\t(\w+)", body, re.MULTILINE))
+    notes = output_of(llvm / "llvm-readelf", "--notes", code_object)
+    records = [dict(re.findall(r"^ *\.(\w+): +(\S+)$", part, re.MULTILINE)) for part in notes.split("\n  - ")[1:]]
+    records = [record for record in records if "symbol" in record]
+    symbols = [record["symbol"].removesuffix(".kd") for record in records]
+    names = output_of(llvm / "llvm-cxxfilt", *symbols).splitlines()
+    return [(name, record, code[symbol]) for name, record, symbol in zip(names, records, symbols, strict=True)]
+
+
+def expected_opcode(chip, sparse, bf16, side):
+    depth = 256 // side
+    if chip in ("gfx908", "gfx90a"):
+        if bf16 and chip == "gfx908":
+            return f"v_mfma_f32_{side}x{side}x{depth // 2}bf16"
+        return f"v_mfma_f32_{side}x{side}x{depth}{'bf16_1k' if bf16 else 'f16'}"
+    kind = "bf16" if bf16 else "f16"
+    return f"v_smfmac_f32_{side}x{side}x{2 * depth}_{kind}" if sparse else f"v_mfma_f32_{side}x{side}x{depth}_{kind}"
+
+
+def resource_faults(chip, record):
+    for field in ("sgpr_spill_count", "vgpr_spill_count", "private_segment_fixed_size"):
+        if int(record[field]) != 0:
+            yield f"{field} is {record[field]}"
+    waves_per_simd = -(-int(record["max_flat_workgroup_size"]) // 256)
+    if int(record["vgpr_count"]) * waves_per_simd > (256 if chip == "gfx908" else 512):
+        yield f"{record['vgpr_count']} registers do not fit {waves_per_simd} waves on a SIMD"
+
+
+def matmul_faults(chip, match, record, code):
+    rows, cols, depth, waves_down, waves_across, stages = map(int, match["tile"].split(","))
+    sparse, side = match["policy"] == "SparseMfma", int(match["side"])
+    opcode = expected_opcode(chip, sparse, match["type"] == "BFloat16", side)
+    # Exactly one step of K: fewer would mean that part of the product was compiled away.
+    step = int(re.search(r"x\d+x(\d+)", opcode)[1])
+    wanted = {opcode: rows * cols * depth // (waves_down * waves_across * side * side * step)}
+    found = {name: count for name, count in code.items() if "mfma" in name}
+    if found != wanted:
+        yield f"has {found}, not {wanted}"
+    for name in ("global_load_dwordx4", "ds_read_b128", "s_barrier"):
+        if name not in code:
+            yield f"has no {name}"
+    if any(name.startswith("flat_") for name in code):
+        yield "has flat memory accesses, which stall those of shared memory"
+    shared = int(record["group_segment_fixed_size"]) + stages * depth * (rows * (9 / 8 if sparse else 2) + 2 * cols)
+    if shared > SHARED_BYTES:
+        yield f"needs {shared} bytes of shared memory"
+
+
+def chip_faults(llvm, chip, code_object):
+    kernels = read_kernels(llvm, code_object)
+    policies = set()
+    for name, record, code in kernels:
+        faults = list(resource_faults(chip, record))
+        if match := MATMUL.search(name):
+            policies.add(match.group("policy", "type", "side"))
+            faults += matmul_faults(chip, match, record, code)
+        yield from (f"{chip}: {name}: {fault}" for fault in faults)
+    if len(policies) != 8:
+        yield f"{chip}: has only {sorted(policies)}, not both sizes of both instructions for both types"
+    registers = max(int(record["vgpr_count"]) for _, record, _ in kernels)
+    print(f"{chip}: {len(kernels)} kernels, at most {registers} vector registers")
+
+
+def example_faults(llvm, code_object):
+    found = [(name, code["v_mfma_f32_16x16x16_f16"]) for name, _, code in read_kernels(llvm, code_object)]
+    if found != [("mfma_16x16x16", 1)]:
+        yield f"{code_object}: has {found}, not one C kernel with one instruction"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llvm", type=Path)
+    parser.add_argument("module", type=Path)
+    parser.add_argument("chips", nargs="+")
+    parser.add_argument("--example", nargs="*", default=[], type=Path)
+    arguments = parser.parse_args()
+    faults = [fault for path in arguments.example for fault in example_faults(arguments.llvm, path)]
+    with tempfile.TemporaryDirectory() as folder:
+        # This writes each chip's code object beside its input.
+        output_of(arguments.llvm / "llvm-objdump", "--offloading", shutil.copy(arguments.module, folder))
+        for chip in arguments.chips:
+            (code_object,) = Path(folder).glob(f"*{chip}")
+            faults += chip_faults(arguments.llvm, chip, code_object)
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main()
