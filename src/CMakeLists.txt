@@ -1,11 +1,14 @@
 add_library(halftile SHARED
   arguments.cpp
+  array_arguments.cpp
   backend.cpp
   buffer.cpp
   device.cpp
   host_runtime.cpp
   matmul.cpp
   names.cpp
+  packed.cpp
+  reduce.cpp
   sparse.cpp)
 add_library(halftile::halftile ALIAS halftile)
 target_link_libraries(halftile PUBLIC halftile::kernel)

@@ -91,11 +91,36 @@ class Multiplier {
   [[noreturn]] void fail_unknown_kernel(const Context& context) const;
 };
 
+struct ReduceProblem;
+struct MapProblem;
+struct MatchProblem;
+
+/// Reductions. The lines of a sum may be empty.
+class Reducer {
+ public:
+  virtual ~Reducer() = default;
+
+  /// The size of the `Scratch` that `reduce` takes.
+  [[nodiscard]] virtual std::size_t scratch_bytes(const ReduceProblem& problem, const Context& context) const = 0;
+  virtual void reduce(const ReduceProblem& problem, const Context& context) const = 0;
+};
+
+/// Math on packed bytes.
+class PackedMath {
+ public:
+  virtual ~PackedMath() = default;
+
+  virtual void map(const MapProblem& problem, const Context& context) const = 0;
+  virtual void match(const MatchProblem& problem, const Context& context) const = 0;
+};
+
 /// One device. The other parts may refer to `runtime`.
 struct Backend {
   std::unique_ptr<Runtime> runtime;
   std::unique_ptr<Packer> packer;
   std::unique_ptr<Multiplier> multiplier;
+  std::unique_ptr<Reducer> reducer{};
+  std::unique_ptr<PackedMath> packed_math{};
 };
 
 /// The devices of one kind, by index. One that is present but not supported has null parts.

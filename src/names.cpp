@@ -9,7 +9,7 @@
 namespace halftile {
 namespace {
 
-constexpr std::array kDTypeNames{"f16", "bf16", "f32", "u8"};
+constexpr std::array kDTypeNames{"f16", "bf16", "f32", "u8", "i32", "i64", "u32", "u64"};
 constexpr std::array kActivationNames{"none", "relu", "gelu", "gelu_tanh", "silu"};
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace halftile {
 
-enum class DType : std::uint8_t { f16, bf16, f32, u8 };
+enum class DType : std::uint8_t { f16, bf16, f32, u8, i32, i64, u32, u64 };
 
 /// Bytes in one element.
 constexpr int size_of(DType dtype) {
@@ -15,6 +15,9 @@ constexpr int size_of(DType dtype) {
     case DType::f16:
     case DType::bf16:
       return 2;
+    case DType::i64:
+    case DType::u64:
+      return 8;
     default:
       return 4;
   }

@@ -1,6 +1,7 @@
 // The whole host API.
 #pragma once
 
+#include <halftile/array.hpp>
 #include <halftile/buffer.hpp>
 #include <halftile/checkpoint.hpp>
 #include <halftile/device.hpp>
@@ -8,4 +9,6 @@
 #include <halftile/error.hpp>
 #include <halftile/matmul.hpp>
 #include <halftile/matrix.hpp>
+#include <halftile/packed.hpp>
+#include <halftile/reduce.hpp>
 #include <halftile/sparse.hpp>

@@ -1,4 +1,5 @@
 #include "backend.hpp"
+#include "cpu/arrays/parts.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/multiplier.hpp"
 #include "cpu/packer.hpp"
@@ -16,6 +17,8 @@ Platform open_cpu() {
       concat(cpu::model_name(), " (", name(cpu::best_isa()), ", ", threads, threads == 1 ? " thread)" : " threads)"));
   backend.packer = cpu::make_packer();
   backend.multiplier = cpu::make_multiplier(*backend.runtime);
+  backend.reducer = cpu::make_reducer(*backend.runtime);
+  backend.packed_math = cpu::make_packed_math();
   return platform;
 }
 

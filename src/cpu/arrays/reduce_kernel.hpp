@@ -1,0 +1,263 @@
+// Reduces pieces of lines with vectors. Float sums follow the tree of reduce_operators.hpp.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "cpu/arrays/vectors.hpp"
+
+namespace halftile::detail::cpu {
+
+/// Reads elements of type T into 32-bit lanes: floats as f32, and integers as i32.
+template <class Arch, class T>
+struct Elements {
+  static constexpr bool kIntegers = std::is_integral_v<T>;
+  using Lanes = std::conditional_t<kIntegers, typename Arch::Ints, typename Arch::Floats>;
+
+  HALFTILE_INLINE static Lanes contiguous(const T* from) {
+    if constexpr (std::is_same_v<T, std::uint8_t>) return Arch::load_u8(from);
+    if constexpr (std::is_same_v<T, std::int32_t>) return load<Lanes>(from);
+    if constexpr (!kIntegers) return load_floats<Arch>(from);
+  }
+
+  HALFTILE_INLINE static Lanes gathered(const T* from, const std::int64_t (&offsets)[Arch::kLanes]) {
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t,
+                                    std::conditional_t<sizeof(T) == 2, std::uint16_t, std::uint8_t>>;
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      using Narrow [[gnu::vector_size(sizeof(T) * Arch::kLanes)]] = Bits;
+      const Narrow elements{load<Bits>(from + offsets[kLane])...};
+      return contiguous(reinterpret_cast<const T*>(&elements));
+    }
+    (std::make_integer_sequence<int, Arch::kLanes>{});
+  }
+
+  /// The first `count`, which are fewer than the lanes, and then zeros.
+  HALFTILE_INLINE static Lanes first(const T* from, int count) {
+    T elements[Arch::kLanes] = {};
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < Arch::kLanes - 1; ++i) {
+      if (i < count) elements[i] = from[i];
+    }
+    return contiguous(elements);
+  }
+};
+
+// The operators on vectors, lane by lane. `lift` makes a value of the elements at an index, and `lane` gives the value
+// of the scalar operator. In `merge`, a comes before b.
+
+template <class Arch>
+struct FloatSums {
+  using Scalar = FloatSum;
+  using Value = typename Arch::Floats;
+  static constexpr bool kOrdered = true;
+
+  HALFTILE_INLINE static Value identity() { return Value{}; }
+  HALFTILE_INLINE static Value merge(Value a, Value b) { return a + b; }
+  HALFTILE_INLINE static Value lift(Value x, int /*index*/, Ranking /*ranking*/) { return x; }
+  HALFTILE_INLINE static float lane(Value sums, int lane) { return sums[lane]; }
+};
+
+/// The sum of the low halves of a piece's elements fits a word, so it follows from two sums that are cheap to keep.
+template <class Arch>
+struct IntegerSums {
+  using Scalar = IntegerSum;
+  struct Value {
+    typename Arch::Words wrapped;
+    typename Arch::Ints high_halves;
+  };
+  static constexpr bool kOrdered = false;
+
+  HALFTILE_INLINE static Value identity() { return {typename Arch::Words{}, typename Arch::Ints{}}; }
+  HALFTILE_INLINE static Value merge(Value a, Value b) {
+    return {a.wrapped + b.wrapped, a.high_halves + b.high_halves};
+  }
+
+  HALFTILE_INLINE static Value lift(typename Arch::Ints x, int /*index*/, Ranking /*ranking*/) {
+    return {bit_cast<typename Arch::Words>(x), x >> 16};
+  }
+
+  HALFTILE_INLINE static std::uint64_t lane(const Value& sums, int lane, int /*shift*/ = 0) {
+    const std::uint64_t high = static_cast<std::uint64_t>(sums.high_halves[lane]) << 16;
+    return high + static_cast<std::uint32_t>(sums.wrapped[lane] - high);
+  }
+};
+
+template <class Arch>
+struct Extremes {
+  using Scalar = Extreme;
+  using Ints = typename Arch::Ints;
+  struct Value {
+    Ints keys;
+    Ints indices;
+  };
+  static constexpr bool kOrdered = false;
+
+  /// It survives only where every key is the least, and there the first index is right.
+  HALFTILE_INLINE static Value identity() { return {Ints{} + INT32_MIN, Ints{}}; }
+
+  HALFTILE_INLINE static Value merge(Value a, Value b) {
+    return {greater(b.keys, a.keys), b.keys > a.keys ? b.indices : a.indices};
+  }
+
+  HALFTILE_INLINE static Value lift(Ints x, int index, Ranking ranking) {
+    return {ranking.integer_key(x), Ints{} + index};
+  }
+
+  HALFTILE_INLINE static Value lift(typename Arch::Floats x, int index, Ranking ranking) {
+    return {ranking.float_key<Ints, typename Arch::Words>(x), Ints{} + index};
+  }
+
+  HALFTILE_INLINE static std::int64_t lane(const Value& best, int lane, int shift = 0) {
+    return Extreme::of(best.keys[lane], best.indices[lane] + shift);
+  }
+};
+
+/// The tree over `leaf(first)` to `leaf(first + kCount - 1)`.
+template <class Op, int kCount, class Leaf>
+HALFTILE_INLINE typename Op::Value tree_of(int first, const Leaf& leaf) {
+  if constexpr (kCount == 1) {
+    return leaf(first);
+  } else {
+    const typename Op::Value left = tree_of<Op, kCount / 2>(first, leaf);
+    return Op::merge(left, tree_of<Op, kCount / 2>(first + kCount / 2, leaf));
+  }
+}
+
+template <class Arch, class T, class Op>
+struct ReduceKernels {
+  static constexpr int kLanes = Arch::kLanes;
+  using Read = Elements<Arch, T>;
+  using Value = typename Op::Value;
+  using Scalar = typename Op::Scalar;
+
+  /// Sweeps the lines a few rows at a time, so that it reads long runs of memory.
+  static void across(const Pieces& pieces, typename Scalar::Value* values) {
+    constexpr int kRows = 8;
+    const Pieces p = pieces;
+    const Ranking ranking(p.reduction);
+    const int vectors = ceil_div(p.lines, kLanes);
+    std::int64_t offsets[2][kLanes];  // Of any vector's lanes, and of the last one's, which repeat the last line.
+    for (int lane = 0; lane < kLanes; ++lane) {
+      offsets[0][lane] = lane * p.line_stride;
+      offsets[1][lane] = smaller(lane, (p.lines - 1) % kLanes) * p.line_stride;
+    }
+    const int whole_vectors = p.line_stride == 1 ? p.lines / kLanes : 0;
+
+    Cascade<Op, Pieces::kLengthBits - 2> cascades[Pieces::kMaxLines / kLanes];
+    for (int row = 0; row < p.length; row += kRows) {
+      for (int vector = 0; vector < vectors; ++vector) {
+        const T* from = static_cast<const T*>(p.data) + vector * kLanes * p.line_stride;
+        const auto rows = [&](const auto& read) __attribute__((always_inline)) {
+          return tree_of<Op, kRows>(
+              row, [&](int i) __attribute__((always_inline)) {
+                return i < p.length ? Op::lift(read(from + i * p.stride), i, ranking) : Op::identity();
+              });
+        };
+        const auto& lanes = offsets[vector + 1 == vectors ? 1 : 0];
+        cascades[vector].push(row / kRows, vector < whole_vectors
+                                               ? rows([](const T* at) { return Read::contiguous(at); })
+                                               : rows([&](const T* at) { return Read::gathered(at, lanes); }));
+      }
+    }
+    for (int vector = 0; vector < vectors; ++vector) {
+      const Value total = cascades[vector].total(ceil_div(p.length, kRows));
+      for (int lane = 0; lane < smaller(kLanes, p.lines - vector * kLanes); ++lane) *values++ = Op::lane(total, lane);
+    }
+  }
+
+  static void along(const Pieces& pieces, typename Scalar::Value* values) {
+    for (int line = 0; line < pieces.lines; ++line) {
+      const T* from = static_cast<const T*>(pieces.data) + line * pieces.line_stride;
+      if constexpr (Op::kOrdered) {
+        values[line] = sum_in_order(from, pieces.length);
+      } else {
+        values[line] = in_any_order(from, pieces.length, Ranking(pieces.reduction));
+      }
+    }
+  }
+
+ private:
+  template <int kCount>
+  HALFTILE_INLINE static void prefetch(const T* from) {
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kCount; i += 64 / sizeof(T)) prefetch_ahead(from + i);
+  }
+
+  HALFTILE_INLINE static typename Scalar::Value in_any_order(const T* from, int length, Ranking ranking) {
+    constexpr int kStep = 4 * kLanes;
+    const auto vector_at = [&](int vector) __attribute__((always_inline)) {
+      return Op::lift(Read::contiguous(from + vector * kLanes), vector * kLanes, ranking);
+    };
+    Value lanes = Op::identity();
+    int done = 0;
+    for (; done + kStep <= length; done += kStep) {
+      prefetch<kStep>(from + done);
+      lanes = Op::merge(lanes, tree_of<Op, kStep / kLanes>(done / kLanes, vector_at));
+    }
+    for (; done + kLanes <= length; done += kLanes) lanes = Op::merge(lanes, vector_at(done / kLanes));
+
+    typename Scalar::Value total = Scalar::identity();
+    for (int lane = 0; lane < kLanes; ++lane) total = Scalar::merge(total, Op::lane(lanes, lane, lane));
+    if (done == length) return total;
+    const Value rest = Op::lift(Read::first(from + done, length - done), done, ranking);
+    for (int lane = 0; lane < length - done; ++lane) total = Scalar::merge(total, Op::lane(rest, lane, lane));
+    return total;
+  }
+
+  /// Lane i is the sum of vector i of a square of elements, which are zeros from `count` on.
+  template <bool kWhole>
+  HALFTILE_INLINE static Value fold_square(const T* from, int count) {
+    Value vectors[kLanes];
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kLanes; ++i) {
+      vectors[i] = kWhole || (i + 1) * kLanes <= count ? Read::contiguous(from + i * kLanes) : Value{};
+    }
+    if (!kWhole && count % kLanes != 0)
+      vectors[count / kLanes] = Read::first(from + count / kLanes * kLanes, count % kLanes);
+    return Arch::fold(vectors);
+  }
+
+  HALFTILE_INLINE static float add_lanes(Value sums) {
+    return tree_of<FloatSum, kLanes>(0, [&](int lane) { return sums[lane]; });
+  }
+
+  HALFTILE_INLINE static float sum_in_order(const T* from, int length) {
+    constexpr int kSquare = kLanes * kLanes;
+    constexpr int kCube = kSquare * kLanes;
+    Cascade<FloatSum, Pieces::kLengthBits - 5> cubes{};
+    for (int start = 0; start < length; start += kCube) {
+      Value squares[kLanes];
+      HALFTILE_UNROLL_FULLY
+      for (Value& square : squares) square = Value{};
+      const int count = smaller(kCube, length - start);
+      int done = 0;
+      for (; done + kSquare <= count; done += kSquare) {
+        prefetch<kSquare>(from + start + done);
+        squares[done / kSquare] = fold_square<true>(from + start + done, kSquare);
+      }
+      if (done < count) squares[done / kSquare] = fold_square<false>(from + start + done, count - done);
+      if (length <= kSquare) return add_lanes(squares[0]);
+      cubes.push(start / kCube, add_lanes(Arch::fold(squares)));
+    }
+    return cubes.total(ceil_div(length, kCube));
+  }
+};
+
+template <class Arch, bool kAcross>
+void reduce_pieces(const Pieces& pieces, void* values) {
+  const auto run = [&]<class T, class Op>(T /*element*/, Op /*op*/) {
+    using Kernels = ReduceKernels<Arch, T, Op>;
+    (kAcross ? Kernels::across : Kernels::along)(pieces, static_cast<typename Op::Scalar::Value*>(values));
+  };
+  const auto with_element = [&]<class T>(T element) {
+    if (pieces.reduction != Reduction::sum) return run(element, Extremes<Arch>{});
+    run(element, std::conditional_t<std::is_integral_v<T>, IntegerSums<Arch>, FloatSums<Arch>>{});
+  };
+  if (pieces.dtype == DType::f32) return with_element(float{});
+  if (pieces.dtype == DType::f16) return with_element(Half{});
+  if (pieces.dtype == DType::bf16) return with_element(BFloat16{});
+  if (pieces.dtype == DType::i32) return with_element(std::int32_t{});
+  with_element(std::uint8_t{});
+}
+
+}  // namespace halftile::detail::cpu

@@ -1,0 +1,193 @@
+// The arithmetic of reductions, for every device.
+//
+// A line is cut into pieces whose length is a power of two. An operator merges the values within a piece, and its
+// `Final` operator merges the pieces. Floats are added as a binary tree over their indices, padded with zeros:
+//
+//   ((x0 + x1) + (x2 + x3)) + ((x4 + x5) + (x6 + 0))
+//
+// Every piece is a subtree of it, so the cut changes no bit. The other operators give one result in any order.
+#pragma once
+
+#include <cstdint>
+
+#include <halftile/kernel/arch/float16.hpp>
+
+#include "reduce_problem.hpp"
+
+namespace halftile::detail {
+
+inline constexpr std::uint32_t kCanonicalNan = 0x7fc00000;
+
+/// Maps elements to signed keys, of which the greatest wins. One kernel then serves min, max, argmin and argmax.
+class Ranking {
+ public:
+  HALFTILE_HOST_DEVICE explicit Ranking(Reduction reduction)
+      : flip_(reduction == Reduction::min || reduction == Reduction::argmin ? -1 : 0),
+        // An index takes the two zeros as equal, and a value keeps them apart.
+        mirror_(reduction == Reduction::min || reduction == Reduction::max ? 0x7fffffff : 0x80000000) {}
+
+  // Both take single values or vectors.
+
+  template <class Ints>
+  [[nodiscard]] HALFTILE_HOST_DEVICE Ints integer_key(Ints x) const {
+    return x ^ flip_;
+  }
+
+  template <class Ints = std::int32_t, class Words = std::uint32_t, class Floats>
+  [[nodiscard]] HALFTILE_HOST_DEVICE Ints float_key(Floats x) const {
+    const auto bits = kernel::bit_cast<Ints>(x);
+    const Ints ordered = bits < 0 ? kernel::bit_cast<Ints>(mirror_ - kernel::bit_cast<Words>(x)) : bits;
+    return x != x ? Ints{} + INT32_MAX : integer_key(ordered);  // NOLINT(misc-redundant-expression)
+  }
+
+  [[nodiscard]] HALFTILE_HOST_DEVICE float float_of(std::int32_t key) const {
+    const std::int32_t ordered = integer_key(key);
+    const auto bits = static_cast<std::uint32_t>(ordered);
+    return kernel::bit_cast<float>(key == INT32_MAX ? kCanonicalNan : ordered < 0 ? mirror_ - bits : bits);
+  }
+
+ private:
+  std::int32_t flip_;
+  std::uint32_t mirror_;
+};
+
+// A final operator also has `of_piece`, which takes the value of the piece that starts at an index, and `store`, which
+// writes a line's result at an offset in the output.
+
+struct FloatSum {
+  using Value = float;
+  using Final = FloatSum;
+  static constexpr bool kOrdered = true;
+
+  static HALFTILE_HOST_DEVICE Value identity() { return 0; }
+  static HALFTILE_HOST_DEVICE Value merge(Value a, Value b) { return a + b; }
+  static HALFTILE_HOST_DEVICE Value of_piece(Value sum, std::int64_t /*start*/) { return sum; }
+
+  /// Padding turns a sum of -0 into +0, so one more zero makes the amount of padding irrelevant.
+  static HALFTILE_HOST_DEVICE void store(const ReduceProblem& problem, std::int64_t offset, Value sum) {
+    const bool is_nan = sum != sum;  // NOLINT(misc-redundant-expression)
+    static_cast<float*>(problem.output)[offset] = is_nan ? kernel::bit_cast<float>(+kCanonicalNan) : sum + 0.0F;
+  }
+};
+
+struct IntegerSum {
+  using Value = std::uint64_t;  // Wraps without undefined behaviour.
+  using Final = IntegerSum;
+  static constexpr bool kOrdered = false;
+
+  static HALFTILE_HOST_DEVICE Value identity() { return 0; }
+  static HALFTILE_HOST_DEVICE Value merge(Value a, Value b) { return a + b; }
+  static HALFTILE_HOST_DEVICE Value of_piece(Value sum, std::int64_t /*start*/) { return sum; }
+
+  static HALFTILE_HOST_DEVICE void store(const ReduceProblem& problem, std::int64_t offset, Value sum) {
+    static_cast<std::int64_t*>(problem.output)[offset] = static_cast<std::int64_t>(sum);
+  }
+};
+
+/// The first of the greatest keys in a line.
+struct Winner {
+  struct Value {
+    std::int64_t index;
+    std::int32_t key;
+  };
+  static constexpr bool kOrdered = false;
+
+  static HALFTILE_HOST_DEVICE Value identity() { return {INT64_MAX, INT32_MIN}; }
+
+  static HALFTILE_HOST_DEVICE Value merge(Value a, Value b) {
+    return a.key > b.key || (a.key == b.key && a.index < b.index) ? a : b;
+  }
+
+  static HALFTILE_HOST_DEVICE Value of_piece(std::int64_t best, std::int64_t start) {
+    return {start + ~static_cast<std::uint32_t>(best), static_cast<std::int32_t>(best >> 32)};
+  }
+
+  static HALFTILE_HOST_DEVICE void store(const ReduceProblem& problem, std::int64_t offset, Value best) {
+    const Ranking ranking(problem.reduction);
+    if (problem.reduction == Reduction::argmin || problem.reduction == Reduction::argmax) {
+      static_cast<std::int64_t*>(problem.output)[offset] = best.index;
+    } else if (problem.dtype == DType::i32) {
+      static_cast<std::int32_t*>(problem.output)[offset] = ranking.integer_key(best.key);
+    } else if (problem.dtype == DType::u8) {
+      static_cast<std::uint8_t*>(problem.output)[offset] = static_cast<std::uint8_t>(ranking.integer_key(best.key));
+    } else if (problem.dtype == DType::f32) {
+      static_cast<float*>(problem.output)[offset] = ranking.float_of(best.key);
+    } else {
+      static_cast<std::uint16_t*>(problem.output)[offset] = narrow(problem.dtype, ranking.float_of(best.key));
+    }
+  }
+
+ private:
+  /// The devices' own conversions disagree on NaN.
+  static HALFTILE_HOST_DEVICE std::uint16_t narrow(DType dtype, float value) {
+    const auto bits = kernel::bit_cast<std::uint32_t>(value);
+    if (dtype == DType::bf16) return bits >> 16;
+    return bits == kCanonicalNan ? 0x7e00 : kernel::from_float<kernel::Half>(value).bits;
+  }
+};
+
+/// As `Winner` within a piece, in one word: the key above the complement of the index.
+struct Extreme {
+  using Value = std::int64_t;
+  using Final = Winner;
+  static constexpr bool kOrdered = false;
+
+  static HALFTILE_HOST_DEVICE Value identity() { return INT64_MIN; }
+  static HALFTILE_HOST_DEVICE Value merge(Value a, Value b) { return a > b ? a : b; }
+
+  static HALFTILE_HOST_DEVICE Value of(std::int32_t key, std::uint32_t index) {
+    return static_cast<Value>(static_cast<std::uint64_t>(key) << 32 | ~index);
+  }
+};
+
+/// Calls `body` with the problem's operator.
+template <class Body>
+void with_operator(const ReduceProblem& problem, const Body& body) {
+  if (problem.reduction != Reduction::sum) return body(Extreme{});
+  if (problem.dtype == DType::i32 || problem.dtype == DType::u8) return body(IntegerSum{});
+  body(FloatSum{});
+}
+
+/// Merges a series of fewer than 2^kLevels subtrees of one size into their tree. It works as a binary counter does:
+/// level i holds the merger of 2^i of them, which waits for its right neighbour.
+template <class Op, int kLevels>
+class Cascade {
+ public:
+  using Value = typename Op::Value;
+
+  /// `position` counts from 0.
+  HALFTILE_HOST_DEVICE void push(std::int64_t position, Value value) {
+    if constexpr (Op::kOrdered) {
+      carry<0>(position, value);
+    } else {
+      levels_[0] = Op::merge(position == 0 ? Op::identity() : levels_[0], value);
+    }
+  }
+
+  [[nodiscard]] HALFTILE_HOST_DEVICE Value total(std::int64_t count) const {
+    if constexpr (Op::kOrdered) {
+      Value total = Op::identity();
+      HALFTILE_UNROLL
+      for (int level = 0; level < kLevels && count >> level != 0; ++level) {
+        if ((count >> level & 1) != 0) total = Op::merge(levels_[level], total);
+      }
+      return total;
+    } else {
+      return count == 0 ? Op::identity() : levels_[0];
+    }
+  }
+
+ private:
+  /// With constant indices, the levels can stay in a GPU's registers.
+  template <int kLevel>
+  HALFTILE_HOST_DEVICE void carry(std::int64_t position, Value value) {
+    if constexpr (kLevel + 1 < kLevels) {
+      if ((position >> kLevel & 1) != 0) carry<kLevel + 1>(position, Op::merge(levels_[kLevel], value));
+    }
+    levels_[kLevel] = value;  // After a carry, this level is not read until it is written again.
+  }
+
+  Value levels_[Op::kOrdered ? kLevels : 1];
+};
+
+}  // namespace halftile::detail
