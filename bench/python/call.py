@@ -1,0 +1,61 @@
+"""Wall time of eager calls, halftile's sparse linear against PyTorch's dense one."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+import halftile as ht
+from halftile.torch import SparseLinear
+
+ROUNDS = 9
+
+
+def seconds(call: Callable[[], object], times: int, device: torch.device) -> float:
+    """Per call, from the first call's start until the last has finished."""
+    wait = torch.get_device_module(device).synchronize
+    wait()
+    start = time.perf_counter()
+    for _ in range(times):
+        call()
+    wait()
+    return (time.perf_counter() - start) / times
+
+
+@torch.no_grad()
+def compare(tokens: int, rows: int, cols: int, calls: int, device: torch.device) -> None:
+    dense = torch.nn.Linear(cols, rows, bias=False, device=device, dtype=torch.float16)
+    weight = dense.weight.copy_(ht.prune(dense.weight)).detach()
+    x = torch.randn(tokens, cols, device=device, dtype=torch.float16)
+    sparse = ht.compress(weight)
+    first = seconds(lambda: ht.linear(x, sparse), 1, device)
+    print(f"{rows}x{cols}, {tokens} tokens: the first call after compress takes {first * 1e3:.2f} ms", flush=True)
+    torch.testing.assert_close(ht.linear(x, sparse), dense(x), rtol=2**-8, atol=2**-8)
+
+    layer = SparseLinear.from_dense(dense)
+    contenders: dict[str, Callable[[], object]] = {
+        "F.linear": lambda: torch.nn.functional.linear(x, weight),
+        "ht.linear": lambda: ht.linear(x, sparse),
+        "nn.Linear": lambda: dense(x),
+        "SparseLinear": lambda: layer(x),
+    }
+    rounds = [[seconds(call, calls, device) * 1e6 for call in contenders.values()] for _ in range(ROUNDS)]
+    for name, times in zip(contenders, zip(*rounds, strict=True), strict=True):
+        print(f"  {name:13}{statistics.median(times):8.1f} us ({min(times):.1f} to {max(times):.1f})", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument("--calls", type=int, default=500, help="in each round")
+    parser.add_argument("shapes", nargs="*", default=["16x4096x4096", "1x1024x4096"], metavar="TOKENSxOUTxIN")
+    options = parser.parse_args()
+    for shape in options.shapes:
+        tokens, rows, cols = map(int, shape.split("x"))
+        compare(tokens, rows, cols, options.calls, options.device)
+
+
+if __name__ == "__main__":
+    main()

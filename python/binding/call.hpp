@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+
+#include "array.hpp"
+
+namespace halftile::python {
+
+/// The `device` argument of an operation.
+using DeviceName = std::optional<std::string_view>;
+
+/// A packed matrix in the bytes of a Python array.
+struct Sparse {
+  nb::object owner;
+  SparseView view;
+};
+
+/// Where one operation runs, and on which stream. Its first array decides both.
+class Call {
+ public:
+  Call(const Array& first, DeviceName device);
+
+  /// The same array, as it is known on the call's device: an emulator works on host memory.
+  [[nodiscard]] Array place(Array array) const;
+  [[nodiscard]] MatrixView matrix(const Array& array) const;
+  [[nodiscard]] MatrixView matrix(nb::handle lent, const char* name) const { return matrix(Array(lent, name)); }
+  [[nodiscard]] std::optional<ConstMatrixView> optional_matrix(nb::handle lent, const char* name) const;
+  [[nodiscard]] Device device() const { return device_; }
+
+  /// Runs `operation(context)` without the GIL.
+  template <class Operation>
+  void run(Operation operation) const {
+    const nb::gil_scoped_release released;
+    operation(context_);
+  }
+
+  /// The same. On a GPU the framework provides the workspace, as `allocate(bytes)`, so that it is safe in its graphs
+  /// and counts in its budget.
+  template <class Size, class Operation>
+  void run(nb::handle allocate, Size workspace_bytes, Operation operation) {
+    if (on_gpu()) reserve(allocate, workspace_bytes(context_));
+    run(operation);
+  }
+
+ private:
+  [[nodiscard]] bool on_gpu() const { return device_.kind == Device::Kind::cuda || device_.kind == Device::Kind::hip; }
+  void reserve(nb::handle allocate, std::size_t bytes);
+
+  Device device_;
+  Context context_;
+  nb::object workspace_;
+};
+
+void bind_checkpoints(nb::module_& module);
+void bind_products(nb::module_& module);
+void bind_sparsity(nb::module_& module);
+
+}  // namespace halftile::python

@@ -1,0 +1,41 @@
+"""2:4-sparse and fused matrix kernels for NumPy, PyTorch and CuPy arrays.
+
+An operation runs where its operands are, and returns an array of their framework on their device.
+`halftile.torch` has the layers and loaders for PyTorch models.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from . import _core
+from ._checkpoint import load, save
+from ._products import linear, matmul
+from ._sparse import SparseMatrix, compress, prune
+
+__all__ = [
+    "SparseMatrix",
+    "compress",
+    "devices",
+    "linear",
+    "load",
+    "matmul",
+    "prune",
+    "save",
+]
+__version__ = _core.version
+
+
+def devices() -> list[str]:
+    """The names of all usable devices, such as ["cpu", "cuda:0", "emulator:cdna3"]."""
+    return _core.devices()
+
+
+if _typing.TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # PyTorch is optional, and takes seconds to import.
+        if name == "torch":
+            return _importlib.import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,150 @@
+"""Pruning, and the packed 2:4 matrix."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+from . import _core
+from ._frameworks import Array, Framework, check_matrix, find_framework, framework_of, is_gpu, memory_of
+
+
+class SparseMatrix:
+    """An immutable 2:4 matrix, packed for one device. `compress` and `load` make one.
+
+    Its bytes are an array of the framework that it was made from. A pickle holds the portable bitmask form.
+    """
+
+    __module__ = "halftile"  # Pickles record this name.
+
+    def __init__(self, packed: Any, shape: tuple[int, int], dtype: Any, device: str) -> None:
+        self._framework = framework_of(packed, "the packed matrix")
+        self._packed = packed
+        self._shape = shape
+        self._dtype = dtype
+        self._device = device
+        self._transposed = False  # Its checkpoint's model holds the dense weight as in x out.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the dense matrix."""
+        return self._shape
+
+    @property
+    def dtype(self) -> Any:
+        """The type of the values, as the framework's own object."""
+        return self._dtype
+
+    @property
+    def device(self) -> str:
+        """One of `devices()`."""
+        return self._device
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the packed bytes: 9/16 of a dense 16-bit matrix, plus padding to whole tiles."""
+        return int(self._packed.nbytes)
+
+    def to(self, device: object) -> SparseMatrix:
+        """This matrix on another device, given by its name or as a `torch.device`.
+
+        NumPy has no GPU arrays, so on a GPU its matrices become CuPy's, or PyTorch's if CuPy is not installed.
+        """
+        name = find_device(device)
+        if name == self._device:
+            return self
+        framework = self._framework
+        if framework.name != "torch":
+            on_gpu = "cupy" if importlib.util.find_spec("cupy") else "torch"
+            framework = find_framework(on_gpu if is_gpu(name) else "numpy")
+        values, bitmask = (self._move(part, framework, name) for part in self._to_bitmask())
+        moved = pack(values, bitmask, self._shape[1], name)
+        moved._transposed = self._transposed
+        return moved
+
+    def to_dense(self) -> Any:
+        """A new dense array with the same values."""
+        dense = self._framework.empty(self._packed, self._shape, self._dtype)
+        _core.decompress(self._lend(), self._framework.lend(dense, "the dense matrix"), None)
+        return dense
+
+    def __repr__(self) -> str:
+        return f"SparseMatrix(shape={self._shape}, dtype={self._dtype}, device={self._device!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        values, bitmask = self._to_bitmask()
+        # A framework restores its arrays to a device of its own choice, as with torch.load's map_location.
+        emulator = None if memory_of(self._device) == self._device else self._device
+        return {"compressed": values, "bitmask": bitmask, "shape": self._shape, "emulator": emulator}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(pack(state["compressed"], state["bitmask"], state["shape"][1], state["emulator"])))
+
+    def _lend(self) -> _core.Sparse:
+        framework = self._framework
+        packed = framework.lend(self._packed, "the sparse matrix")
+        return _core.Sparse(packed, framework.dtype_name(self._dtype), *self._shape, self._device)
+
+    def _to_bitmask(self) -> tuple[Any, Any]:
+        framework = self._framework
+        values_shape, bitmask_shape = bitmask_shapes(*self._shape)
+        values = framework.empty(self._packed, values_shape, self._dtype)
+        bitmask = framework.empty(self._packed, bitmask_shape, self._packed.dtype)
+        _core.decompress(self._lend(), framework.lend(values, "values"), framework.lend(bitmask, "bitmask"))
+        return values, bitmask
+
+    def _move(self, array: Any, framework: Framework, device: str) -> Any:
+        data = self._framework.to_bytes(array)
+        return framework.from_bytes(data, self._framework.dtype_name(array.dtype), array.shape, memory_of(device))
+
+
+def find_device(device: object) -> str:
+    """The canonical name of a device that is present."""
+    if type(device).__module__ == "torch":
+        device = find_framework("torch").device_name(device)  # type: ignore[attr-defined]
+    return _core.find_device(str(device))
+
+
+def bitmask_shapes(rows: int, cols: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The shapes of the kept values and of the bitmask."""
+    return (rows, (cols + 3) // 4 * 2), (rows, (cols + 7) // 8)
+
+
+def pack(values: Any, bitmask: Any, cols: int, device: object = None) -> SparseMatrix:
+    """Packs the bitmask form, or a dense matrix if `bitmask` is None."""
+    framework = framework_of(values, "weight")
+    lent = framework.lend(values, "weight"), None if bitmask is None else framework.lend(bitmask, "bitmask")
+    name = find_device(framework.device(values) if device is None else device)
+    size = _core.packed_bytes(values.shape[0], cols, framework.dtype_name(values.dtype), name)
+    packed = framework.empty_bytes(values, size)
+    _core.compress(*lent, cols, framework.lend(packed, "the packed matrix"), name)
+    return SparseMatrix(packed, (values.shape[0], cols), values.dtype, name)
+
+
+def prune(weight: Array, importance: Array | None = None, *, device: str | None = None) -> Array:
+    """A copy of a matrix with all but the two most important of each four along a row set to zero.
+
+    Importance is the magnitude, or else the value in `importance`, which has the same shape. The lower column wins a
+    tie. `device` names an emulator that is to run this on host arrays.
+    """
+    framework = framework_of(weight, "weight")
+    source: Any = weight
+    check_matrix(source, "weight")
+    lent = framework.lend(source, "weight")
+    scores = None if importance is None else framework.lend(importance, "importance")
+    if importance is not None:
+        check_matrix(importance, "importance")
+    result: Array = framework.empty(source, source.shape, source.dtype)
+    _core.prune(lent, framework.lend(result, "the result"), scores, device)
+    return result
+
+
+def compress(weight: Any, *, device: str | None = None) -> SparseMatrix:
+    """Packs a 2:4 matrix without changing a value.
+
+    Raises ValueError, naming the row and columns, if an aligned group of four holds more than two non-zeros. On a GPU
+    it synchronises, to report that. `device` names an emulator that is to hold the result.
+    """
+    framework_of(weight, "weight")
+    check_matrix(weight, "weight")
+    return pack(weight, None, weight.shape[1], device)

@@ -1,0 +1,130 @@
+"""Sparse layers split over the processes of a `torch.distributed` group."""
+
+import itertools
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from ._linear import ACTIVATIONS, SparseLinear, dense_weight
+
+
+class _ParallelLinear(nn.Module):
+    def __init__(self, layer: nn.Module, group: Any, axis: int) -> None:
+        super().__init__()
+        self.group = group
+        self.out_features, self.in_features = shape = dense_weight(layer).shape
+        # Whole groups of four, on either axis, so that a column layer's slices are what a row layer takes.
+        groups, size = (shape[axis] + 3) // 4, dist.get_world_size(group)
+        self.bounds = [min(4 * (groups * rank // size), shape[axis]) for rank in range(size + 1)]
+        rank = dist.get_rank(group)
+        self.share = slice(self.bounds[rank], self.bounds[rank + 1])
+
+
+class ColumnParallelLinear(_ParallelLinear):
+    """Each process of `group` keeps a slice of the outputs of `layer`, a `SparseLinear` or a dense 2:4 layer.
+
+    Every process passes the same layer, and then the same input. With `gather_output` each gets the whole result;
+    without, its own slice, which a `RowParallelLinear` with `input_is_parallel` takes.
+    """
+
+    __module__ = "halftile.torch"
+
+    def __init__(self, layer: nn.Module, group: Any = None, *, gather_output: bool = True) -> None:
+        super().__init__(layer, group, axis=0)
+        self.gather_output = gather_output
+        weight, bias = dense_weight(layer)[self.share], _copy_of_bias(layer, self.share)
+        self.local = SparseLinear.from_dense(weight, bias, activation=getattr(layer, "activation", None))
+
+    def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
+        """`addend` has the shape of the result."""
+        if addend is not None and self.gather_output:
+            _check_width(addend, "addend", self.out_features)
+            addend = _Share.apply(addend, self.group)[..., self.share]
+        y: Tensor = self.local(_Share.apply(input, self.group), addend)
+        if self.gather_output:
+            y = _Gather.apply(y, self.group, self.bounds, self.share)
+        return y
+
+
+class RowParallelLinear(_ParallelLinear):
+    """Each process of `group` keeps a slice of the inputs of `layer`, a `SparseLinear` or a dense 2:4 layer.
+
+    Every process passes the same layer, and gets the whole result. With `input_is_parallel` each passes its own slice
+    of the input; without, all of it. The bias, addend and activation follow the sum over the processes.
+    """
+
+    __module__ = "halftile.torch"
+
+    def __init__(self, layer: nn.Module, group: Any = None, *, input_is_parallel: bool = False) -> None:
+        super().__init__(layer, group, axis=1)
+        self.input_is_parallel = input_is_parallel
+        self.activation = getattr(layer, "activation", None)
+        self.local = SparseLinear.from_dense(dense_weight(layer)[:, self.share])
+        self.bias = _copy_of_bias(layer, slice(None))
+
+    def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
+        """`addend` has the shape of the result."""
+        if not self.input_is_parallel:
+            _check_width(input, "the input", self.in_features)
+            input = _Share.apply(input, self.group)[..., self.share]
+        y = _Sum.apply(self.local(input), self.group)
+        for term in (addend, self.bias):
+            if term is not None:
+                y = y + term.to(y.dtype)
+        return ACTIVATIONS[self.activation](y)
+
+
+def _copy_of_bias(layer: nn.Module, share: slice) -> nn.Parameter | None:
+    bias = getattr(layer, "bias", None)
+    return None if bias is None else nn.Parameter(bias.detach()[share].clone(), bias.requires_grad)
+
+
+def _check_width(tensor: Tensor, name: str, width: int) -> None:
+    if tensor.shape[-1:] != (width,):
+        raise ValueError(f"{name} must have the shape (..., {width}), but has {tuple(tensor.shape)}")
+
+
+def _summed(tensor: Tensor, group: Any) -> Tensor:
+    total = tensor.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total, group=group)
+    return total
+
+
+class _Share(torch.autograd.Function):
+    """Every process uses the same tensor, so its gradient is the sum of theirs."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, group: Any) -> Tensor:
+        ctx.group = group
+        return tensor
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _summed(grad, ctx.group), None
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, partial: Tensor, group: Any) -> Tensor:
+        return _summed(partial, group)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, piece: Tensor, group: Any, bounds: list[int], share: slice) -> Tensor:
+        ctx.share = share
+        widths = [end - start for start, end in itertools.pairwise(bounds)]
+        padded = nn.functional.pad(piece, (0, max(widths) - piece.shape[-1]))  # gloo gathers equal sizes only.
+        pieces = [torch.empty_like(padded) for _ in widths]
+        dist.all_gather(pieces, padded, group=group)
+        return torch.cat([piece[..., :width] for piece, width in zip(pieces, widths, strict=True)], dim=-1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return grad[..., ctx.share], None, None, None

@@ -1,0 +1,40 @@
+"""Tiny Hugging Face models with random weights."""
+
+import torch
+import transformers as hf
+from halftile.torch import SparseLinear
+
+SIZES = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None}
+MODELS = {
+    "llama": lambda: hf.LlamaForCausalLM(hf.LlamaConfig(**SIZES, intermediate_size=64, **NO_SPECIAL_TOKENS)),
+    "gpt2": lambda: hf.GPT2LMHeadModel(hf.GPT2Config(**SIZES, n_positions=32, **NO_SPECIAL_TOKENS)),
+    "openai-gpt": lambda: hf.OpenAIGPTLMHeadModel(hf.OpenAIGPTConfig(**SIZES, n_positions=32)),
+    "bert": lambda: hf.BertForMaskedLM(hf.BertConfig(**SIZES, intermediate_size=64)),
+    "t5": lambda: hf.T5ForConditionalGeneration(hf.T5Config(**SIZES, d_ff=64, d_kv=8, num_decoder_layers=2)),
+    "mixtral": lambda: hf.MixtralForCausalLM(hf.MixtralConfig(**SIZES, intermediate_size=64, num_key_value_heads=2)),
+}
+TOKENS = torch.arange(24).reshape(2, 12) * 7 % 96
+
+
+def make(name):
+    return MODELS[name]().eval()
+
+
+@torch.no_grad()
+def logits(model):
+    tokens = TOKENS.to(model.device)
+    return model(tokens, **({"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {})).logits.cpu()
+
+
+def sparse_names(model):
+    return [name for name, layer in model.named_modules() if isinstance(layer, SparseLinear)]
+
+
+@torch.no_grad()
+def copy_weights(sparse, dense):
+    """Gives a dense model the pruned weights of its sparse twin."""
+    for name in sparse_names(sparse):
+        layer, weight = dense.get_submodule(name), sparse.get_submodule(name).to_dense()
+        layer.weight.copy_(weight if isinstance(layer, torch.nn.Linear) else weight.t())
+    return dense

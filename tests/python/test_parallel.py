@@ -1,0 +1,53 @@
+import datetime
+
+import pytest
+import torch
+import torch.distributed as dist
+from arrays import assert_equal, integers, two_of_four
+from halftile.torch import ColumnParallelLinear, RowParallelLinear, SparseLinear
+from torch import nn
+
+
+def make(rows, cols, activation=None):
+    weight, bias = torch.tensor(two_of_four(rows, cols)).float(), torch.tensor(integers(rows)).float()
+    return SparseLinear.from_dense(weight, nn.Parameter(bias), activation=activation)
+
+
+def outputs(layer, *shapes):
+    """The result, and the gradient of each input."""
+    inputs = [torch.tensor(integers(*shape)).float().requires_grad_() for shape in shapes]
+    y = layer(*inputs)
+    y.backward(torch.tensor(integers(*y.shape, seed=1)).float())
+    return [y, *(tensor.grad for tensor in inputs)]
+
+
+def assert_same(split, whole, *shapes):
+    for got, want in zip(outputs(split, *shapes), outputs(whole, *shapes), strict=True):
+        assert_equal(got, want)
+
+
+def work(rank, store):
+    timeout = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2, timeout=timeout)
+    for rows, cols in [(32, 64), (21, 37), (3, 3)]:  # Even, uneven, and nothing for one process.
+        shapes = (2, 5, cols), (2, 5, rows)
+        whole = make(rows, cols, "relu")
+        column = ColumnParallelLinear(whole)
+        assert_same(column, whole, *shapes)
+        assert_equal(column.local.bias.grad, whole.bias.grad[column.share])
+        whole = make(rows, cols, "relu")
+        row = RowParallelLinear(whole)
+        assert_same(row, whole, *shapes)
+        assert_equal(row.bias.grad, whole.bias.grad)
+        with pytest.raises(ValueError, match="the input must have the shape"):
+            row(torch.ones(cols + 1))
+
+    up, down = make(44, 16, "relu"), make(16, 44)
+    pair = nn.Sequential(ColumnParallelLinear(up, gather_output=False), RowParallelLinear(down, input_is_parallel=True))
+    assert pair[0].local.out_features == pair[1].local.in_features == [20, 24][rank]
+    assert_same(pair, nn.Sequential(up, down), (3, 16))
+    dist.destroy_process_group()
+
+
+def test_two_processes_equal_the_unsplit_layer(tmp_path):
+    torch.multiprocessing.spawn(work, (tmp_path / "store",), nprocs=2)
