@@ -15,6 +15,8 @@ HIP_PACKAGES := $(if $(shell grep -x ID=debian /etc/os-release), \
 LINT_PACKAGES := git clang-format-14 clang-tidy-14 libomp-14-dev libopenblas-dev
 
 VENV := .cache/venv
+WITH_PYTHON := -DHALFTILE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python
+ORACLE := $(CURDIR)/.cache/compressed-tensors
 ONEDNN_ROOT ?= $(CURDIR)/.cache/onednn
 CUSPARSELT_ROOT ?= $(CURDIR)/.cache/cusparselt/nvidia/cusparselt
 # Linting the benchmarks needs only the peers' headers.
@@ -26,7 +28,7 @@ CXX_SOURCES := $(SOURCES) '*.cpp' '*.hpp' '*.cu' '*.cuh'
 CONFIGURE := cmake -G Ninja --log-level=NOTICE $(CMAKE_ARGS)
 CTEST := ctest --output-on-failure --no-tests=error
 
-.PHONY: demo test sanitize lint lint-style lint-tidy format bench bench-cpu bench-cuda plot
+.PHONY: demo test test-wheel sanitize lint lint-style lint-tidy format bench bench-cpu bench-cuda plot
 .PHONY: packages hip-packages lint-packages
 .NOTPARALLEL:
 
@@ -36,10 +38,16 @@ demo: packages $(if $(wildcard /dev/kfd),hip-packages)
 	cmake --build $(BUILD) --target halftile_cli $(if $(wildcard /dev/kfd),all)
 	$(BUILD)/bin/halftile matmul 4096 16 4096 --sparse
 
-test: packages hip-packages
-	$(CONFIGURE) -B $(BUILD)
+test: packages hip-packages $(VENV)/ready-for-pytest
+	$(CONFIGURE) -B $(BUILD) $(WITH_PYTHON)
 	cmake --build $(BUILD)
 	$(CTEST) --test-dir $(BUILD)
+	cmake --install $(BUILD) --component python --prefix $(BUILD)/site >/dev/null
+	PYTHONPATH=$(abspath $(BUILD))/site HALFTILE_TEST_ORACLE=$(ORACLE) $(VENV)/bin/pytest --quiet
+
+# Without the GPU back ends, which take most of the time to build.
+test-wheel: packages $(VENV)/ready-for-pytest
+	CMAKE_ARGS='-DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF' scripts/test-wheel $(VENV)/bin/python
 
 sanitize: packages
 	$(CONFIGURE) -B $(BUILD)-sanitize -DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF \
@@ -50,17 +58,17 @@ sanitize: packages
 
 lint: lint-style lint-tidy
 
-lint-style: lint-packages $(VENV)/ready
+lint-style: lint-packages $(VENV)/ready-for-pytest
 	$(CXX_SOURCES) | xargs -0 clang-format-14 --dry-run --Werror
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
-	$(SOURCES) '*.py' ':!:tests' | xargs -0 $(VENV)/bin/mypy --strict --cache-dir .cache/mypy
+	$(SOURCES) '*.py' ':!:tests' | xargs -0 $(VENV)/bin/mypy
 
-lint-tidy: packages hip-packages lint-packages $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
+lint-tidy: packages hip-packages lint-packages $(VENV)/ready-for-pytest $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
 	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DHALFTILE_BENCHMARKS=ON \
 	  -DONEDNN_ROOT=$(ONEDNN_HEADERS) -DONEDNN_LIBRARY=dnnl -DOPENBLAS_LIBRARY=openblas \
-	  -DCUSPARSELT_ROOT=$(LINTED_CUSPARSELT)
-	run-clang-tidy-14 -quiet -p $(BUILD)-lint -config="$$(cat .clang-tidy)" '\.cpp$$'
+	  -DCUSPARSELT_ROOT=$(LINTED_CUSPARSELT) $(WITH_PYTHON)
+	run-clang-tidy-14 -quiet -p $(BUILD)-lint -config="$$(cat .clang-tidy)" '^(?!.*/site-packages/).*\.cpp$$'
 
 format: lint-packages $(VENV)/ready
 	$(CXX_SOURCES) | xargs -0 clang-format-14 -i
@@ -95,6 +103,12 @@ $(VENV)/ready: requirements-dev.txt
 	@scripts/install-packages python3-venv
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(VENV)/ready-for-pytest: tests/python/requirements.txt tests/python/requirements-oracle.txt $(VENV)/ready
+	@scripts/install-packages python3-dev
+	$(VENV)/bin/pip install --quiet --requirement $<
+	$(VENV)/bin/pip install --quiet --requirement $(word 2,$^) --no-deps --upgrade --target $(ORACLE)
 	touch $@
 
 $(CUSPARSELT_ROOT): | $(VENV)/ready

@@ -14,7 +14,7 @@ target_compile_definitions(halftile_python PRIVATE HALFTILE_VERSION="${PROJECT_V
 
 # The package holds the library and the command too. `cmake --install BUILD --component python` writes it.
 set(into_package DESTINATION halftile COMPONENT python EXCLUDE_FROM_ALL)
-foreach(target halftile halftile_cli halftile_python)
+foreach(target halftile halftile_cli halftile_hip halftile_hip_kernels halftile_python)
   if(TARGET ${target})
     set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
     install(TARGETS ${target} LIBRARY ${into_package} NAMELINK_SKIP RUNTIME ${into_package})

@@ -6,6 +6,7 @@ import inspect
 import itertools
 from collections.abc import Iterator
 from types import CodeType
+from typing import Any
 
 from torch import nn
 
@@ -19,9 +20,10 @@ def find_reader(model: nn.Module, name: str) -> str | None:
     is_parent = True  # Containers do not count as parents.
     for depth in range(len(path), -1, -1):
         ancestor = model.get_submodule(".".join(path[:depth]))
-        owners = _weight_owners(type(ancestor))
+        ancestor_type: type = type(ancestor)
+        owners = _weight_owners(ancestor_type)
         if leaf in owners or (is_parent and _ANY_CHILD in owners):
-            return type(ancestor).__name__
+            return ancestor_type.__name__
         is_parent = is_parent and isinstance(ancestor, _CONTAINERS)
     return None
 
@@ -53,7 +55,7 @@ def _code_under_forward(module_type: type) -> Iterator[CodeType]:
             continue
         seen.add(name)
         for base in module_type.__mro__:
-            member = vars(base).get(name)
+            member: Any = vars(base).get(name)
             function = inspect.unwrap(getattr(member, "fget", None) or member)
             if base is not nn.Module and inspect.isfunction(function):
                 for code in _with_nested(function.__code__):
