@@ -5,9 +5,8 @@ import statistics
 import time
 from collections.abc import Callable
 
-import torch
-
 import halftile as ht
+import torch
 from halftile.torch import SparseLinear
 
 ROUNDS = 9

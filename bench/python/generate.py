@@ -13,13 +13,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import halftile as ht
 import replay
 import torch
 import transformers
-from transformers.initialization import no_init_weights
-
-import halftile as ht
 from halftile.torch import sparsify
+from transformers.initialization import no_init_weights
 
 SHAPES: dict[str, dict[str, Any]] = {
     "8b": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "tie_word_embeddings": False},

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
-
 from halftile.torch import from_pretrained, sparsify
+from torch import Tensor
 
 
 def perplexity(model: Any, batches: list[Tensor]) -> float:

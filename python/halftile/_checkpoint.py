@@ -63,7 +63,7 @@ def save(tensors: Mapping[str, Any], path: str | os.PathLike[str], *, overwrite:
     try:
         for name, tensor in tensors.items():
             if isinstance(tensor, SparseMatrix):
-                writer.write_sparse(name, tensor._lend())
+                writer.write_sparse(name, tensor._view)
             else:
                 writer.write_dense(name, framework_of(tensor, name).to_bytes(tensor))
         writer.commit()

@@ -26,11 +26,8 @@ class Framework(ABC):
     array_type: type
 
     @abstractmethod
-    def lend(self, array: Any, name: str) -> object:
+    def describe(self, array: Any) -> object:
         """The array as the extension takes it."""
-
-    @abstractmethod
-    def lend_output(self, array: Any, name: str) -> object: ...
 
     @abstractmethod
     def dtype(self, dtype: Any) -> Any:
@@ -53,11 +50,19 @@ class Framework(ABC):
     @abstractmethod
     def from_bytes(self, data: Bytes, dtype: str, shape: Sequence[int], device: str) -> Any: ...
 
+    def lend(self, array: Any, name: str) -> object:
+        """Checks and describes an argument of the caller's."""
+        self.check(array, name)
+        return self.describe(array)
+
+    def lend_output(self, array: Any, name: str) -> object:
+        return self.lend(array, name)
+
     def empty_bytes(self, like: Any, count: int) -> Any:
         return self.empty(like, (count,), self.dtype("uint8"))
 
     def lend_workspace(self, like: Any, count: int) -> object:
-        return self.lend(self.empty_bytes(like, count), "the workspace")
+        return self.describe(self.empty_bytes(like, count))
 
     def as_rows(self, array: Any) -> Any:
         """Merges the leading dimensions, which copies only where no view can do it."""
@@ -72,11 +77,10 @@ class NumPy(Framework):
     name = "numpy"
     array_type: type = np.ndarray
 
-    def lend(self, array: Any, name: str) -> Description:
-        self.check(array, name)
+    def describe(self, array: Any) -> Description:
         return array.ctypes.data, self.dtype_name(array.dtype), array.shape, array.strides, "cpu", 0, array
 
-    def lend_output(self, array: Any, name: str) -> Description:
+    def lend_output(self, array: Any, name: str) -> object:
         description = self.lend(array, name)
         if not array.flags.writeable:
             raise ValueError(f"{name} is read-only: pass a writable array, or leave it out to get a new one")
@@ -120,13 +124,12 @@ class CuPy(NumPy):
         self.cupy = importlib.import_module("cupy")
         self.array_type = self.cupy.ndarray
 
-    def lend(self, array: Any, name: str) -> Description:
-        self.check(array, name)
+    def describe(self, array: Any) -> Description:
         stream = self.cupy.cuda.get_current_stream(array.device.id).ptr
         dtype = self.dtype_name(array.dtype)
         return array.data.ptr, dtype, array.shape, array.strides, self.device(array), stream, array
 
-    def lend_output(self, array: Any, name: str) -> Description:
+    def lend_output(self, array: Any, name: str) -> object:
         return self.lend(array, name)
 
     def device(self, array: Any) -> str:
@@ -155,10 +158,16 @@ class Torch(Framework):
     def __init__(self) -> None:
         self.torch = importlib.import_module("torch")
         self.array_type = self.torch.Tensor
+        self.forward_ad = self.torch.autograd.forward_ad
+
+    def describe(self, array: Any) -> object:
+        return array
 
     def lend(self, array: Any, name: str) -> object:
-        self.check(array, name)
-        if (array.requires_grad and self.torch.is_grad_enabled()) or self.has_tangent(array):
+        if type(array) is not self.array_type:
+            self.check(array, name)
+        has_tangent = self.forward_ad._current_level >= 0 and self.forward_ad.unpack_dual(array).tangent is not None
+        if has_tangent or (array.requires_grad and self.torch.is_grad_enabled()):
             raise ValueError(
                 f"{name} requires a gradient, which this operation would drop: "
                 "detach it, call under torch.no_grad(), or use halftile.torch.SparseLinear"
@@ -166,10 +175,6 @@ class Torch(Framework):
         if array.is_neg():
             raise ValueError(f"{name} is a lazily negated view: call .resolve_neg() on it")
         return array
-
-    def has_tangent(self, array: Any) -> bool:
-        forward = self.torch.autograd.forward_ad
-        return bool(forward._current_level >= 0 and forward.unpack_dual(array).tangent is not None)
 
     def lend_output(self, array: Any, name: str) -> object:
         self.lend(array, name)
@@ -199,7 +204,7 @@ class Torch(Framework):
         return f"{'hip' if self.torch.version.hip else 'cuda'}:{index}"
 
     def empty(self, like: Any, shape: Sequence[int], dtype: Any) -> Any:
-        return like.new_empty(shape, dtype=dtype)
+        return like.new_empty(size=shape, dtype=dtype)  # By position, the shape takes a microsecond longer to parse.
 
     def as_rows(self, array: Any) -> Any:
         return array if array.is_contiguous() else super().as_rows(array)

@@ -1,6 +1,6 @@
 """Matrix products with a fused epilogue."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -40,12 +40,11 @@ def matmul(
     """
     framework = framework_of(b, "b")
     check_matrix(b, "b")
-    operand, device = _lend_operand(framework, a, "a", device)
-    sides: tuple[Any, Any] = a, b
-    shape = sides[0].shape[0], sides[1].shape[1]
-    result: Array = _result(framework, b, a, shape, out, out_dtype)
-    terms = bias, addend, activation, alpha, beta
-    _multiply(_core.matmul, framework, b, "b", operand, result, out is not None, *terms, device)
+    dense: Any = b
+    factor, rows, device = _lend_factor(framework, a, "a", device)
+    result: Array = _result(framework, b, a, (rows, dense.shape[1]), out, out_dtype)
+    arrays = framework.lend(b, "b"), factor, *_lend_terms(framework, result, out, bias, addend)
+    _core.matmul(*arrays, activation, alpha, beta, device, partial(framework.lend_workspace, b))
     return result
 
 
@@ -68,76 +67,53 @@ def linear(
     sparse, and on the CPU a 16-bit weight also takes a float32 `x`. The other arguments are those of `matmul`.
     """
     framework = framework_of(x, "x")
-    operand, device = _lend_operand(framework, weight, "weight", device)
-    sides: tuple[Any, Any] = x, weight
-    shape = list(sides[0].shape)
+    dense: Any = x
+    factor, rows, device = _lend_factor(framework, weight, "weight", device)
+    shape = [*dense.shape]
     if not shape:
         raise ValueError("x must have at least one dimension")
-    shape[-1] = sides[1].shape[0]
-    result: Array = _result(framework, x, weight, tuple(shape), out, out_dtype)
-    terms = bias, addend, activation, alpha, beta
-    _multiply(_core.linear, framework, framework.as_rows(x), "x", operand, result, out is not None, *terms, device)
+    shape[-1] = rows
+    result: Array = _result(framework, x, weight, shape, out, out_dtype)
+    arrays = framework.lend(framework.as_rows(x), "x"), factor, *_lend_terms(framework, result, out, bias, addend)
+    _core.linear(*arrays, activation, alpha, beta, device, partial(framework.lend_workspace, x))
     return result
 
 
-def _lend_operand(framework: Framework, operand: object, name: str, device: str | None) -> tuple[object, str | None]:
-    """Also gives the device of the call, as a sparse matrix on an emulator takes the host arrays along."""
-    if not isinstance(operand, SparseMatrix):
-        lent = framework.lend(operand, name)
-        check_matrix(operand, name)
-        return lent, device
+def _lend_factor(framework: Framework, factor: Any, name: str, device: str | None) -> tuple[object, int, str | None]:
+    """Also gives its rows, and the device of the call: a sparse matrix on an emulator takes the host arrays along."""
+    if not isinstance(factor, SparseMatrix):
+        lent = framework.lend(factor, name)
+        check_matrix(factor, name)
+        return lent, factor.shape[0], device
     if device is None:
-        return operand._lend(), operand.device if operand.device.startswith("emulator") else None
-    if memory_of(device) == memory_of(operand.device):
-        operand = operand.to(device)
-    return operand._lend(), device
+        device = factor._device if factor._device.startswith("emulator") else None
+    elif memory_of(device) == memory_of(factor._device):
+        factor = factor.to(device)
+    return factor._view, factor._shape[0], device
 
 
-def _result(framework: Framework, dense: Any, other: Any, shape: tuple[int, ...], out: Any, out_dtype: Any) -> Any:
+def _result(framework: Framework, dense: Any, factor: Any, shape: Sequence[int], out: Any, out_dtype: Any) -> Any:
     dtype = None if out_dtype is None else framework.dtype(out_dtype)
     if out is None:
         if dtype is None:
-            dtype = other.dtype if not isinstance(other, SparseMatrix) and other.itemsize == 4 else dense.dtype
+            dtype = factor.dtype if not isinstance(factor, SparseMatrix) and factor.itemsize == 4 else dense.dtype
         return framework.empty(dense, shape, dtype)
-    _check_shape(framework, out, "out", shape)
+    _check_shape(framework, out, "out", tuple(shape))
     if dtype is not None and dtype != out.dtype:
         raise TypeError(f"out is {out.dtype}, but out_dtype is {dtype}: leave out one of them")
     return out
+
+
+def _lend_terms(framework: Framework, result: Any, out: Any, bias: Any, addend: Any) -> tuple[object, object, object]:
+    """The result, the bias and the addend."""
+    if addend is not None:
+        _check_shape(framework, addend, "addend", result.shape)
+        addend = framework.lend(framework.as_rows(addend), "addend")
+    lent = framework.describe(result) if out is None else framework.lend_output(out, "out")
+    return lent, None if bias is None else framework.lend(bias, "bias"), addend
 
 
 def _check_shape(framework: Framework, array: Any, name: str, shape: tuple[int, ...]) -> None:
     framework.check(array, name)
     if array.shape != shape:
         raise ValueError(f"{name} must have the shape of the result, {tuple(shape)}, but has {tuple(array.shape)}")
-
-
-def _multiply(
-    product: Callable[..., None],
-    framework: Framework,
-    dense: Any,
-    name: str,
-    operand: object,
-    result: Any,
-    result_is_callers: bool,
-    bias: Any,
-    addend: Any,
-    activation: str | None,
-    alpha: float,
-    beta: float,
-    device: str | None,
-) -> None:
-    if addend is not None:
-        _check_shape(framework, addend, "addend", result.shape)
-        addend = framework.as_rows(addend)
-    product(
-        framework.lend(dense, name),
-        operand,
-        framework.lend_output(result, "out") if result_is_callers else framework.lend(result, "out"),
-        None if bias is None else framework.lend(bias, "bias"),
-        None if addend is None else framework.lend(addend, "addend"),
-        activation,
-        alpha,
-        beta,
-        device,
-        partial(framework.lend_workspace, dense),
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 from typing import Any
 
@@ -65,7 +66,7 @@ class SparseMatrix:
     def to_dense(self) -> Any:
         """A new dense array with the same values."""
         dense = self._framework.empty(self._packed, self._shape, self._dtype)
-        _core.decompress(self._lend(), self._framework.lend(dense, "the dense matrix"), None)
+        _core.decompress(self._view, self._framework.describe(dense), None)
         return dense
 
     def __repr__(self) -> str:
@@ -80,17 +81,19 @@ class SparseMatrix:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(pack(state["compressed"], state["bitmask"], state["shape"][1], state["emulator"])))
 
-    def _lend(self) -> _core.Sparse:
+    @functools.cached_property
+    def _view(self) -> _core.Sparse:
         framework = self._framework
-        packed = framework.lend(self._packed, "the sparse matrix")
-        return _core.Sparse(packed, framework.dtype_name(self._dtype), *self._shape, self._device)
+        return _core.Sparse(
+            framework.describe(self._packed), framework.dtype_name(self._dtype), *self._shape, self._device
+        )
 
     def _to_bitmask(self) -> tuple[Any, Any]:
         framework = self._framework
         values_shape, bitmask_shape = bitmask_shapes(*self._shape)
         values = framework.empty(self._packed, values_shape, self._dtype)
         bitmask = framework.empty(self._packed, bitmask_shape, self._packed.dtype)
-        _core.decompress(self._lend(), framework.lend(values, "values"), framework.lend(bitmask, "bitmask"))
+        _core.decompress(self._view, framework.describe(values), framework.describe(bitmask))
         return values, bitmask
 
     def _move(self, array: Any, framework: Framework, device: str) -> Any:
@@ -117,7 +120,7 @@ def pack(values: Any, bitmask: Any, cols: int, device: object = None) -> SparseM
     name = find_device(framework.device(values) if device is None else device)
     size = _core.packed_bytes(values.shape[0], cols, framework.dtype_name(values.dtype), name)
     packed = framework.empty_bytes(values, size)
-    _core.compress(*lent, cols, framework.lend(packed, "the packed matrix"), name)
+    _core.compress(*lent, cols, framework.describe(packed), name)
     return SparseMatrix(packed, (values.shape[0], cols), values.dtype, name)
 
 
@@ -135,7 +138,7 @@ def prune(weight: Array, importance: Array | None = None, *, device: str | None 
     if importance is not None:
         check_matrix(importance, "importance")
     result: Array = framework.empty(source, source.shape, source.dtype)
-    _core.prune(lent, framework.lend(result, "the result"), scores, device)
+    _core.prune(lent, framework.describe(result), scores, device)
     return result
 
 

@@ -1,10 +1,10 @@
 """GPU calls follow the framework's current stream and allocator."""
 
-import halftile as ht
 import gc
 import importlib
 from pathlib import Path
 
+import halftile as ht
 import models
 import pytest
 import torch

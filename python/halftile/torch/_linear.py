@@ -106,7 +106,7 @@ class SparseLinear(nn.Linear):
 
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
         """`input` has the shape (..., in). `addend` has that of the result, (..., out)."""
-        if not input.dim() or input.size(-1) != self.in_features:
+        if not input.dim() or input.shape[-1] != self.in_features:
             raise ValueError(f"the input must have the shape (..., {self.in_features}), but has {tuple(input.shape)}")
         if addend is not None and addend.shape != (shape := (*input.shape[:-1], self.out_features)):
             raise ValueError(f"addend must have the shape of the result, {shape}, but has {tuple(addend.shape)}")

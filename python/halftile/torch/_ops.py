@@ -24,9 +24,9 @@ def multiply(
     activation: str | None,
 ) -> Tensor:
     """A short way to the kernel, unseen by autograd. In eager decoding the time spent here is what counts."""
-    shape = list(x.shape)
+    shape = [*x.shape]
     shape[-1] = rows
-    y = x.new_empty(shape)
+    y = x.new_empty(size=shape)
     if addend is not None:
         addend = FRAMEWORK.as_rows(addend)
     weight = _core.Sparse(packed, _KERNEL_DTYPES[dtype], rows, cols, None)
