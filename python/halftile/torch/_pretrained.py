@@ -218,5 +218,5 @@ def _read_dense(reader: _core.Reader, info: _core.TensorInfo) -> Tensor:
     tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
     if bitmask is None:
         return tensor
-    dense = _storage.expand(tensor, bitmask, info.shape[1])
+    dense: Tensor = _storage.expand(tensor, bitmask, info.shape[1])
     return dense.t().contiguous() if info.transposed else dense
