@@ -214,9 +214,9 @@ def _find_places(model: nn.Module, weights: dict[int, _PackedWeight]) -> dict[in
 
 
 def _read_dense(reader: _core.Reader, info: _core.TensorInfo) -> Tensor:
-    tensor: Tensor
-    tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
+    parts: tuple[Tensor, Tensor | None] = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
+    tensor, bitmask = parts
     if bitmask is None:
         return tensor
-    dense: Tensor = _storage.expand(tensor, bitmask, info.shape[1])
+    dense = _storage.expand(tensor, bitmask, info.shape[1])
     return dense.t().contiguous() if info.transposed else dense
