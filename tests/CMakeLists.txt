@@ -25,6 +25,7 @@ add_executable(halftile_tests
   checkpoint_errors_test.cpp
   checkpoint_test.cpp
   context_test.cpp
+  cpu_test.cpp
   measure_test.cpp
   lane_map_test.cpp
   emulated_matmul_test.cpp
@@ -45,7 +46,7 @@ if(CMAKE_CUDA_COMPILER_LOADED)
 endif()
 
 if(HALFTILE_CLI)
-  target_sources(halftile_tests PRIVATE cli_compress_test.cpp cli_layout_test.cpp cli_timing_test.cpp support/command.cpp)
+  target_sources(halftile_tests PRIVATE cli_compress_test.cpp cli_layout_test.cpp cli_timing_test.cpp cpu_isa_test.cpp support/command.cpp)
   add_dependencies(halftile_tests halftile_cli)
 endif()
 
@@ -56,6 +57,11 @@ set_tests_properties(halftile_tests PROPERTIES ENVIRONMENT_MODIFICATION
   "ASAN_OPTIONS=string_append::allocator_may_return_null=1;OMP_WAIT_POLICY=set:passive")
 
 include(hip.cmake)
+
+# The linker could give a weak function that was built for AVX-512 to a caller on a CPU without it.
+add_test(NAME cpu_kernels_share_no_function
+  COMMAND ${CMAKE_NM} $<TARGET_OBJECTS:halftile_cpu_kernels> COMMAND_EXPAND_LISTS)
+set_tests_properties(cpu_kernels_share_no_function PROPERTIES FAIL_REGULAR_EXPRESSION " W _Z")
 
 # The example in docs/cpp.md is its one C++ block, and prints the text block after it.
 set(page ${PROJECT_SOURCE_DIR}/docs/cpp.md)

@@ -37,12 +37,15 @@ Isa supported_isa() {
   return __builtin_cpu_supports("avx512bf16") ? Isa::avx512bf16 : Isa::avx512;
 }
 
+bool intel_vendor() { return cpuid(0).ebx == signature_INTEL_ebx; }
+
 std::string brand() {
   const std::array<Registers, 4> text{cpuid(0x80000002), cpuid(0x80000003), cpuid(0x80000004), Registers{}};
   return reinterpret_cast<const char*>(text.data());
 }
 #else
 Isa supported_isa() { return Isa::portable; }
+bool intel_vendor() { return false; }
 std::string brand() { return {}; }
 #endif
 
@@ -63,6 +66,11 @@ std::string_view name(Isa isa) { return kNames.at(static_cast<std::size_t>(isa))
 Isa best_isa() {
   static const Isa best = std::min(supported_isa(), allowed_isa());
   return best;
+}
+
+bool is_intel() {
+  static const bool intel = intel_vendor();
+  return intel;
 }
 
 std::string model_name() {

@@ -15,6 +15,9 @@ std::string_view name(Isa isa);
 /// The last that this CPU runs and HALFTILE_CPU_ISA allows. Throws if that variable names none of them.
 Isa best_isa();
 
+/// Intel's cores run vdpbf16ps at half the rate of f32 multiplications, and need more help to keep memory busy.
+bool is_intel();
+
 /// Such as "AMD EPYC 9654 96-Core Processor".
 std::string model_name();
 

@@ -31,7 +31,7 @@ struct Strip {
   int sums_stride;
   bool first;
   float* scratch;
-  Region next;  ///< The part of A that the next call reads.
+  Region next;  ///< The part of A that the next call reads, or nothing where prefetching does not pay.
 };
 
 /// One way to multiply, with its block sizes. The order of additions may depend on where a column lies within a
@@ -47,7 +47,7 @@ struct Method {
   int max_b_values;  ///< In a block of B, which is to stay in the level 2 cache
   int scratch_words;
   bool sums_are_column_major;
-  /// Takes at most `packed_words(depth, cols rounded up to col_unit)`.
+  /// Fills at most `packed_words(depth, cols)`, with cols rounded up to `col_unit` if the sums are row-major.
   void (*pack)(const ConstMatrixView& b, float* packed);
   void (*multiply)(const Strip& strip);
 };
@@ -66,9 +66,11 @@ struct Methods {
   Method sparse_lookup;
   Method dense_dot;
   Method dense_axpy;
-  Method dense_outer;
-  int lookup_from_cols;  ///< `sparse_permute` is faster below this.
-  int outer_from_cols;   ///< `dense_dot` and `dense_axpy` are faster below this.
+  Method dense_outer_rows;     ///< For a row-major A
+  Method dense_outer_columns;  ///< For a column-major A
+  int lookup_from_cols;        ///< `sparse_permute` is faster below this.
+  int outer_from_cols;         ///< `dense_dot` and `dense_axpy` are faster below this,
+  int deep_outer_from_cols;    ///< and `dense_dot` below this if K is large.
   /// Writes the epilogue of `sums`, which is f32 and padded to whole vectors, to `part.d`.
   void (*finish)(const Problem& part, const ConstMatrixView& sums);
 };

@@ -63,7 +63,8 @@ class Tile {
       row = first_row_;
       k += plan_.depth;
     }
-    if (k >= problem_.k()) return {};
+    // With one or two columns, AMD's hardware fetches packed cells better by itself.
+    if (k >= problem_.k() || (problem_.sparse && cols_ <= 2 && !is_intel())) return {};
     ConstMatrixView a = a_strip(row, k);
     const auto* data = static_cast<const std::byte*>(a.data);
     if (problem_.sparse) {
@@ -100,31 +101,33 @@ std::size_t scratch_bytes_of(const Plan& plan) { return plan.team.workers() * pl
 class CpuMultiplier final : public Multiplier {
  public:
   explicit CpuMultiplier(const Runtime& runtime) : runtime_(runtime) {
-    methods_.push_back(portable_methods());
 #ifdef __x86_64__
-    if (best_isa() >= Isa::avx2) methods_.push_back(avx2_methods());
-    if (best_isa() >= Isa::avx512) methods_.push_back(avx512_methods());
-    if (best_isa() >= Isa::avx512bf16) methods_.push_back(avx512bf16_methods());
+    if (best_isa() >= Isa::avx512bf16) sets_.push_back({Isa::avx512bf16, avx512bf16_methods()});
+    if (best_isa() >= Isa::avx512)
+      sets_.insert(is_intel() ? sets_.begin() : sets_.end(), {Isa::avx512, avx512_methods()});
+    if (best_isa() >= Isa::avx2) sets_.push_back({Isa::avx2, avx2_methods()});
 #endif
+    sets_.push_back({Isa::portable, portable_methods()});
   }
 
   [[nodiscard]] std::vector<std::string> kernels() const override {
     std::vector<std::string> names;
-    for (std::size_t isa = methods_.size(); isa-- > 0;) names.emplace_back(name(static_cast<Isa>(isa)));
+    names.reserve(sets_.size());
+    for (const KernelSet& set : sets_) names.emplace_back(name(set.isa));
     return names;
   }
 
   [[nodiscard]] std::string kernel_name(const Problem& problem, const Context& context) const override {
-    const Isa isa = choose_isa(problem, context);
-    return concat(name(isa), " ", Plan(problem, methods(isa), context).method.name);
+    const KernelSet& set = choose(problem, context);
+    return concat(name(set.isa), " ", Plan(problem, set.methods, context).method.name);
   }
 
   [[nodiscard]] std::size_t scratch_bytes(const Problem& problem, const Context& context) const override {
-    return scratch_bytes_of(Plan(problem, methods(choose_isa(problem, context)), context));
+    return scratch_bytes_of(Plan(problem, choose(problem, context).methods, context));
   }
 
   void multiply(const Problem& problem, const Context& context) const override {
-    const Methods& chosen = methods(choose_isa(problem, context));
+    const Methods& chosen = choose(problem, context).methods;
     const Plan plan(problem, chosen, context);
     const Scratch scratch(runtime_, scratch_bytes_of(plan), context);
     plan.team.for_each(plan.tiles(), [&](std::int64_t tile, int worker) {
@@ -133,20 +136,23 @@ class CpuMultiplier final : public Multiplier {
   }
 
  private:
-  [[nodiscard]] const Methods& methods(Isa isa) const { return methods_[static_cast<std::size_t>(isa)]; }
+  struct KernelSet {
+    Isa isa;
+    Methods methods;
+  };
 
-  [[nodiscard]] Isa choose_isa(const Problem& problem, const Context& context) const {
-    Isa isa = best_isa();
-    while (!context.kernel.empty() && context.kernel != name(isa)) {
-      if (isa == Isa::portable) fail_unknown_kernel(context);
-      isa = static_cast<Isa>(static_cast<int>(isa) - 1);
-    }
+  [[nodiscard]] const KernelSet& choose(const Problem& problem, const Context& context) const {
+    const auto find = [&](std::string_view wanted) {
+      return std::find_if(sets_.begin(), sets_.end(), [&](const KernelSet& set) { return name(set.isa) == wanted; });
+    };
+    const auto chosen = context.kernel.empty() ? sets_.begin() : find(context.kernel);
+    if (chosen == sets_.end()) fail_unknown_kernel(context);
     const bool all_bf16 = problem.a.dtype == DType::bf16 && problem.b.dtype == DType::bf16;
-    return all_bf16 ? isa : std::min(isa, Isa::avx512);
+    return chosen->isa == Isa::avx512bf16 && !all_bf16 ? *find(name(Isa::avx512)) : *chosen;
   }
 
   const Runtime& runtime_;
-  std::vector<Methods> methods_;  ///< By `Isa`, up to the best
+  std::vector<KernelSet> sets_;  ///< The fastest first
 };
 
 }  // namespace

@@ -40,9 +40,13 @@ Problem orient(Problem problem) {
 }
 
 const Method& choose(const Problem& problem, const Methods& methods) {
+  constexpr std::int64_t kDeep = 1024;  // Enough to repay adding up the lanes of a dot product
   if (problem.sparse) return problem.n() < methods.lookup_from_cols ? methods.sparse_permute : methods.sparse_lookup;
-  if (problem.n() >= methods.outer_from_cols) return methods.dense_outer;
-  return problem.a.col_stride != 1 && problem.a.row_stride == 1 ? methods.dense_axpy : methods.dense_dot;
+  if (problem.a.col_stride != 1 && problem.a.row_stride == 1) {
+    return problem.n() < methods.outer_from_cols ? methods.dense_axpy : methods.dense_outer_columns;
+  }
+  const int outer_from_cols = problem.k() >= kDeep ? methods.deep_outer_from_cols : methods.outer_from_cols;
+  return problem.n() < outer_from_cols ? methods.dense_dot : methods.dense_outer_rows;
 }
 
 /// The size of each of `count` nearly equal pieces.

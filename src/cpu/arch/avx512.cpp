@@ -7,8 +7,8 @@ namespace {
 struct Avx512 : Avx512Base<Avx512> {
   static constexpr int kValuesPerWord = 1;
   static constexpr int kLookupVectors = 4;
-  static constexpr int kLookupSums = 16;
-  static constexpr int kLookupFromCols = 32;
+  static constexpr int lookup_rows(int vectors) { return vectors > 2 ? 4 : 8; }
+  static constexpr int kLookupFromCols = 41;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
 

@@ -16,7 +16,8 @@ struct Avx512Base {
 
   static constexpr int kBlockWords = 128 * 1024;
   static constexpr int kOuterRows = 12;
-  static constexpr int kOuterFromCols = 13;
+  static constexpr int kOuterFromCols = 9;
+  static constexpr int kDeepOuterFromCols = 13;
   static constexpr int kDotRows = 4;
   static constexpr int kPermuteCols = 8;
   static constexpr int permute_vectors(int /*cols*/) { return 2; }

@@ -28,7 +28,8 @@ Methods avx512bf16_methods() {
   methods.sparse_lookup = methods.sparse_permute;  // A table of pairs is no faster.
   methods.dense_dot = DenseDot<Avx512Bf16>::method();
   methods.dense_axpy = DenseAxpy<Avx512Bf16>::method();
-  methods.dense_outer = DenseOuter<Avx512Bf16>::method();
+  methods.dense_outer_rows = DenseOuter<Avx512Bf16>::for_rows();
+  methods.dense_outer_columns = DenseOuter<Avx512Bf16>::for_columns();
   return methods;
 }
 

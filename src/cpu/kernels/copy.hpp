@@ -32,9 +32,7 @@ class Reader {
   [[nodiscard]] int whole_rows() const { return rows_ / kHeight; }
   [[nodiscard]] int whole_cols() const { return col_stride_ == 1 ? cols_ / kWidth : 0; }
 
-  [[nodiscard]] HALFTILE_INLINE Floats whole(int row, int col) const {
-    return words(data_ + row * kHeight * row_stride_ + col * kWidth, row_stride_);
-  }
+  [[nodiscard]] HALFTILE_INLINE Floats whole(int row, int col) const { return words(address(row, col), row_stride_); }
 
   [[nodiscard]] HALFTILE_INLINE Floats partial(int row, int col) const {
     return row * kHeight < rows_ && col * kWidth < cols_ ? gather(*this, row * kHeight, col * kWidth) : Floats{};
@@ -44,7 +42,15 @@ class Reader {
     return row < whole_rows() && col + Arch::kLanes <= whole_cols() ? whole(row, col) : partial(row, col);
   }
 
+  HALFTILE_INLINE void prefetch_below(int row, int col, int rows) const {
+    prefetch_far(reinterpret_cast<std::uintptr_t>(address(row, col)) + rows * kHeight * row_stride_ * sizeof(T));
+  }
+
  private:
+  HALFTILE_INLINE const T* address(int row, int col) const {
+    return data_ + row * kHeight * row_stride_ + col * kWidth;
+  }
+
   HALFTILE_INLINE static Floats words(const T* from, std::int64_t row_stride) {
     if constexpr (kWord == Word::single) return load_floats<Arch>(from);
     if constexpr (kWord == Word::row_pair) return load<Floats>(from);

@@ -6,7 +6,7 @@
 
 namespace halftile::detail::cpu {
 
-inline constexpr int kNarrowCols = 16;
+inline constexpr int kNarrowCols = 24;
 
 template <class Arch>
 struct NarrowB {
@@ -46,7 +46,7 @@ class DenseDot {
   static void multiply(const Strip& strip) {
     with_type<Arch>(strip.a.dtype, [&]<class T>(T) {
       for (int row = 0; row < strip.a.rows; row += Arch::kDotRows) {
-        in_halving_pieces<4>(0, strip.cols, [&]<int kCols>(int col) { multiply_tile<T, kCols>(strip, row, col); });
+        in_pieces<4>(0, strip.cols, [&]<int kCols>(int col) { multiply_tile<T, kCols>(strip, row, col); });
       }
     });
   }
@@ -72,8 +72,12 @@ class DenseDot {
       }
     };
     int word = 0;
-    for (; word + Arch::kLanes <= a.whole_cols(); word += Arch::kLanes)
-      add(word, [&](int row) { return a.whole(row, word); });
+    for (; word + Arch::kLanes <= a.whole_cols(); word += Arch::kLanes) {
+      add(word, [&](int row) {
+        if (first_col == 0) a.prefetch_below(row, word, kRows);
+        return a.whole(row, word);
+      });
+    }
     for (; word * Arch::kValuesPerWord < strip.a.cols; word += Arch::kLanes) {
       add(word, [&](int row) { return a.partial(row, word); });
     }

@@ -11,29 +11,32 @@ class DenseOuter {
   using Floats = typename Arch::Floats;
   static constexpr int kRows = Arch::kOuterRows;
   static constexpr int kPanelCols = 2 * Arch::kLanes;
-  static constexpr int kStripRows = 24;
   static constexpr int kMinWords = 256;  // Along K, in the widest block
   static constexpr int kMaxWords = 512;
   static constexpr int kAStride = kMaxWords + kCacheLineWords;
   static constexpr int kWordsPerStep = 16;  // Between prefetches
 
  public:
-  static constexpr Method method() {
+  static constexpr Method for_rows() { return method(24, kMaxWords); }
+  /// A column-major A needs taller strips, to be read in runs of several cache lines.
+  static constexpr Method for_columns() { return method(96, 128); }
+
+ private:
+  static constexpr Method method(int strip_rows, int max_words) {
     return {.name = "dense outer",
-            .strip_rows = kStripRows,
-            .row_unit = kStripRows,
+            .strip_rows = strip_rows,
+            .row_unit = 24,
             .col_unit = kPanelCols,
-            .max_rows = 44 * kStripRows,
+            .max_rows = 1056,
             .max_cols = Arch::kBlockWords / kMinWords,
-            .max_depth = kMaxWords * Arch::kValuesPerWord,
+            .max_depth = max_words * Arch::kValuesPerWord,
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
-            .scratch_words = kStripRows * kAStride,
+            .scratch_words = strip_rows * kAStride,
             .sums_are_column_major = false,
             .pack = pack,
             .multiply = multiply};
   }
 
- private:
   static int words_in(std::int64_t depth) { return static_cast<int>(ceil_div(depth, Arch::kValuesPerWord)); }
   static std::int64_t panel_stride(int words) { return std::int64_t{words} * kPanelCols + kCacheLineWords; }
 

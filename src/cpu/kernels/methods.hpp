@@ -15,9 +15,11 @@ constexpr Methods methods_for() {
           .sparse_lookup = SparseLookup<Arch>::method(),
           .dense_dot = DenseDot<Arch>::method(),
           .dense_axpy = DenseAxpy<Arch>::method(),
-          .dense_outer = DenseOuter<Arch>::method(),
+          .dense_outer_rows = DenseOuter<Arch>::for_rows(),
+          .dense_outer_columns = DenseOuter<Arch>::for_columns(),
           .lookup_from_cols = Arch::kLookupFromCols,
           .outer_from_cols = Arch::kOuterFromCols,
+          .deep_outer_from_cols = Arch::kDeepOuterFromCols,
           .finish = finish<Arch>};
 }
 

@@ -16,12 +16,20 @@ class SparseLookup {
   static constexpr int kStripRows = 128;
   static constexpr int kMinDepth = 256;  // Of the widest block
 
-  /// One kept value for each row of a panel, and the byte offset of its row in the table.
-  struct Slot {
-    float values[kPanelRows];
-    std::uint32_t offsets[kPanelRows];
+  /// One group of each row of a panel: the kept values, and the byte offsets of their rows in the table.
+  struct Decoded {
+    float values[2][kPanelRows];
+    std::uint32_t offsets[kPanelRows];  // The first is in the low half.
   };
-  static constexpr int kPanelSlots = kTableRows / 2;
+  static constexpr int kTableGroups = kTableRows / 4;
+
+  /// The part of a strip that is decoded at one time.
+  struct Chunk {
+    int row;
+    int rows;
+    int k;
+    int depth;
+  };
 
  public:
   static constexpr Method method() {
@@ -33,7 +41,7 @@ class SparseLookup {
             .max_cols = Arch::kBlockWords / kMinDepth,
             .max_depth = 2 * kMinDepth,
             .max_b_values = Arch::kBlockWords,
-            .scratch_words = kStripRows * kTableRows,
+            .scratch_words = kStripRows / kPanelRows * kTableGroups * sizeof(Decoded) / sizeof(float),
             .sums_are_column_major = false,
             .pack = pack,
             .multiply = multiply};
@@ -52,76 +60,83 @@ class SparseLookup {
   static void multiply(const Strip& strip) {
     const int depth = padded(strip.a.cols);
     const int vectors = ceil_div(strip.cols, Arch::kLanes);
-    auto* const slots = reinterpret_cast<Slot*>(strip.scratch);
-    Prefetcher next(strip.next, ceil_div(depth, kTableRows) * (strip.a.rows * vectors / Arch::kLookupSums));
+    Prefetcher next(strip.next, ceil_div(depth, kTableRows) * ceil_div(vectors, Arch::kLookupVectors) *
+                                    (strip.a.rows / Arch::lookup_rows(smaller(vectors, Arch::kLookupVectors))));
     // Decoded rows are shared by the tables, but for one table they had better stay in the level 1 cache.
     const int chunk_rows = strip.cols <= kTableCols ? kPanelRows : kStripRows;
     for (int k = 0; k == 0 || k < depth; k += kTableRows) {
-      const int cells = smaller(kTableRows, depth - k) / kCellCols;
       for (int row = 0; row < strip.a.rows; row += chunk_rows) {
-        const int rows = smaller(chunk_rows, strip.a.rows - row);
-        with_type<Arch>(strip.a.dtype, [&]<class T>(T) { decode<T>(strip.a, row, rows, k / kCellCols, cells, slots); });
-        in_halving_pieces<Arch::kLookupVectors>(0, vectors, [&]<int kVectors>(int vector) {
-          const int col = vector * Arch::kLanes;
-          const float* const table =
-              strip.b + col / kTableCols * panel_stride(depth) + k * kTableCols + col % kTableCols;
-          multiply_table<kVectors>(strip, rows, slots, cells * kCellCols / 2, table,
-                                   strip.sums + row * strip.sums_stride + col, strip.first && k == 0, next);
+        const Chunk chunk{row, smaller(chunk_rows, strip.a.rows - row), k, smaller(kTableRows, depth - k)};
+        with_type<Arch>(strip.a.dtype, [&]<class T>(T) { decode<T>(strip, chunk); });
+        in_pieces<Arch::kLookupVectors>(0, vectors, [&]<int kVectors>(int vector) {
+          multiply_table<kVectors>(strip, chunk, vector * Arch::kLanes, next);
         });
       }
     }
   }
 
+  static Decoded* decoded_panel(const Strip& strip, int row) {
+    return reinterpret_cast<Decoded*>(strip.scratch) + row / kPanelRows * kTableGroups;
+  }
+
   template <class T>
-  static void decode(const ConstMatrixView a, int start, int rows, int first_cell, int cells, Slot* slots) {
+  static void decode(const Strip strip, Chunk chunk) {
     constexpr std::uint32_t kRowBytes = kTableCols * sizeof(float);
-    for (int first_row = 0; first_row < rows; first_row += Arch::kLanes) {
+    constexpr std::uint32_t kBothHalves = 1 | 1 << kSecondPositionShift;
+    for (int first_row = 0; first_row < chunk.rows; first_row += Arch::kLanes) {
       const int row = first_row % kPanelRows;
-      Slot* slot = slots + first_row / kPanelRows * kPanelSlots;
-      Words group_offset{};
-      for (int index = first_cell; index < first_cell + cells; ++index) {
-        const Cell<T>& cell = panel_of<T>(a, start + first_row)[index];
-        auto positions = load<Words>(&cell.positions[row]);
+      const Cell<T>* cell = panel_of<T>(strip.a, chunk.row + first_row) + chunk.k / kCellCols;
+      Decoded* decoded = decoded_panel(strip, first_row);
+      Words group_offsets{};
+      for (int k = 0; k < chunk.depth; k += kCellCols, ++cell) {
+        auto positions = load<Words>(&cell->positions[row]);
         HALFTILE_UNROLL_FULLY
-        for (int group = 0; group < kCellGroups; ++group, positions >>= 2, group_offset += 4 * kRowBytes) {
-          HALFTILE_UNROLL_FULLY
-          for (int kept = 0; kept < 2; ++kept, ++slot) {
-            store(&slot->values[row], kept_values<Arch>(cell, group, row, kept));
-            store(&slot->offsets[row], group_offset + (positions >> (kept * kSecondPositionShift) & 3) * kRowBytes);
-          }
+        for (int group = 0; group < kCellGroups; ++group, ++decoded) {
+          store(&decoded->values[0][row], kept_values<Arch>(*cell, group, row, 0));
+          store(&decoded->values[1][row], kept_values<Arch>(*cell, group, row, 1));
+          store(&decoded->offsets[row], group_offsets + (positions & 3 * kBothHalves) * kRowBytes);
+          positions >>= 2;
+          group_offsets += 4 * kRowBytes * kBothHalves;
         }
       }
     }
   }
 
   template <int kVectors>
-  [[gnu::noinline]] static void multiply_table(const Strip& strip, int rows, const Slot* slots, int count,
-                                               const float* table, float* to, bool first, Prefetcher& shared_next) {
-    constexpr int kRows = smaller(Arch::kLookupSums / kVectors, Arch::kLanes);
+  [[gnu::noinline]] static void multiply_table(const Strip& strip, Chunk chunk, int col, Prefetcher& next) {
+    constexpr int kRows = Arch::lookup_rows(kVectors);
+    const float* const table =
+        strip.b + col / kTableCols * panel_stride(padded(strip.a.cols)) + chunk.k * kTableCols + col % kTableCols;
     const std::int64_t stride = strip.sums_stride;
-    Prefetcher next = shared_next;
-    for (int first_row = 0; first_row < rows; first_row += kRows, to += kRows * stride) {
+    const bool first = strip.first && chunk.k == 0;
+    float* to = strip.sums + chunk.row * stride + col;
+    for (int row = 0; row < chunk.rows; row += kRows, to += kRows * stride) {
       next.step();
       Sums<Arch, kRows, kVectors> sums;
-      sums.prefetch(to, stride);
-      const Slot* const panel = slots + first_row / kPanelRows * kPanelSlots;
-      const int row = first_row % kPanelRows;
-#pragma GCC unroll 2
-      for (const Slot* slot = panel; slot != panel + count; ++slot) {
-        HALFTILE_UNROLL_FULLY
-        for (int i = 0; i < kRows; ++i) {
-          const Floats value = Arch::broadcast(&slot->values[row + i]);
-          const auto* b = reinterpret_cast<const std::byte*>(table) + slot->offsets[row + i];
-          asm("" : "+r"(b));  // Intel splits a multiplication whose address has an index into two operations.
-          HALFTILE_UNROLL_FULLY
-          for (int v = 0; v < kVectors; ++v) {
-            sums.at[i][v] = Arch::multiply_add(value, load<Floats>(b + v * sizeof(Floats)), sums.at[i][v]);
-          }
-        }
-      }
+      sums.prefetch(row + 2 * kRows < chunk.rows ? to + 2 * kRows * stride : to, stride);
+      const Decoded* const panel = decoded_panel(strip, row);
+      for (const Decoded* group = panel; group != panel + chunk.depth / 4; ++group)
+        add_group(sums, *group, row % kPanelRows, table);
       sums.add_to(to, stride, first);
     }
-    shared_next = next;
+  }
+
+  template <int kRows, int kVectors>
+  HALFTILE_INLINE static void add_group(Sums<Arch, kRows, kVectors>& sums, const Decoded& group, std::int64_t first_row,
+                                        const float* table) {
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < 2 * kRows; ++i) {
+      const int row = i / 2;
+      const int kept = i % 2;
+      const Floats value = Arch::broadcast(group.values[kept] + first_row + row);
+      const std::uint32_t offsets = (group.offsets + first_row)[row];
+      const auto* b = reinterpret_cast<const std::byte*>(table) + (kept == 0 ? offsets & 0xffff : offsets >> 16);
+      asm("" : "+r"(b));  // Intel splits a multiplication whose address has an index into two operations.
+      HALFTILE_UNROLL_FULLY
+      for (int v = 0; v < kVectors; ++v) {
+        sums.at[row][v] = Arch::multiply_add(value, load<Floats>(b + v * sizeof(Floats)), sums.at[row][v]);
+      }
+    }
   }
 };
 

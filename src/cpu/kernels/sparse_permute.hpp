@@ -39,20 +39,20 @@ class SparsePermute {
 
   static void pack(const ConstMatrixView& b, float* packed) {
     const int words = cells_in(b.rows) * kCellWords;
-    in_halving_pieces<kChunkCols>(0, static_cast<int>(b.cols), [&]<int kCols>(std::int64_t col) {
+    for (std::int64_t col = 0; col < b.cols; col += kChunkCols) {
+      const int cols = smaller(kChunkCols, b.cols - col);
       copy<Arch, kDepthAlongRows<Arch>>(
-          transpose(slice(b, 0, col, b.rows, kCols)),
-          {packed + col * words, kCols, words, kCellWords, __builtin_ctz(kCellWords), kCols * kCellWords});
-    });
+          transpose(slice(b, 0, col, b.rows, cols)),
+          {packed + col * words, cols, words, kCellWords, __builtin_ctz(kCellWords), cols * kCellWords});
+    }
   }
 
   static void multiply(const Strip& strip) {
     const auto tiles = [&](int cols) { return ceil_div(strip.a.rows, Arch::permute_vectors(cols) * Arch::kLanes); };
-    // Where memory is the limit anyway, the hardware fetches better by itself.
-    Prefetcher next(strip.cols > 2 ? strip.next : Region{},
+    Prefetcher next(strip.next,
                     cells_in(strip.a.cols) * ceil_div(strip.cols, kChunkCols) * tiles(smaller(strip.cols, kChunkCols)));
     with_type<Arch>(strip.a.dtype, [&]<class T>(T) {
-      in_halving_pieces<kChunkCols>(0, strip.cols, [&]<int kCols>(int col) {
+      in_pieces<kChunkCols>(0, strip.cols, [&]<int kCols>(int col) {
         constexpr int kVectors = Arch::permute_vectors(kCols);
         for (int row = 0; row < strip.a.rows; row += kVectors * Arch::kLanes) {
           multiply_tile<T, kVectors, kCols>(strip, row, col, next);

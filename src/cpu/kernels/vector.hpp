@@ -82,11 +82,11 @@ HALFTILE_INLINE void with_type(DType dtype, const Body& body) {
   body(BFloat16{});
 }
 
-/// Covers [first, end) with pieces of kLargest, then of its halves, calling `body.operator()<kSize>(start)` for each.
+/// Covers [first, end) with pieces of kLargest and one for the rest, calling `body.operator()<kSize>(start)` for each.
 template <int kLargest, class Body>
-HALFTILE_INLINE void in_halving_pieces(int first, int end, const Body& body) {
+HALFTILE_INLINE void in_pieces(int first, int end, const Body& body) {
   for (; first + kLargest <= end; first += kLargest) body.template operator()<kLargest>(first);
-  if constexpr (kLargest > 1) in_halving_pieces<kLargest / 2>(first, end, body);
+  if constexpr (kLargest > 1) in_pieces<kLargest - 1>(first, end, body);
 }
 
 /// A block of sums in registers: kLines lines of kVectors vectors, which start as zeros.
@@ -124,6 +124,11 @@ struct Sums {
   typename Arch::Floats at[kLines][kVectors];
 };
 
+/// Into the level 2 cache. The address is not a pointer, as it may lie outside every operand.
+HALFTILE_INLINE void prefetch_far(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// Fetches a region into the level 2 cache over a number of steps, so that memory works while the multipliers do.
 class Prefetcher {
  public:
@@ -137,7 +142,7 @@ class Prefetcher {
 
   HALFTILE_INLINE void step() {
     for (int line = 0; line < lines_per_step_ && runs_ > 0; ++line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(run_ + offset_), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      prefetch_far(run_ + offset_);
       offset_ += kCacheLineBytes;
       if (offset_ >= run_bytes_) {
         offset_ = 0;
@@ -148,7 +153,7 @@ class Prefetcher {
   }
 
  private:
-  std::uintptr_t run_;  // Not a pointer, as it ends outside the operand.
+  std::uintptr_t run_;
   std::int64_t stride_bytes_;
   int run_bytes_;
   int runs_;
