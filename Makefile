@@ -10,7 +10,7 @@ export PATH := $(PATH):/usr/local/cuda/bin
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev libgtest-dev nlohmann-json3-dev
 # Ubuntu 24.04 has no clang-22, and builds without HIP.
-HIP_PACKAGES := $(if $(shell grep -x ID=debian /etc/os-release), \
+HIP_PACKAGES := $(if $(shell grep -x VERSION_CODENAME=bookworm /etc/os-release), \
   clang-22 clang-tools-22 lld-22 llvm-22 libamdhip64-dev python3)
 LINT_PACKAGES := git clang-format-14 clang-tidy-14 libomp-14-dev libopenblas-dev
 

@@ -1,6 +1,5 @@
 #include "emulator/fiber.hpp"
 
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include "fail.hpp"
@@ -27,8 +26,11 @@ halftile_switch_stack:
 #endif
 
 // AddressSanitizer must be told of each switch. Without it, these are null.
-#pragma weak __sanitizer_start_switch_fiber
-#pragma weak __sanitizer_finish_switch_fiber
+[[gnu::weak]] void asan_start_switch(void** state, const void* stack,
+                                     std::size_t bytes) asm("__sanitizer_start_switch_fiber");
+[[gnu::weak]] void asan_finish_switch(void* state, const void** stack,
+                                      std::size_t* bytes) asm("__sanitizer_finish_switch_fiber");
+[[gnu::weak]] void asan_unpoison(const void* memory, std::size_t bytes) asm("__asan_unpoison_memory_region");
 
 namespace halftile::emulator::detail {
 namespace {
@@ -66,13 +68,13 @@ Fiber::Fiber(void (*entry)()) : entry_(entry), stack_bytes_(kStackBytes) {
 
 Fiber::~Fiber() {
   if (mapping_ == nullptr) return;
-  ASAN_UNPOISON_MEMORY_REGION(stack_, stack_bytes_);
+  if (asan_unpoison != nullptr) asan_unpoison(stack_, stack_bytes_);
   munmap(mapping_, kGuardBytes + kStackBytes);
 }
 
 void Fiber::begin() {
-  if (__sanitizer_finish_switch_fiber != nullptr) {
-    __sanitizer_finish_switch_fiber(nullptr, &leaving->stack_, &leaving->stack_bytes_);
+  if (asan_finish_switch != nullptr) {
+    asan_finish_switch(nullptr, &leaving->stack_, &leaving->stack_bytes_);
   }
   entering->entry_();
 }
@@ -81,16 +83,16 @@ void Fiber::switch_to(Fiber& next) {
   leaving = this;
   entering = &next;
   void* sanitizer_state = nullptr;
-  if (__sanitizer_start_switch_fiber != nullptr) {
-    __sanitizer_start_switch_fiber(&sanitizer_state, next.stack_, next.stack_bytes_);
+  if (asan_start_switch != nullptr) {
+    asan_start_switch(&sanitizer_state, next.stack_, next.stack_bytes_);
   }
 #if defined(__x86_64__)
   halftile_switch_stack(&context_, next.context_);
 #else
   swapcontext(&context_, &next.context_);
 #endif
-  if (__sanitizer_finish_switch_fiber != nullptr) {
-    __sanitizer_finish_switch_fiber(sanitizer_state, &leaving->stack_, &leaving->stack_bytes_);
+  if (asan_finish_switch != nullptr) {
+    asan_finish_switch(sanitizer_state, &leaving->stack_, &leaving->stack_bytes_);
   }
 }
 
