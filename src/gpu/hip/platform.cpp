@@ -18,7 +18,8 @@ std::string architecture(const hipDeviceProp_t& device) {
 }
 
 bool is_built_for(const hipDeviceProp_t& device) {
-  return std::string(" " HALFTILE_HIP_ARCHITECTURES " ").find(" " + architecture(device) + " ") != std::string::npos;
+  return std::string(" " HALFTILE_HIP_ARCHITECTURES " ").find(concat(' ', architecture(device), ' ')) !=
+         std::string::npos;
 }
 
 std::string description(const hipDeviceProp_t& device) {
