@@ -1,4 +1,4 @@
-// The cost models of the Hopper kernels, and what else the host decides for a launch.
+// What the host decides for a launch of a Hopper kernel, beyond its configuration.
 #pragma once
 
 #include <optional>
@@ -8,9 +8,6 @@
 #include "gpu/config.hpp"
 
 namespace halftile::gpu::hopper {
-
-void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer& offer);
-void propose_streaming(const Chip& chip, const Problem& problem, const Family::Offer& offer);
 
 /// Whether A is better dropped from L2 first, which leaves the cache to B.
 bool a_is_read_once(const Chip& chip, const Problem& problem);

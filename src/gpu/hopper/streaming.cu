@@ -1,3 +1,4 @@
+#include "gpu/hopper/cost_model.hpp"
 #include "gpu/hopper/families.hpp"
 #include "gpu/hopper/plan.hpp"
 #include "gpu/hopper/streaming.cuh"
@@ -16,7 +17,7 @@ class StreamingFamily final : public Family {
   void launch(const Problem& problem, const Config& config, std::byte* /*scratch*/, void* stream) const override {
     with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
       const StreamingKernel<T, kLayoutA, kLayoutB> streaming(problem, config, a_is_read_once(chip_, problem));
-      kernel::cuda_detail::launch(streaming, streaming.grid(), stream, kMaxSharedBytes, config.splits);
+      launch_early(streaming, streaming.grid(), stream, config.splits);
     });
   }
 

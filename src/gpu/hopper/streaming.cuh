@@ -87,6 +87,7 @@ class StreamingKernel {
     // before the barrier completes hangs it.
     named_arrive<kThreads>(0);
     const Work mine = work();
+    wait_for_earlier_kernels();
     if (!elect_one()) return;
     if (tile_.row == kSide) {
       operands_.template produce<1>(ring, mine.corner, mine.first_step, mine.steps);
@@ -109,6 +110,7 @@ class StreamingKernel {
     const bool finishes = mine.rank * part().row < tile_.row;
     const Position corner{mine.corner.row + mine.rank * part().row, mine.corner.col};
     typename decltype(chunk_writer_)::Cursor cursor{};
+    wait_for_earlier_kernels();
     if (finishes && chunk_writer_.applies()) cursor = chunk_writer_.start(corner, inbox_);
 
     named_barrier<kThreads>(0);  // The mbarriers are ready.
@@ -119,6 +121,7 @@ class StreamingKernel {
     Ring ring = ring_;
     ring.stage = turn;
     operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, steps, every});
+    allow_next_kernel();
     send_sums(destination, mine.rank, steps > 0);
     if (!finishes) return;
 

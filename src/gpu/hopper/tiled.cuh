@@ -46,6 +46,7 @@ class TiledKernel {
     }
     kernel::barrier();
     meet_sharers();  // Nobody loads into a block, or arrives in it, before its mbarriers are ready.
+    wait_for_earlier_kernels();
     if (warp < kWarpgroupThreads / 32) {
       shrink_registers<24>();
       // The other lanes leave, which lets the compiler keep these loops in uniform registers.
@@ -77,7 +78,8 @@ class TiledKernel {
       const int col = tile.col * tile_cols_;
       body(Patch{{(tile.row * sharers_ + cluster_rank()) * kRows + consumer * kBlockRows * kSide, col},
                  min(tile_cols_, cols_ - col),
-                 tile.col});
+                 tile.col,
+                 work + workers_ >= order_.size()});
     }
   }
 
@@ -97,6 +99,7 @@ class TiledKernel {
     for_each_patch(consumer, [&](Patch patch) {
       const auto bias = writer_.load_row_bias(patch);
       operands_.template consume<kBlockRows, kMaxCols>(ring, {consumer * kBlockRows, patch.cols, steps_});
+      if (patch.is_last) allow_next_kernel();
       writer_.write(consumer, patch, bias, parities);
     });
   }

@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <type_traits>
 
@@ -118,18 +119,17 @@ inline void check_launch(cudaError_t status) {
 
 /// `shared_limit` must be the same in all launches of a kernel, as it is a setting that threads share.
 template <class Kernel>
-void launch(const Kernel& kernel, Grid grid, void* stream, int shared_limit, int cluster_blocks) {
+void launch(const Kernel& kernel, Grid grid, void* stream, int shared_limit,
+            std::span<cudaLaunchAttribute> attributes) {
   if (grid.shared_bytes > 48 * 1024) {
     check_launch(cudaFuncSetAttribute(entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_limit));
   }
-  cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
-  cluster.val.clusterDim = {static_cast<unsigned>(cluster_blocks), 1, 1};
   const cudaLaunchConfig_t config{.gridDim = dim3(grid.blocks),
                                   .blockDim = dim3(Kernel::kThreads),
                                   .dynamicSmemBytes = static_cast<std::size_t>(grid.shared_bytes),
                                   .stream = static_cast<cudaStream_t>(stream),
-                                  .attrs = &cluster,
-                                  .numAttrs = cluster_blocks > 1 ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = static_cast<unsigned>(attributes.size())};
   check_launch(cudaLaunchKernelEx(&config, entry<Kernel>, kernel));
 }
 
@@ -146,7 +146,7 @@ void launch(void (*function)(Parameters...), Grid grid, void* stream, std::type_
 /// Queues `kernel()` on `Kernel::kThreads` threads of each block, on the current device.
 template <class Kernel>
 void launch(const Kernel& kernel, Grid grid, void* stream = nullptr) {
-  cuda_detail::launch(kernel, grid, stream, grid.shared_bytes, 1);
+  cuda_detail::launch(kernel, grid, stream, grid.shared_bytes, {});
 }
 
 }  // namespace halftile::kernel::inline cuda

@@ -14,6 +14,22 @@ using cuda_detail::shared_address;
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 inline constexpr int kWarpgroupThreads = 128;
 
+/// Launches clusters of `cluster_blocks`, which may start while the kernel before them is finishing. Each thread must
+/// call `wait_for_earlier_kernels` before it touches global memory.
+template <class Kernel>
+void launch_early(const Kernel& kernel, Grid grid, void* stream, int cluster_blocks) {
+  cudaLaunchAttribute attributes[2] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
+                                       {.id = cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(cluster_blocks), 1, 1};
+  cuda_detail::launch(kernel, grid, stream, kMaxSharedBytes, {attributes, cluster_blocks > 1 ? 2U : 1U});
+}
+
+HALFTILE_DEVICE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+/// Lets a following early launch begin. Calling this before the main loop ends lets its blocks crowd onto idle SMs.
+HALFTILE_DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+
 HALFTILE_DEVICE int cluster_rank() {
   int rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
@@ -101,17 +117,11 @@ struct Mbarrier {
   /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has already ended.
   HALFTILE_DEVICE void wait(std::uint32_t parity) const {
     std::uint32_t done;
-#ifdef HALFTILE_BOUND_WAITS
-    int tries = 0;
-#endif
     do {
       asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
                    : "=r"(done)
                    : "r"(address()), "r"(parity)
                    : "memory");
-#ifdef HALFTILE_BOUND_WAITS
-      if (done == 0 && ++tries > (1 << 15)) break;
-#endif
     } while (done == 0);
   }
 };
