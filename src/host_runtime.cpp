@@ -1,5 +1,7 @@
 #include "host_runtime.hpp"
 
+#include <sys/mman.h>
+
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
@@ -9,10 +11,14 @@
 namespace halftile::detail {
 
 std::byte* HostRuntime::allocate(std::size_t bytes) const {
+  // A product with few tokens streams its weights, and misses the TLB less on huge pages.
+  constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+  const bool large = bytes >= 2 * kHugePageBytes;
   void* memory = nullptr;
-  if (posix_memalign(&memory, kAlignment, bytes) != 0) {
+  if (posix_memalign(&memory, large ? kHugePageBytes : kAlignment, bytes) != 0) {
     fail(Error::Kind::memory, "out of host memory: cannot allocate ", bytes, " bytes");
   }
+  if (large) madvise(memory, bytes, MADV_HUGEPAGE);
   return static_cast<std::byte*>(memory);
 }
 

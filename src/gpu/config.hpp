@@ -45,7 +45,8 @@ class Family {
   virtual ~Family() = default;
 
   [[nodiscard]] virtual std::string_view name() const = 0;
-  /// Offers nothing if the family cannot run the problem.
+  /// Offers nothing if the family cannot run the problem. Offers may depend on the shapes, strides, types and alignment
+  /// of the operands, the result and the addend, but on nothing else, as choices are remembered.
   virtual void propose(const Problem& problem, const Offer& offer) const = 0;
   [[nodiscard]] virtual std::size_t scratch_bytes(const Problem& /*problem*/, const Config& /*config*/) const {
     return 0;

@@ -1,6 +1,8 @@
 #include "gpu/multiplier.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
 #include <utility>
 
 #include "fail.hpp"
@@ -27,6 +29,32 @@ struct AlignedProblem {
   Problem problem;
   std::size_t a_bytes = 0;
   std::size_t b_bytes = 0;
+};
+
+/// All that a family may look at to rate a problem.
+struct Signature {
+  struct View {
+    View() = default;
+    explicit View(const ConstMatrixView& view)
+        : shape{view.rows, view.cols, view.row_stride, view.col_stride},
+          dtype(view.dtype),
+          aligned(reinterpret_cast<std::uintptr_t>(view.data) % 16 == 0) {}
+
+    bool operator==(const View&) const = default;
+
+    std::array<std::int64_t, 4> shape{};
+    DType dtype{};
+    bool aligned = false;
+  };
+
+  Signature() = default;
+  explicit Signature(const Problem& problem)
+      : views{View(problem.a), View(problem.b), View(problem.d), View(problem.addend)}, sparse(problem.sparse) {}
+
+  bool operator==(const Signature&) const = default;
+
+  std::array<View, 4> views;
+  bool sparse = false;
 };
 
 }  // namespace
@@ -88,29 +116,48 @@ void Multiplier::for_each_choice(const Problem& aligned, std::string_view wanted
   }
 }
 
-Multiplier::Plan Multiplier::plan(const Problem& problem, const Context& context) const {
+Multiplier::Choice Multiplier::choose(const Problem& aligned, const Context& context) const {
   const std::string_view wanted = context.kernel.substr(0, context.kernel.find(':'));
   const bool exact = wanted != context.kernel;
-  Plan plan{AlignedProblem(problem), {}};
+  Choice best;
   const auto keep_best = [&](const Choice& choice) {
     if (exact && choice.name() != context.kernel) return;
-    if (plan.choice.family == nullptr || choice.config.microseconds < plan.choice.config.microseconds) {
-      plan.choice = choice;
-    }
+    if (best.family == nullptr || choice.config.microseconds < best.config.microseconds) best = choice;
   };
-  for_each_choice(plan.aligned.problem, wanted, keep_best);
-  if (plan.choice.family != nullptr) return plan;
+  for_each_choice(aligned, wanted, keep_best);
+  if (best.family != nullptr) return best;
 
   const std::vector<std::string> known = kernels();
   if (!context.kernel.empty() && std::find(known.begin(), known.end(), context.kernel) == known.end()) {
     fail_unknown_kernel(context);
   }
-  for_each_choice(plan.aligned.problem, families_.back()->name(), keep_best);
-  if (plan.choice.family == nullptr) {
-    detail::fail(Error::Kind::value, "the product ", problem.m(), "x", problem.n(), "x", problem.k(),
+  for_each_choice(aligned, families_.back()->name(), keep_best);
+  if (best.family == nullptr) {
+    detail::fail(Error::Kind::value, "the product ", aligned.m(), "x", aligned.n(), "x", aligned.k(),
                  " is too large for one call on this device");
   }
-  return plan;
+  return best;
+}
+
+Multiplier::Plan Multiplier::plan(const Problem& problem, const Context& context) const {
+  const AlignedProblem aligned(problem);
+  if (!context.kernel.empty()) return {aligned, choose(aligned.problem, context)};
+
+  // Rating every configuration can take longer than the product, and a model repeats a few shapes.
+  struct Recent {
+    const Multiplier* owner = nullptr;
+    Signature signature;
+    Choice choice;
+  };
+  thread_local std::array<Recent, 16> recent;
+  thread_local std::size_t oldest = 0;
+  const Signature signature(aligned.problem);
+  for (const Recent& entry : recent) {
+    if (entry.owner == this && entry.signature == signature) return {aligned, entry.choice};
+  }
+  const Choice choice = choose(aligned.problem, context);
+  recent[oldest++ % recent.size()] = {this, signature, choice};
+  return {aligned, choice};
 }
 
 std::vector<Multiplier::Candidate> Multiplier::candidates(const Problem& problem, const Context& context) const {

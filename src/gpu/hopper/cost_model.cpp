@@ -166,8 +166,7 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
   for (const int rows : {64, 128}) {
     for_each_width(problem.n(), narrowest, streaming::kMaxCols, [&](int cols) {
       if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > streaming::kMaxTiles) return;
-      for (Config config{rows, cols}; config.splits <= std::min<std::int64_t>(streaming::kMaxSplits, steps);
-           config.splits *= 2) {
+      for (Config config{rows, cols}; config.splits <= std::min<std::int64_t>(rows / 16, steps); config.splits *= 2) {
         const std::int64_t load = streaming_load(chip, problem, config);
         if (config.splits > 1 && load > 2) break;
         int offered_stages = 0;

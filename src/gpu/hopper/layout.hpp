@@ -57,14 +57,13 @@ namespace streaming {
 
 inline constexpr int kKBlocks = 2;
 inline constexpr int kMaxCols = 128;
-inline constexpr int kMaxSplits = 8;
 inline constexpr int kMaxTiles = 1 << 16;  ///< Up to here, a 32-bit reciprocal divides exactly.
 
 /// Who adds up a tile's partial sums. Its strips of 16 rows are dealt out to the blocks that split its K.
 struct Meeting {
   constexpr Meeting(int rows, int cols, int splits)
       : partials(splits * kConsumers * kSide / rows),
-        strips(std::max(1, rows / 16 / splits)),
+        strips(rows / 16 / splits),
         set_bytes(cols / 8 * fragment_column_bytes(strips)) {}
 
   [[nodiscard]] constexpr int inbox_bytes() const { return partials * set_bytes; }

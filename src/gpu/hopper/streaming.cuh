@@ -107,11 +107,10 @@ class StreamingKernel {
     const Destination destination{
         inbox_.lane_offset(strip & (meeting_.strips - 1), 0) + (mine.rank * every + turn) * set_bytes,
         strip >> (__ffs(meeting_.strips) - 1)};
-    const bool finishes = mine.rank * part().row < tile_.row;
     const Position corner{mine.corner.row + mine.rank * part().row, mine.corner.col};
     typename decltype(chunk_writer_)::Cursor cursor{};
     wait_for_earlier_kernels();
-    if (finishes && chunk_writer_.applies()) cursor = chunk_writer_.start(corner, inbox_);
+    if (chunk_writer_.applies()) cursor = chunk_writer_.start(corner, inbox_);
 
     named_barrier<kThreads>(0);  // The mbarriers are ready.
     if (is_split() && thread_index() == 0) {
@@ -121,9 +120,10 @@ class StreamingKernel {
     Ring ring = ring_;
     ring.stage = turn;
     operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, steps, every});
-    allow_next_kernel();
+    // A kernel that starts early gets its SMs in no fixed order, which spoils the merging of reads that wide products
+    // need.
+    if (tiles_.col * tile_.col <= 64) allow_next_kernel();
     send_sums(destination, mine.rank, steps > 0);
-    if (!finishes) return;
 
     if (is_split()) inbox_full().wait(0);
     if (chunk_writer_.applies()) return chunk_writer_.finish(cursor, meeting_.partials, set_bytes, epilogue_.terms());

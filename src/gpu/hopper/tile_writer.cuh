@@ -19,7 +19,6 @@ struct Patch {
   Position corner;
   int cols;  ///< Those inside d, rounded up to 8.
   int tile_col;
-  bool is_last;  ///< Of its block.
 };
 
 template <class T, int kBlockRows, int kMaxCols>

@@ -78,8 +78,7 @@ class TiledKernel {
       const int col = tile.col * tile_cols_;
       body(Patch{{(tile.row * sharers_ + cluster_rank()) * kRows + consumer * kBlockRows * kSide, col},
                  min(tile_cols_, cols_ - col),
-                 tile.col,
-                 work + workers_ >= order_.size()});
+                 tile.col});
     }
   }
 
@@ -99,7 +98,6 @@ class TiledKernel {
     for_each_patch(consumer, [&](Patch patch) {
       const auto bias = writer_.load_row_bias(patch);
       operands_.template consume<kBlockRows, kMaxCols>(ring, {consumer * kBlockRows, patch.cols, steps_});
-      if (patch.is_last) allow_next_kernel();
       writer_.write(consumer, patch, bias, parities);
     });
   }
