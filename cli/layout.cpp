@@ -56,8 +56,8 @@ std::string table_text(const OperandTable& table) {
   std::string text = "\n" + table.title() + "\n";
   for (int first = 0; first < table.cols; first += panel) {
     std::vector<measure::Table::Column> columns{{concat(table.row_axis, '\\', table.col_axis)}};
-    std::vector<measure::Table::Cells> rows;
-    for (int row = 0; row < table.rows; ++row) rows.push_back({concat(row)});
+    std::vector<measure::Table::Cells> rows(table.rows);
+    for (int row = 0; row < table.rows; ++row) rows[row].push_back(concat(row));
     for (int col = first; col < std::min(first + panel, table.cols); col += table.span) {
       columns.push_back({table.col_title(col)});
       for (int row = 0; row < table.rows; ++row) {

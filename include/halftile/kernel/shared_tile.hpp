@@ -22,7 +22,7 @@ namespace halftile::kernel::inline HALFTILE_TARGET {
 template <Layout kLayout, int kRows, int kDepth>
 struct SharedTile {
   static constexpr bool kKMajor = kLayout == Layout::k_major;
-  static constexpr unsigned kLineChunks = (kKMajor ? kDepth : kRows) / 8;
+  static constexpr unsigned kLineChunks = (kKMajor ? kDepth : kRows) / 8;  // NOLINT(bugprone-branch-clone): if square
   static constexpr int kBytes = 2 * kRows * kDepth;
   static_assert((kLineChunks & (kLineChunks - 1)) == 0, "the contiguous side of a tile must be a power of two");
 
@@ -104,7 +104,7 @@ class TileLoader {
   }
 
  private:
-  static constexpr int kLines = Tile::kKMajor ? kRows : kDepth;
+  static constexpr int kLines = Tile::kKMajor ? kRows : kDepth;  // NOLINT(bugprone-branch-clone): if square
   static constexpr int kLinesAtOnce = kThreads / Tile::kLineChunks;
   static constexpr int kCopies = ceil_div(kLines, kLinesAtOnce);
 
