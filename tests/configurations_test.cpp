@@ -69,6 +69,7 @@ TEST_P(Configurations, OnRaggedShapes) {
 
 // Each width is another instruction, and on a small weight the cost models prefer the narrow ones.
 TEST_P(Configurations, OfEveryWidth) {
+  if (on_emulator()) GTEST_SKIP() << "the emulated kernels have only a few widths";
   for (std::int64_t width = 8; width <= 256 && !HasFailure(); width += 8) {
     check(Cases().shapes({{264, width, 200}}).each_call().any(&Case::types, types()),
           [&](Trial& trial) { return first_faulty_configuration(trial, 4, "x" + std::to_string(width)); });
