@@ -4,9 +4,11 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Reference arithmetic and guarded memory. It is where the tests spend their time, so it alone is fully optimised.
 add_library(halftile_test_support STATIC
+  support/array.cpp
   support/cases.cpp
   support/floats.cpp
   support/matrix.cpp
+  support/oracles.cpp
   support/trial.cpp)
 target_include_directories(halftile_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(halftile_test_support PUBLIC halftile::halftile OpenMP::OpenMP_CXX)
@@ -26,6 +28,9 @@ add_executable(halftile_tests
   checkpoint_test.cpp
   context_test.cpp
   cpu_test.cpp
+  reduce_test.cpp
+  packed_test.cpp
+  match_test.cpp
   measure_test.cpp
   lane_map_test.cpp
   emulated_matmul_test.cpp

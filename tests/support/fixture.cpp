@@ -77,6 +77,15 @@ Targets every_device() {
 
 Targets every_kernel() { return testing::ValuesIn(all_kernels()); }
 
+Targets every_instruction_set() {
+  std::vector<Target> targets;
+  for (const std::string& kernel : kernels({})) targets.push_back({{}, kernel});
+  for (const Device device : devices()) {
+    if (device != Device{}) targets.push_back({device});
+  }
+  return testing::ValuesIn(targets);
+}
+
 Targets every_kernel_on(Device::Kind kind) {
   std::vector<Target> targets = all_kernels();
   std::erase_if(targets, [&](const Target& target) { return target.device.kind != kind; });

@@ -32,6 +32,8 @@ using Targets = decltype(testing::ValuesIn(std::vector<Target>{}));
 
 Targets every_device();
 Targets every_kernel();
+/// Each device once, but the CPU once for each instruction set.
+Targets every_instruction_set();
 Targets every_kernel_on(Device::Kind kind);
 
 /// A number from the environment.
