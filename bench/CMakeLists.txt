@@ -5,6 +5,7 @@ add_library(halftile_bench_report STATIC report.cpp)
 target_include_directories(halftile_bench_report PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(halftile_bench_report PUBLIC halftile_measure PRIVATE nlohmann_json::nlohmann_json)
 
+add_subdirectory(arrays)
 if(ONEDNN_ROOT)
   add_subdirectory(cpu)
 endif()

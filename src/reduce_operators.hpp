@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include <halftile/kernel/arch/float16.hpp>
 
@@ -154,9 +155,10 @@ template <class Op, int kLevels>
 class Cascade {
  public:
   using Value = typename Op::Value;
+  using Count = std::conditional_t<(kLevels < 32), int, std::int64_t>;
 
   /// `position` counts from 0.
-  HALFTILE_HOST_DEVICE void push(std::int64_t position, Value value) {
+  HALFTILE_HOST_DEVICE void push(Count position, Value value) {
     if constexpr (Op::kOrdered) {
       carry<0>(position, value);
     } else {
@@ -164,7 +166,7 @@ class Cascade {
     }
   }
 
-  [[nodiscard]] HALFTILE_HOST_DEVICE Value total(std::int64_t count) const {
+  [[nodiscard]] HALFTILE_HOST_DEVICE Value total(Count count) const {
     if constexpr (Op::kOrdered) {
       Value total = Op::identity();
       HALFTILE_UNROLL
@@ -180,7 +182,7 @@ class Cascade {
  private:
   /// With constant indices, the levels can stay in a GPU's registers.
   template <int kLevel>
-  HALFTILE_HOST_DEVICE void carry(std::int64_t position, Value value) {
+  HALFTILE_HOST_DEVICE void carry(Count position, Value value) {
     if constexpr (kLevel + 1 < kLevels) {
       if ((position >> kLevel & 1) != 0) carry<kLevel + 1>(position, Op::merge(levels_[kLevel], value));
     }

@@ -88,7 +88,6 @@ TEST_P(Match, TiesGoToTheZeroOffsetAndThenToTheFirst) {
 }
 
 TEST_P(Match, ErrorsNameTheirCause) {
-  using enum Error::Kind;
   const InputArray pixels(device(), DType::u8, {20, 40}, Elements(800));
   const InputArray floats(device(), DType::f16, {20, 40}, Elements(800));
   const ConstMatrixView image = pixels.matrix();
@@ -97,11 +96,11 @@ TEST_P(Match, ErrorsNameTheirCause) {
   const auto call = [&](ConstMatrixView reference, BlockSearch search) {
     return [&, reference, search] { match_blocks(image, reference, offsets.view(), costs.view(), search); };
   };
-  EXPECT_TRUE(refuses(call(image, {.block = 12}), value, {"block", "12"}));
-  EXPECT_TRUE(refuses(call(image, {.radius = -1}), value, {"radius", "-1"}));
-  EXPECT_TRUE(refuses(call(image, {.block = 8}), value, {"offsets", "(3, 5, 2)"}));
-  EXPECT_TRUE(refuses(call(image.transposed(), {}), value, {"reference", "20x40", "40x20"}));
-  EXPECT_TRUE(refuses(call(floats.matrix(), {}), type, {"reference", "f16"}));
+  EXPECT_TRUE(refuses(call(image, {.block = 12}), Error::Kind::value, {"block", "12"}));
+  EXPECT_TRUE(refuses(call(image, {.radius = -1}), Error::Kind::value, {"radius", "-1"}));
+  EXPECT_TRUE(refuses(call(image, {.block = 8}), Error::Kind::value, {"offsets", "(3, 5, 2)"}));
+  EXPECT_TRUE(refuses(call(image.transposed(), {}), Error::Kind::value, {"reference", "20x40", "40x20"}));
+  EXPECT_TRUE(refuses(call(floats.matrix(), {}), Error::Kind::type, {"reference", "f16"}));
   EXPECT_TRUE(offsets.untouched() && costs.untouched());
 }
 

@@ -193,7 +193,6 @@ TEST_P(Packed, QuantizeDividesAndRoundsBeforeItAddsTheZeroPoint) {
 }
 
 TEST_P(Packed, ErrorsNameTheirCause) {
-  using enum Error::Kind;
   const InputArray words(device(), DType::u32, {2, 3}, Elements(6));
   const InputArray others(device(), DType::u32, {6}, Elements(6));
   const InputArray floats(device(), DType::f32, {2, 3}, Elements(6));
@@ -203,17 +202,18 @@ TEST_P(Packed, ErrorsNameTheirCause) {
   View x = floats.view();
   const ArrayView& out = result.view();
   const ConstArrayView transposed{out.data, DType::u32, {2, 3}, {1, 2}, device()};
-  EXPECT_TRUE(refuses([&] { packed::sad_u8(a, others.view(), {}, out); }, value, {"b ", "(2, 3)", "(6)"}));
-  EXPECT_TRUE(refuses([&] { packed::sad_u8(others.view(), others.view(), {}, out); }, value, {"out", "(6)"}));
-  EXPECT_TRUE(refuses([&] { packed::msad_u8(a, a, x, out); }, type, {"acc", "u32", "f32"}));
-  EXPECT_TRUE(refuses([&] { packed::qsad_pk_u16_u8(a, a, {}, out); }, type, {"window", "u64"}));
-  EXPECT_TRUE(refuses([&] { packed::sdot4(a, a, {}, out); }, type, {"out", "i32"}));
-  EXPECT_TRUE(refuses([&] { packed::udot4(a, a, transposed, out); }, value, {"out overlaps acc"}));
-  EXPECT_TRUE(refuses([&] { packed::cvt_pk_u8_f32(x, 4, {}, out); }, value, {"byte", "4"}));
-  EXPECT_TRUE(refuses([&] { quantize_u8(a, bytes.view()); }, type, {"x ", "u32"}));
-  EXPECT_TRUE(refuses([&] { quantize_u8(x, bytes.view(), 0); }, value, {"scale"}));
-  EXPECT_TRUE(refuses([&] { quantize_u8(x, bytes.view(), NAN); }, value, {"scale"}));
-  EXPECT_TRUE(refuses([&] { quantize_u8(x, bytes.view(), 1, 256); }, value, {"zero_point", "256"}));
+  EXPECT_TRUE(refuses([&] { packed::sad_u8(a, others.view(), {}, out); }, Error::Kind::value, {"b ", "(2, 3)", "(6)"}));
+  EXPECT_TRUE(
+      refuses([&] { packed::sad_u8(others.view(), others.view(), {}, out); }, Error::Kind::value, {"out", "(6)"}));
+  EXPECT_TRUE(refuses([&] { packed::msad_u8(a, a, x, out); }, Error::Kind::type, {"acc", "u32", "f32"}));
+  EXPECT_TRUE(refuses([&] { packed::qsad_pk_u16_u8(a, a, {}, out); }, Error::Kind::type, {"window", "u64"}));
+  EXPECT_TRUE(refuses([&] { packed::sdot4(a, a, {}, out); }, Error::Kind::type, {"out", "i32"}));
+  EXPECT_TRUE(refuses([&] { packed::udot4(a, a, transposed, out); }, Error::Kind::value, {"out overlaps acc"}));
+  EXPECT_TRUE(refuses([&] { packed::cvt_pk_u8_f32(x, 4, {}, out); }, Error::Kind::value, {"byte", "4"}));
+  EXPECT_TRUE(refuses([&] { quantize_u8(a, bytes.view()); }, Error::Kind::type, {"x ", "u32"}));
+  EXPECT_TRUE(refuses([&] { quantize_u8(x, bytes.view(), 0); }, Error::Kind::value, {"scale"}));
+  EXPECT_TRUE(refuses([&] { quantize_u8(x, bytes.view(), NAN); }, Error::Kind::value, {"scale"}));
+  EXPECT_TRUE(refuses([&] { quantize_u8(x, bytes.view(), 1, 256); }, Error::Kind::value, {"zero_point", "256"}));
   EXPECT_TRUE(result.untouched() && bytes.untouched());
 }
 

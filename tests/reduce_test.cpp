@@ -241,7 +241,6 @@ TEST_P(Reduce, TheWorkspaceIsSmall) {
 }
 
 TEST_P(Reduce, ErrorsNameTheirCause) {
-  using enum Error::Kind;
   const InputArray input(device(), DType::f32, {3, 4}, Elements(12));
   const ConstArrayView& x = input.view();
   const OutputArray result(device(), DType::f32, {4});
@@ -250,22 +249,40 @@ TEST_P(Reduce, ErrorsNameTheirCause) {
     view.*member = to;
     return view;
   };
-  EXPECT_TRUE(refuses([&] { sum(x, out, 2); }, value, {"axis 2", "2 axes"}));
-  EXPECT_TRUE(refuses([&] { sum(x, out, -3); }, value, {"axis -3"}));
-  EXPECT_TRUE(refuses([&] { sum(x, out, 1); }, value, {"out", "(3)", "(4)"}));
-  EXPECT_TRUE(refuses([&] { argmax(x, out, 0); }, type, {"out", "i64", "f32"}));
-  EXPECT_TRUE(refuses([&] { sum(changed(x, &ConstArrayView::dtype, DType::u32), out, 0); }, type, {"x", "u32"}));
-  EXPECT_TRUE(refuses([&] { min(changed(x, &ConstArrayView::shape, {0, 4}), out, 0); }, value, {"min", "empty"}));
-  EXPECT_TRUE(refuses([&] { max(changed(x, &ConstArrayView::shape, {-1, 4}), out, 0); }, value, {"negative"}));
-  EXPECT_TRUE(refuses([&] { sum(changed(x, &ConstArrayView::strides, {1}), out, 0); }, value, {"1 strides"}));
-  EXPECT_TRUE(refuses([&] { sum(changed(x, &ConstArrayView::strides, {INT64_MIN, 1}), out, 0); }, value, {"2^56"}));
-  EXPECT_TRUE(refuses([&] { sum(changed(x, &ConstArrayView::data, nullptr), out, 0); }, value, {"null"}));
-  EXPECT_TRUE(refuses([&] { sum({out.data, DType::f32, {1, 4}, {}, device()}, out, 0); }, value, {"out overlaps x"}));
+  EXPECT_TRUE(refuses([&] { sum(x, out, 2); }, Error::Kind::value, {"axis 2", "2 axes"}));
+  EXPECT_TRUE(refuses([&] { sum(x, out, -3); }, Error::Kind::value, {"axis -3"}));
+  EXPECT_TRUE(refuses([&] { sum(x, out, 1); }, Error::Kind::value, {"out", "(3)", "(4)"}));
+  EXPECT_TRUE(refuses([&] { argmax(x, out, 0); }, Error::Kind::type, {"out", "i64", "f32"}));
+  EXPECT_TRUE(
+      refuses([&] { sum(changed(x, &ConstArrayView::dtype, DType::u32), out, 0); }, Error::Kind::type, {"x", "u32"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        min(changed(x, &ConstArrayView::shape, {0, 4}), out, 0);
+      },
+      Error::Kind::value, {"min", "empty"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        max(changed(x, &ConstArrayView::shape, {-1, 4}), out, 0);
+      },
+      Error::Kind::value, {"negative"}));
+  EXPECT_TRUE(
+      refuses([&] { sum(changed(x, &ConstArrayView::strides, {1}), out, 0); }, Error::Kind::value, {"1 strides"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        sum(changed(x, &ConstArrayView::strides, {INT64_MIN, 1}), out, 0);
+      },
+      Error::Kind::value, {"2^56"}));
+  EXPECT_TRUE(refuses([&] { sum(changed(x, &ConstArrayView::data, nullptr), out, 0); }, Error::Kind::value, {"null"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        sum({out.data, DType::f32, {1, 4}, {}, device()}, out, 0);
+      },
+      Error::Kind::value, {"out overlaps x"}));
   EXPECT_TRUE(refuses(
       [&] {
         sum({x.data, DType::f32, Sizes(17, 2), Sizes(17, 1), device()}, out);
       },
-      value, {"16 axes"}));
+      Error::Kind::value, {"16 axes"}));
   EXPECT_TRUE(result.untouched());
 }
 

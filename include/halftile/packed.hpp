@@ -1,5 +1,5 @@
-// Math on bytes packed in words: the functions of <halftile/kernel/packed.hpp> on arrays, and two operations built on
-// them. None needs a workspace. On a GPU, calls are asynchronous on the context's stream and can be captured in a
+// Math on bytes packed in words: the functions of <halftile/kernel/arch/packed.hpp> on arrays, and two operations built
+// on them. None needs a workspace. On a GPU, calls are asynchronous on the context's stream and can be captured in a
 // graph.
 #pragma once
 

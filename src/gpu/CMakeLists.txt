@@ -1,7 +1,7 @@
-target_sources(halftile PRIVATE aligned_operand.cpp multiplier.cpp portable_plan.cpp targets.cpp)
+target_sources(halftile PRIVATE aligned_operand.cpp arrays/reduce_plan.cpp multiplier.cpp portable_plan.cpp targets.cpp)
 
 # Built once for each target.
-set(kernels copy_rows.cu make_backend.cu packer.cu portable.cu)
+set(kernels arrays/packed_math.cu arrays/reducer.cu copy_rows.cu make_backend.cu packer.cu portable.cu)
 
 # Emulated kernels spend their time in the emulator, so optimising them further would only slow the build.
 add_library(halftile_emulated OBJECT)

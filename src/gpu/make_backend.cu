@@ -14,6 +14,8 @@ detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<Runtime> runtime, 
   detail::Backend backend{};
   backend.packer = make_packer(*runtime);
   backend.multiplier = std::make_unique<Multiplier>(*runtime, std::move(preferred), copy_rows);
+  backend.reducer = make_reducer(*runtime, chip);
+  backend.packed_math = make_packed_math(*runtime);
   backend.runtime = std::move(runtime);
   return backend;
 }

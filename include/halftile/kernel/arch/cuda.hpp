@@ -106,8 +106,15 @@ HALFTILE_DEVICE std::uint64_t atomic_compare_swap(std::uint64_t* word, std::uint
 
 namespace cuda_detail {
 
+/// A kernel may ask, with `kResidentBlocks`, for so few registers that this many blocks fit a processor.
+template <class Kernel, class = int>
+inline constexpr int kResidentBlocks = 1;
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, 1) entry(const __grid_constant__ Kernel kernel) {
+inline constexpr int kResidentBlocks<Kernel, decltype(+Kernel::kResidentBlocks)> = Kernel::kResidentBlocks;
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, kResidentBlocks<Kernel>)
+    entry(const __grid_constant__ Kernel kernel) {
   kernel();
 }
 

@@ -1,0 +1,226 @@
+#include "rows.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include <halftile/halftile.hpp>
+
+#include "backend.hpp"
+#include "fail.hpp"
+#include "measure/random.hpp"
+#include "measure/rotation.hpp"
+#include "reduce_problem.hpp"
+
+namespace halftile::bench {
+namespace {
+
+using detail::concat;
+using Shape = std::vector<std::int64_t>;
+
+/// Runs on memory that holds its inputs and then its outputs.
+using Work = std::function<void(std::byte* memory, Device device, const Context& context)>;
+
+/// One row: copies of its memory on the device, and the contenders that run on them.
+class Race {
+ public:
+  /// The inputs repeat `pattern`.
+  Race(const ArraySetup& setup, const measure::Matrix& pattern, std::size_t input_bytes, std::size_t output_bytes)
+      : setup_(setup),
+        input_bytes_(input_bytes),
+        output_bytes_(output_bytes),
+        host_(filled(pattern)),
+        rotation_(host_.bytes(), setup.device),
+        workspace_(input_bytes / 100 + 1'000'000, setup.device) {}
+
+  /// The first work added sets what is right.
+  void add_checked(const std::string& name, const Work& work) {
+    if (names_.empty()) work(host_.data(), {}, {.kernel = "portable"});
+    add(name, work);
+    passed_ &= std::ranges::equal(run_last(), host_.bytes().subspan(input_bytes_));
+  }
+
+  void add_sum_peer(const Peer& peer) {
+    add(peer.name, [=, this](std::byte* memory, Device /*device*/, const Context& context) {
+      peer.call({memory, input_bytes_}, memory + input_bytes_, context.stream);
+    });
+    if (!peer.has_result) return;
+    float sums[2];
+    std::memcpy(&sums[0], run_last().data(), sizeof(float));
+    std::memcpy(&sums[1], host_.data() + input_bytes_, sizeof(float));
+    passed_ &= std::abs(sums[0] - sums[1]) <= 1e-8 * static_cast<double>(input_bytes_);
+  }
+
+  /// It moves as many bytes as the work does, and leaves the inputs random.
+  void add_copy_peer(const Peer& peer) {
+    add(peer.name, [peer, half = host_.size() / 2](std::byte* memory, Device /*device*/, const Context& context) {
+      peer.call({memory, half}, memory + half, context.stream);
+    });
+  }
+
+  void finish(const std::string& work) {
+    setup_.report({work, static_cast<double>(host_.size()), names_,
+                   measure::time_interleaved(setup_.device, contenders_, setup_.effort), passed_});
+  }
+
+ private:
+  [[nodiscard]] Buffer filled(const measure::Matrix& pattern) const {
+    Buffer buffer(input_bytes_ + output_bytes_);
+    const std::size_t period = std::min(pattern.bytes().size(), buffer.size());
+    buffer.copy_from(pattern.bytes().first(period));
+    measure::repeat_prefix(buffer, period);
+    return buffer;
+  }
+
+  [[nodiscard]] std::byte* memory(int copy) const { return const_cast<std::byte*>(rotation_.data(copy)); }
+
+  void add(const std::string& name, const Work& work) {
+    names_.push_back(name);
+    const auto call = [=, this](int copy, void* stream) {
+      work(memory(copy), setup_.device, {.stream = stream, .workspace = workspace_.bytes()});
+    };
+    contenders_.push_back({call, rotation_.copies()});
+  }
+
+  /// The outputs of the latest contender, which start as poison.
+  [[nodiscard]] std::vector<std::byte> run_last() const {
+    const detail::Runtime& runtime = *detail::backend(setup_.device).runtime;
+    std::vector<std::byte> outputs(output_bytes_, std::byte{0xff});
+    runtime.copy(memory(0) + input_bytes_, outputs.data(), output_bytes_, nullptr);
+    contenders_.back().call(0, nullptr);
+    runtime.copy(outputs.data(), memory(0) + input_bytes_, output_bytes_, nullptr);
+    return outputs;
+  }
+
+  const ArraySetup& setup_;
+  std::size_t input_bytes_;
+  std::size_t output_bytes_;
+  Buffer host_;
+  measure::Rotation rotation_;
+  Buffer workspace_;
+  std::vector<std::string> names_;
+  std::vector<measure::Contender> contenders_;
+  bool passed_ = true;
+};
+
+measure::Matrix normal_values(DType dtype) { return measure::random_normal(dtype, 1, 1'000'002, 1); }
+
+void run_reduction(const ArraySetup& setup, const std::string& work, Reduction reduction, const Shape& shape,
+                   std::optional<int> axis) {
+  const Shape out_shape = axis ? Shape{shape[1 - *axis]} : Shape{};
+  const DType out_dtype = result_dtype(reduction, DType::f32);
+  const std::size_t bytes = shape[0] * shape[1] * sizeof(float);
+  Race race(setup, normal_values(DType::f32), bytes, (axis ? out_shape[0] : 1) * size_of(out_dtype));
+  race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
+    reduce(reduction, {memory, DType::f32, shape, {}, device}, {memory + bytes, out_dtype, out_shape, device}, axis,
+           context);
+  });
+  for (const Peer& peer : setup.peers.sums) {
+    if (!axis || !peer.has_result) race.add_sum_peer(peer);
+  }
+  for (const int shares : setup.shares) {
+    race.add_checked(concat("/", shares), [&, shares](std::byte* memory, Device device, const Context& context) {
+      detail::ReduceProblem problem =
+          detail::make_problem(reduction, {memory, DType::f32, shape, {}, device},
+                               {memory + bytes, out_dtype, out_shape, device}, axis, context);
+      problem.shares = shares;
+      detail::backend(device).reducer->reduce(problem, context);
+    });
+  }
+  race.finish(work);
+}
+
+using View = const ConstArrayView&;
+using Function = std::function<void(View a, View b, View c, const ArrayView& out, const Context& context)>;
+
+/// `inputs` has one type or three.
+void run_function(const ArraySetup& setup, const std::string& name, const std::vector<DType>& inputs, DType output,
+                  const Function& function) {
+  constexpr std::int64_t kCount = 1 << 24;
+  std::size_t bytes = 0;
+  for (const DType dtype : inputs) bytes += kCount * size_of(dtype);
+  // As f32 too, pairs of f16 are finite.
+  Race race(setup, normal_values(name == "fdot2" ? DType::f16 : DType::f32), bytes, kCount * size_of(output));
+  race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
+    ConstArrayView views[3];
+    for (std::size_t i = 0; i < inputs.size(); memory += kCount * size_of(inputs[i++])) {
+      views[i] = {memory, inputs[i], {kCount}, {}, device};
+    }
+    function(views[0], views[1], views[2], {memory, output, {kCount}, device}, context);
+  });
+  for (const Peer& peer : setup.peers.copies) race.add_copy_peer(peer);
+  race.finish(name + " 2^24");
+}
+
+}  // namespace
+
+void run_sums(const ArraySetup& setup) {
+  for (const int bits : measure::is_gpu(setup.device) ? std::vector{20, 24, 28} : std::vector{24}) {
+    run_reduction(setup, concat("sum 2^", bits), Reduction::sum, {1, std::int64_t{1} << bits}, {});
+  }
+}
+
+void run_axes(const ArraySetup& setup) {
+  for (const Shape& shape : {Shape{4096, 4096}, Shape{64, 131072}, Shape{1048576, 8}}) {
+    for (const int axis : {0, 1}) {
+      const std::string where = concat(shape[0], "x", shape[1], " axis ", axis);
+      run_reduction(setup, "sum " + where, Reduction::sum, shape, axis);
+      run_reduction(setup, "argmax " + where, Reduction::argmax, shape, axis);
+    }
+  }
+}
+
+void run_packed(const ArraySetup& setup) {
+  using enum DType;
+  const auto clamped = [](auto dot) {
+    return [dot](View a, View b, View acc, const ArrayView& out, const Context& context) {
+      dot(a, b, acc, out, true, context);
+    };
+  };
+  run_function(setup, "sad_u8", {u32, u32, u32}, u32, packed::sad_u8);
+  run_function(setup, "sad_hi_u8", {u32, u32, u32}, u32, packed::sad_hi_u8);
+  run_function(setup, "msad_u8", {u32, u32, u32}, u32, packed::msad_u8);
+  run_function(setup, "qsad_pk_u16_u8", {u64, u32, u64}, u64, packed::qsad_pk_u16_u8);
+  run_function(setup, "mqsad_pk_u16_u8", {u64, u32, u64}, u64, packed::mqsad_pk_u16_u8);
+  run_function(setup, "udot4", {u32, u32, u32}, u32, clamped(packed::udot4));
+  run_function(setup, "sdot4", {u32, u32, i32}, i32, clamped(packed::sdot4));
+  run_function(setup, "fdot2", {u32, u32, f32}, f32, packed::fdot2);
+  run_function(setup, "cvt_pk_u8_f32", {f32, u32, u32}, u32, packed::cvt_pk_u8_f32);
+  run_function(setup, "quantize_u8", {f32}, u8,
+               [](View x, View /*b*/, View /*c*/, const ArrayView& out, const Context& context) {
+                 quantize_u8(x, out, 0.02F, 128, context);
+               });
+}
+
+void run_match(const ArraySetup& setup) {
+  constexpr std::int64_t kCols = 1920;
+  const std::int64_t rows = measure::is_gpu(setup.device) ? 1080 : 1088;  // x264 has no clipped blocks.
+  measure::Matrix noise(DType::u8, 2 * rows, kCols);
+  for (std::size_t i = 0; i < noise.bytes().size(); ++i)
+    noise.bytes()[i] = static_cast<std::byte>(measure::random_word(1, i));
+  const auto image = [&](const std::byte* memory, int index, Device device) {
+    return ConstMatrixView{memory + index * rows * kCols, DType::u8, rows, kCols, kCols, 1, device};
+  };
+  for (const int block : {16, 8}) {
+    const Shape grid{(rows + block - 1) / block, kCols / block};
+    const auto offsets = [&](std::byte* memory) { return reinterpret_cast<std::int32_t*>(memory + 2 * rows * kCols); };
+    const auto costs = [&](std::byte* memory) { return offsets(memory) + 2 * grid[0] * grid[1]; };
+    Race race(setup, noise, 2 * rows * kCols, 3 * grid[0] * grid[1] * sizeof(std::int32_t));
+    race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
+      match_blocks(image(memory, 0, device), image(memory, 1, device),
+                   {offsets(memory), DType::i32, {grid[0], grid[1], 2}, device},
+                   {costs(memory), DType::i32, grid, device}, {.block = block}, context);
+    });
+#ifdef HALFTILE_WITH_X264
+    if (setup.device == Device{}) {
+      race.add_checked("x264", [&](std::byte* memory, Device device, const Context& /*context*/) {
+        x264_search(image(memory, 0, device), image(memory, 1, device), {.block = block}, offsets(memory),
+                    costs(memory));
+      });
+    }
+#endif
+    race.finish(concat("match ", kCols, "x", rows, " block ", block));
+  }
+}
+
+}  // namespace halftile::bench
