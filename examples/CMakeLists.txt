@@ -22,6 +22,23 @@ add_example(01_one_wave 16 "" hip cdna3)
 add_example(02_sparse_product 256 "70;133;75" hip cdna3)
 add_example(03_custom_epilogue 256 "133;70;75" cuda hip cdna3 sm80)
 
+foreach(name 04_reduction_ladder 05_packed_math)
+  add_executable(${name} arrays_main.cpp)
+  target_link_libraries(${name} PRIVATE halftile_example)
+  halftile_add_kernels(${name} SOURCES ${name}.cu)
+  foreach(device cuda hip emulator:cdna3 emulator:sm80)
+    string(REPLACE emulator: "" kind ${device})
+    foreach(count 1 70001)
+      add_test(NAME ${name}_${kind}_${count} COMMAND ${name} ${device} ${count})
+      set_tests_properties(${name}_${kind}_${count} PROPERTIES SKIP_REGULAR_EXPRESSION "device (cuda|hip):0 is not available")
+    endforeach()
+  endforeach()
+endforeach()
+
+add_executable(06_motion 06_motion.cpp)
+target_link_libraries(06_motion PRIVATE halftile_example)
+add_test(NAME 06_motion COMMAND 06_motion)
+
 # The first kernel alone, as an ELF code object for each chip.
 foreach(chip gfx942 gfx950)
   if(chip IN_LIST HALFTILE_HIP_CHIPS)

@@ -89,32 +89,34 @@ struct IntegerSum {
 struct Winner {
   struct Value {
     std::int64_t index;
-    std::int32_t key;
+    std::int64_t key;  ///< Wider than it needs, as padding would keep the value out of registers.
   };
   static constexpr bool kOrdered = false;
 
   static HALFTILE_HOST_DEVICE Value identity() { return {INT64_MAX, INT32_MIN}; }
 
   static HALFTILE_HOST_DEVICE Value merge(Value a, Value b) {
-    return a.key > b.key || (a.key == b.key && a.index < b.index) ? a : b;
+    const bool first = a.key > b.key || (a.key == b.key && a.index < b.index);
+    return {first ? a.index : b.index, first ? a.key : b.key};
   }
 
   static HALFTILE_HOST_DEVICE Value of_piece(std::int64_t best, std::int64_t start) {
-    return {start + ~static_cast<std::uint32_t>(best), static_cast<std::int32_t>(best >> 32)};
+    return {start + ~static_cast<std::uint32_t>(best), best >> 32};
   }
 
   static HALFTILE_HOST_DEVICE void store(const ReduceProblem& problem, std::int64_t offset, Value best) {
     const Ranking ranking(problem.reduction);
+    const auto key = static_cast<std::int32_t>(best.key);
     if (problem.reduction == Reduction::argmin || problem.reduction == Reduction::argmax) {
       static_cast<std::int64_t*>(problem.output)[offset] = best.index;
     } else if (problem.dtype == DType::i32) {
-      static_cast<std::int32_t*>(problem.output)[offset] = ranking.integer_key(best.key);
+      static_cast<std::int32_t*>(problem.output)[offset] = ranking.integer_key(key);
     } else if (problem.dtype == DType::u8) {
-      static_cast<std::uint8_t*>(problem.output)[offset] = static_cast<std::uint8_t>(ranking.integer_key(best.key));
+      static_cast<std::uint8_t*>(problem.output)[offset] = static_cast<std::uint8_t>(ranking.integer_key(key));
     } else if (problem.dtype == DType::f32) {
-      static_cast<float*>(problem.output)[offset] = ranking.float_of(best.key);
+      static_cast<float*>(problem.output)[offset] = ranking.float_of(key);
     } else {
-      static_cast<std::uint16_t*>(problem.output)[offset] = narrow(problem.dtype, ranking.float_of(best.key));
+      static_cast<std::uint16_t*>(problem.output)[offset] = narrow(problem.dtype, ranking.float_of(key));
     }
   }
 
@@ -168,12 +170,7 @@ class Cascade {
 
   [[nodiscard]] HALFTILE_HOST_DEVICE Value total(Count count) const {
     if constexpr (Op::kOrdered) {
-      Value total = Op::identity();
-      HALFTILE_UNROLL
-      for (int level = 0; level < kLevels && count >> level != 0; ++level) {
-        if ((count >> level & 1) != 0) total = Op::merge(levels_[level], total);
-      }
-      return total;
+      return gather<0>(count, Op::identity());
     } else {
       return count == 0 ? Op::identity() : levels_[0];
     }
@@ -187,6 +184,15 @@ class Cascade {
       if ((position >> kLevel & 1) != 0) carry<kLevel + 1>(position, Op::merge(levels_[kLevel], value));
     }
     levels_[kLevel] = value;  // After a carry, this level is not read until it is written again.
+  }
+
+  template <int kLevel>
+  [[nodiscard]] HALFTILE_HOST_DEVICE Value gather(Count count, Value right) const {
+    if ((count >> kLevel & 1) != 0) right = Op::merge(levels_[kLevel], right);
+    if constexpr (kLevel + 1 < kLevels) {
+      if (count >> (kLevel + 1) != 0) return gather<kLevel + 1>(count, right);
+    }
+    return right;
   }
 
   Value levels_[Op::kOrdered ? kLevels : 1];

@@ -45,6 +45,13 @@ halftile_add_kernels(halftile_tests SOURCES emulator_test.cu FOR cdna3 sm80)
 target_compile_definitions(halftile_tests PRIVATE HALFTILE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 
+# Apart, as its kernels are built for other targets than the emulator's tests. HIP would tie the tests to its runtime.
+add_library(halftile_collectives_test OBJECT collectives_test.cpp)
+halftile_add_kernels(halftile_collectives_test SOURCES collectives_test.cu FOR cuda cdna3 sm80)
+target_compile_options(halftile_collectives_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+target_link_libraries(halftile_collectives_test PRIVATE halftile_test_support GTest::gtest)
+target_link_libraries(halftile_tests PRIVATE halftile_collectives_test)
+
 if(CMAKE_CUDA_COMPILER_LOADED)
   target_sources(halftile_tests PRIVATE streams_test.cpp)
   target_link_libraries(halftile_tests PRIVATE CUDA::cudart_static)

@@ -15,6 +15,11 @@ MATMUL = re.compile(
 )
 
 
+# A kernel's name holds the number of its PackedFunction.
+PACKED = ["sad_u8", "sad_hi_u8", "msad_u8", "qsad_pk_u16_u8", "mqsad_pk_u16_u8", "dot4_u32_u8", "dot4c?_i32_i8"]
+PACKED += ["dot2c?_f32_f16", "cvt_pk_u8_f32", "cvt_pk_u8_f32"]
+
+
 def output_of(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
@@ -73,6 +78,17 @@ def matmul_faults(chip, match, record, code):
         yield f"needs {shared} bytes of shared memory"
 
 
+def packed_faults(chip, kernels):
+    wanted = {rf"MapKernel<\(\S+\){number},": opcode for number, opcode in enumerate(PACKED)}
+    wanted |= {r"MatchKernel<\d+, false>": "qsad_pk_u16_u8", r"MatchKernel<\d+, true>": "mqsad_pk_u16_u8"}
+    for kernel, opcode in wanted.items():
+        if opcode.startswith("dot2") and chip in ("gfx908", "gfx90a"):
+            continue  # There it flushes subnormals, and is not used.
+        found = [any(re.match(f"v_{opcode}", op) for op in code) for name, _, code in kernels if re.search(kernel, name)]
+        if not found or not all(found):
+            yield f"{chip}: {kernel} has no v_{opcode}"
+
+
 def chip_faults(llvm, chip, code_object):
     kernels = read_kernels(llvm, code_object)
     policies = set()
@@ -82,6 +98,7 @@ def chip_faults(llvm, chip, code_object):
             policies.add(match.group("policy", "type", "side"))
             faults += matmul_faults(chip, match, record, code)
         yield from (f"{chip}: {name}: {fault}" for fault in faults)
+    yield from packed_faults(chip, kernels)
     if len(policies) != 8:
         yield f"{chip}: has only {sorted(policies)}, not both sizes of both instructions for both types"
     registers = max(int(record["vgpr_count"]) for _, record, _ in kernels)

@@ -7,6 +7,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include "backend.hpp"
+#include "support/array.hpp"
 #include "support/fixture.hpp"
 
 namespace halftile::test {
@@ -51,6 +53,7 @@ class GatedStream {
 class Streams : public DeviceTest {
  protected:
   void SetUp() override {
+    if (device().kind != Device::Kind::cuda) GTEST_SKIP() << "not a CUDA device";
     DeviceTest::SetUp();
     if (IsSkipped()) return;
     ASSERT_EQ(cudaSetDevice(device().index), cudaSuccess);
@@ -94,6 +97,63 @@ TEST_P(Streams, ManyAtOnceShareNothing) {
       ASSERT_EQ(threads[i].get(), "") << trials[i].describe();
       cudaStreamDestroy(streams[i]);
     }
+  }
+}
+
+/// A sum of several pieces, which takes scratch memory. Every element is `value`.
+struct Sum {
+  static constexpr std::int64_t kCount = 1 << 18;
+
+  Sum(Device device, int value)
+      : x(device, DType::i32, {kCount}, Elements(kCount, value)), out(device, DType::i64, {}) {}
+  void call(const Context& context) const { sum(x.view(), out.view(), {}, context); }
+
+  InputArray x;
+  OutputArray out;
+};
+
+using ArrayStreams = Streams;
+INSTANTIATE_TEST_SUITE_P(, ArrayStreams, every_device(), testing::PrintToStringParamName());
+
+TEST_P(ArrayStreams, ASumIsAsynchronousAndAReplaySeesNewInputs) {
+  const Sum work(device(), 1);
+  const RawMemory workspace(device(), 1 << 20, 0);
+  work.call({});  // Loading a kernel for the first time may synchronise.
+  {
+    GatedStream stream;
+    work.call({.stream = stream.handle(), .workspace = workspace.span()});
+    EXPECT_FALSE(stream.timed_out());
+    stream.open();
+  }
+  const detail::Runtime& runtime = *detail::backend(device()).runtime;
+  for (int value = 2; const std::span<std::byte> scratch : {workspace.span(), std::span<std::byte>{}}) {
+    const detail::Replay replay = runtime.record([&](void* stream) { work.call({stream, scratch}); });
+    for (const int last = value + 2; value < last; ++value) {
+      const std::vector<std::int32_t> values(Sum::kCount, value);
+      runtime.copy(const_cast<void*>(work.x.view().data), values.data(), 4 * values.size(), nullptr);
+      replay(3);
+      EXPECT_EQ(work.out.faults(Elements(1, value * Sum::kCount)), "");
+    }
+  }
+}
+
+TEST_P(ArrayStreams, ManySumsAtOnceShareNothing) {
+  std::vector<Sum> sums;
+  std::array<cudaStream_t, 8> streams{};
+  for (cudaStream_t& stream : streams) {
+    sums.emplace_back(device(), sums.size() + 1);
+    ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
+  }
+  std::vector<std::future<std::string>> threads;
+  for (std::size_t i = 0; i < streams.size(); ++i) {
+    threads.push_back(std::async(std::launch::async, [&, i] {
+      for (int run = 0; run < 200; ++run) sums[i].call({.stream = streams[i]});
+      return sums[i].out.faults({(i + 1) * Sum::kCount}, {.stream = streams[i]});
+    }));
+  }
+  for (std::size_t i = 0; i < streams.size(); ++i) {
+    EXPECT_EQ(threads[i].get(), "");
+    cudaStreamDestroy(streams[i]);
   }
 }
 

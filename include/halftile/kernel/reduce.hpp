@@ -13,14 +13,17 @@ namespace halftile::kernel::inline HALFTILE_TARGET {
 
 namespace reduce_detail {
 
-template <class T>
-HALFTILE_DEVICE T exchange(T value, int mask) {
+/// Merges with the lane whose index differs in the bit `mask`. Without a right value, both lanes get the left one.
+template <class T, class Op>
+HALFTILE_DEVICE T merge_lanes(T value, Op op, int mask, bool has_right) {
   std::uint32_t words[(sizeof(T) + 3) / 4] = {};
   __builtin_memcpy(words, &value, sizeof(T));
   HALFTILE_UNROLL
   for (std::uint32_t& word : words) word = shuffle_xor(word, mask);
-  __builtin_memcpy(&value, words, sizeof(T));
-  return value;
+  T other = value;
+  __builtin_memcpy(&other, words, sizeof(T));
+  if ((thread_index() & mask) == 0) return has_right ? op(value, other) : value;
+  return has_right ? op(other, value) : other;
 }
 
 /// Merges the values of each `waves` neighbouring waves, whose lanes all hold their wave's.
@@ -35,12 +38,7 @@ HALFTILE_DEVICE T merge_waves(T value, Op op, int waves, int shared_offset) {
   while (span < waves) span *= 2;
   const int slot = lane & (span - 1);
   if (slot < waves) value = load_shared<T>(shared_offset + (wave - wave % waves + slot) * static_cast<int>(sizeof(T)));
-  for (int mask = 1; mask < span; mask *= 2) {
-    const T other = exchange(value, mask);
-    const T left = (slot & mask) == 0 ? value : other;
-    const bool has_right = ((slot | mask) & -mask) < waves;
-    value = has_right ? op(left, (slot & mask) == 0 ? other : value) : left;
-  }
+  for (int mask = 1; mask < span; mask *= 2) value = merge_lanes(value, op, mask, ((slot | mask) & -mask) < waves);
   barrier();  // The caller may use the shared memory again at once.
   return value;
 }
@@ -52,9 +50,7 @@ template <class T, class Op>
 HALFTILE_DEVICE T wave_reduce(T value, Op op, int lanes = kWaveLanes) {
   HALFTILE_UNROLL
   for (int mask = 1; mask < kWaveLanes; mask *= 2) {
-    if (mask >= lanes) break;
-    const T other = reduce_detail::exchange(value, mask);
-    value = (thread_index() & mask) == 0 ? op(value, other) : op(other, value);
+    if (mask < lanes) value = reduce_detail::merge_lanes(value, op, mask, true);
   }
   return value;
 }

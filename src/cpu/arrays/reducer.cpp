@@ -129,7 +129,7 @@ class Job {
   }
 
   void merge_pieces(std::int64_t line) const {
-    Cascade<Final, 56> pieces{};
+    Cascade<Final, 42> pieces{};
     for (std::int64_t piece = 0; piece < plan_.pieces; ++piece) {
       pieces.push(piece, Final::of_piece(values_[piece * problem_.lines.count + line], piece * plan_.piece_length));
     }

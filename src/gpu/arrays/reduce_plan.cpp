@@ -61,7 +61,8 @@ ReducePlan::ReducePlan(const ReduceProblem& problem, int processors, int wave_la
   const int wanted_blocks = problem.shares > 0 ? problem.shares : kBlocksPerProcessor * processors;
   const std::int64_t allowed_bytes = problem.lines.count * length * size_of(problem.dtype) / 100 + 999'000;
   for (int steps = piece_bits - team_bits - step_bits; steps < kStepBits; ++steps) {
-    if ((count_blocks() <= wanted_blocks || steps >= kUsualStepBits) && count_bytes() <= allowed_bytes) break;
+    const bool fits = count_bytes() <= allowed_bytes && count_pieces() <= 1 << kPieceCountBits;
+    if (fits && (count_blocks() <= wanted_blocks || steps >= kUsualStepBits)) break;
     if (piece_bits < line_bits) {
       ++piece_bits;
     } else if (!interleaved && 1 << team_bits > wave_lanes) {

@@ -16,7 +16,7 @@ struct ReducePlan {
   /// A thread takes at most 2^kStepBits steps.
   static constexpr int kStepBits = 6;
   /// A line has at most 2^kPieceCountBits pieces.
-  static constexpr int kPieceCountBits = 24;
+  static constexpr int kPieceCountBits = 20;
 
   ReducePlan(const detail::ReduceProblem& problem, int processors, int wave_lanes);
 

@@ -197,20 +197,21 @@ struct ReduceKernel {
     const int member = kernel::thread_index() & (team - 1);
     const std::int64_t line = (std::int64_t{collector} * kThreads + kernel::thread_index()) >> plan.collector_team_bits;
     const bool has_line = line < problem.lines.count;
-    const std::int64_t result = has_line ? problem.lines.offset(line, ReduceProblem::kOutput) : 0;
+
     const int rounds = ((plan.pieces - 1) >> (plan.collector_team_bits + 2)) + 1;
     Cascade<Final, ReducePlan::kPieceCountBits - ReducePlan::kBlockBits - 1> cascade{};
     for (int round = 0; round < rounds; ++round) {
-      const std::int64_t first = 4 * (round * team + member);
+      const int first = 4 * (round * team + member);
       const int count = has_line ? clamped(plan.pieces - first, 4) : 0;
       Value values[4];
       mailbox.take(line * plan.boxes_per_line() + first / 4, count, values);
       const auto own = tree_of_four<Final>([&](int i) {
-        return i < count ? Final::of_piece(values[i], (first + i) << plan.piece_bits) : Final::identity();
+        return i < count ? Final::of_piece(values[i], std::int64_t{first + i} << plan.piece_bits) : Final::identity();
       });
       cascade.push(round, kernel::block_reduce(own, Merge<Final>{}, team));
     }
-    if (has_line && member == 0) Final::store(problem, result, cascade.total(rounds));
+    if (has_line && member == 0)
+      Final::store(problem, problem.lines.offset(line, ReduceProblem::kOutput), cascade.total(rounds));
   }
 };
 
