@@ -1,4 +1,4 @@
-// The main loop of both Hopper kernels: a producer thread fills a ring of stages with bulk copies, and consumer
+// The main loop of both Hopper kernels: a producer warp fills a ring of stages with bulk copies, and consumer
 // warpgroups multiply straight out of it.
 #pragma once
 
@@ -93,7 +93,8 @@ class Operands {
     prefetch_map(b_map_);
   }
 
-  /// Loads `steps` stages of the tile that starts at `corner` of d, from step `first` of K. One thread calls this.
+  /// Loads `steps` stages of the tile that starts at `corner` of d, from step `first` of K. A whole warp calls this,
+  /// which lets the compiler keep the loop in uniform registers.
   template <int kBlockRows>
   HALFTILE_DEVICE void produce(Ring& ring, Position corner, int first, int steps) const {
     if (a_is_read_once_) {
@@ -158,17 +159,20 @@ class Operands {
       const int stage = ring.offset();
       const Mbarrier full = ring.full();
       ring.empty().wait(ring.parity ^ 1);  // In all the sharers, as the loads of B write to them too.
-      full.arrive_expecting(ring.stage_bytes);
-      HALFTILE_UNROLL
-      for (int i = 0; i < kBlockRows; ++i) {
-        if constexpr (kSparse) {
-          load_bytes(stage + a_offset(i), packed[i], kABytes, full, a_policy...);
-          packed[i] += kABytes;
-        } else {
-          load_dense_a(stage + a_offset(i), corner.row + i * kSide, k, full, a_policy...);
+      if (elect_one()) {
+        full.arrive_expecting(ring.stage_bytes);
+        HALFTILE_UNROLL
+        for (int i = 0; i < kBlockRows; ++i) {
+          if constexpr (kSparse) {
+            load_bytes(stage + a_offset(i), packed[i], kABytes, full, a_policy...);
+          } else {
+            load_dense_a(stage + a_offset(i), corner.row + i * kSide, k, full, a_policy...);
+          }
         }
+        load_b(stage, corner.col, k, b_line, full);
       }
-      load_b(stage, corner.col, k, b_line, full);
+      HALFTILE_UNROLL
+      for (const std::byte*& blocks : packed) blocks += kABytes;
       ring.advance();
     }
   }

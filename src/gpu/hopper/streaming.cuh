@@ -83,17 +83,16 @@ class StreamingKernel {
       inbox_full().init(1);
       Mbarrier::publish();
     }
-    // This warp stays out of the cluster's barrier, which takes its exit as its arrival. Arriving and then leaving
-    // before the barrier completes hangs it.
     named_arrive<kThreads>(0);
+    if (is_split()) cluster_arrive();
     const Work mine = work();
     wait_for_earlier_kernels();
-    if (!elect_one()) return;
     if (tile_.row == kSide) {
       operands_.template produce<1>(ring, mine.corner, mine.first_step, mine.steps);
     } else {
       operands_.template produce<2>(ring, mine.corner, mine.first_step, mine.steps);
     }
+    if (is_split()) cluster_wait();  // A warp that leaves between its arrival and the barrier's end can hang it.
   }
 
   HALFTILE_DEVICE void consume(int warp) const {

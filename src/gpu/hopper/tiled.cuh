@@ -49,13 +49,11 @@ class TiledKernel {
     wait_for_earlier_kernels();
     if (warp < kWarpgroupThreads / 32) {
       shrink_registers<24>();
-      // The other lanes leave, which lets the compiler keep these loops in uniform registers.
-      if (!elect_one()) return;
       copy(warp);
-      return;
+    } else {
+      grow_registers<240>();
+      consume(warp / 4 - 1);
     }
-    grow_registers<240>();
-    consume(warp / 4 - 1);
     meet_sharers();  // Nobody leaves while the other block may still arrive in it.
   }
 
@@ -86,10 +84,11 @@ class TiledKernel {
     if (warp == 0) {
       Ring ring = ring_;
       for_each_patch(0, [&](Patch patch) { operands_.template produce<kRows / kSide>(ring, patch.corner, 0, steps_); });
-    } else if (warp <= kConsumers) {
+    } else if (warp <= kConsumers && elect_one()) {
       std::uint32_t parities = 0;
       for_each_patch(warp - 1, [&](Patch patch) { writer_.move(warp - 1, patch, parities); });
     }
+    warp_barrier();
   }
 
   HALFTILE_DEVICE void consume(int consumer) const {
