@@ -18,10 +18,10 @@ struct ElementType {
 };
 
 constexpr ElementType kElementTypes[] = {
-    {"float16", dtype_code::Float, DType::f16},
-    {"bfloat16", dtype_code::Bfloat, DType::bf16},
-    {"float32", dtype_code::Float, DType::f32},
-    {"uint8", dtype_code::UInt, DType::u8},
+    {"float16", dtype_code::Float, DType::f16}, {"bfloat16", dtype_code::Bfloat, DType::bf16},
+    {"float32", dtype_code::Float, DType::f32}, {"uint8", dtype_code::UInt, DType::u8},
+    {"int32", dtype_code::Int, DType::i32},     {"int64", dtype_code::Int, DType::i64},
+    {"uint32", dtype_code::UInt, DType::u32},   {"uint64", dtype_code::UInt, DType::u64},
 };
 
 [[noreturn]] void refuse_dtype(std::string_view spelling, const char* what) {
@@ -50,6 +50,10 @@ DType parse_dtype(std::string_view spelling, const char* what) {
   const auto* found = std::ranges::find(kElementTypes, spelling, &ElementType::spelling);
   if (found == std::end(kElementTypes)) refuse_dtype(spelling, what);
   return found->dtype;
+}
+
+std::string_view spelling_of(DType dtype) {
+  return std::ranges::find(kElementTypes, dtype, &ElementType::dtype)->spelling;
 }
 
 Array::Array(nb::handle lent, const char* name) : name(name) {

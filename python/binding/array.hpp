@@ -15,6 +15,7 @@ namespace nb = nanobind;
 
 /// Reads a type's name as NumPy spells it. The error calls its holder `what`.
 DType parse_dtype(std::string_view spelling, const char* what);
+std::string_view spelling_of(DType dtype);
 
 /// An array that is borrowed for one call. Strides count elements.
 struct Array {

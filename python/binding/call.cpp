@@ -4,18 +4,31 @@ namespace halftile::python {
 
 Call::Call(const Array& first, DeviceName device)
     : device_(device ? find_device(*device) : first.device), context_{.stream = first.stream} {
-  if (device && place(first).device != device_) {
+  if (device && device_of(first) != device_) {
     throw Error(Error::Kind::value, std::string(first.name) + " is on " + name(first.device) + ", but device is " +
                                         name(device_) + ": move all operands to one device");
   }
 }
 
-Array Call::place(Array array) const {
-  if (device_.kind == Device::Kind::emulator && array.device == Device{}) array.device = device_;
-  return array;
+Device Call::device_of(const Array& array) const {
+  return device_.kind == Device::Kind::emulator && array.device == Device{} ? device_ : array.device;
 }
 
-MatrixView Call::matrix(const Array& array) const { return place(array).matrix(); }
+ConstArrayView Call::input(const Array& array) const {
+  const auto used = [&](const auto& sizes) { return std::vector(sizes.begin(), sizes.begin() + array.rank); };
+  return {array.data, array.dtype, used(array.shape), used(array.strides), device_of(array)};
+}
+
+ArrayView Call::result(nb::handle lent) const {
+  const Array array(lent, "the result");
+  return {array.data, array.dtype, input(array).shape, device_of(array)};
+}
+
+MatrixView Call::matrix(const Array& array) const {
+  MatrixView view = array.matrix();
+  view.device = device_of(array);
+  return view;
+}
 
 std::optional<ConstMatrixView> Call::optional_matrix(nb::handle lent, const char* name) const {
   if (lent.is_none()) return {};

@@ -22,8 +22,9 @@ class Call {
  public:
   Call(const Array& first, DeviceName device);
 
-  /// The same array, as it is known on the call's device: an emulator works on host memory.
-  [[nodiscard]] Array place(Array array) const;
+  [[nodiscard]] ConstArrayView input(const Array& array) const;
+  /// The array must be contiguous.
+  [[nodiscard]] ArrayView result(nb::handle lent) const;
   [[nodiscard]] MatrixView matrix(const Array& array) const;
   [[nodiscard]] MatrixView matrix(nb::handle lent, const char* name) const { return matrix(Array(lent, name)); }
   [[nodiscard]] std::optional<ConstMatrixView> optional_matrix(nb::handle lent, const char* name) const;
@@ -45,6 +46,8 @@ class Call {
   }
 
  private:
+  /// The array's device, as this call sees it: an emulator works on host memory.
+  [[nodiscard]] Device device_of(const Array& array) const;
   [[nodiscard]] bool on_gpu() const { return device_.kind == Device::Kind::cuda || device_.kind == Device::Kind::hip; }
   void reserve(nb::handle allocate, std::size_t bytes);
 
@@ -55,6 +58,7 @@ class Call {
 
 void bind_checkpoints(nb::module_& module);
 void bind_products(nb::module_& module);
+void bind_reductions(nb::module_& module);
 void bind_sparsity(nb::module_& module);
 
 }  // namespace halftile::python

@@ -7,20 +7,30 @@ An operation runs where its operands are, and returns an array of their framewor
 import importlib as _importlib
 import typing as _typing
 
-from . import _core
+from . import _core, packed
+from ._bytes import match_blocks, quantize_u8
 from ._checkpoint import load, save
 from ._products import linear, matmul
+from ._reductions import argmax, argmin, max, min, sum
 from ._sparse import SparseMatrix, compress, prune
 
 __all__ = [
     "SparseMatrix",
+    "argmax",
+    "argmin",
     "compress",
     "devices",
     "linear",
     "load",
+    "match_blocks",
     "matmul",
+    "max",
+    "min",
+    "packed",
     "prune",
+    "quantize_u8",
     "save",
+    "sum",
 ]
 __version__ = _core.version
 

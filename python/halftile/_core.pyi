@@ -1,5 +1,6 @@
 # An `object` is an array as `Framework.lend` gives it. `_Allocate` returns that many bytes in the same form.
 
+import enum
 import os
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -37,6 +38,40 @@ def linear(
 ) -> None: ...
 
 matmul = linear
+
+class Reduction(enum.Enum):
+    sum = ...
+    min = ...
+    max = ...
+    argmin = ...
+    argmax = ...
+
+def result_dtype(reduction: Reduction, dtype: str, /) -> str: ...
+def reduce(
+    reduction: Reduction, x: object, out: object, axis: int | None, device: str | None, allocate: _Allocate
+) -> None: ...
+def sad_u8(a: object, b: object, acc: object, out: object, device: str | None, /) -> None: ...
+def udot4(a: object, b: object, acc: object, out: object, device: str | None, clamp: bool, /) -> None: ...
+
+sad_hi_u8 = sad_u8
+msad_u8 = sad_u8
+qsad_pk_u16_u8 = sad_u8
+mqsad_pk_u16_u8 = sad_u8
+fdot2 = sad_u8
+sdot4 = udot4
+
+def cvt_pk_u8_f32(x: object, byte: object, word: object, out: object, device: str | None) -> None: ...
+def quantize_u8(x: object, out: object, scale: float, zero_point: int, device: str | None) -> None: ...
+def match_blocks(
+    current: object,
+    reference: object,
+    offsets: object,
+    costs: object,
+    block: int,
+    radius: int,
+    masked: bool,
+    device: str | None,
+) -> None: ...
 
 class TensorInfo:
     name: str

@@ -68,6 +68,9 @@ class Framework(ABC):
         """Merges the leading dimensions, which copies only where no view can do it."""
         return array.reshape(math.prod(array.shape[:-1]), array.shape[-1]) if array.ndim > 2 else array
 
+    def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
+        return array if array.shape == shape else importlib.import_module(self.name).broadcast_to(array, shape)
+
     def check(self, array: object, name: str) -> None:
         if framework_of(array, name) is not self:
             raise TypeError(f"{name} is a {type_name(array)}, but must be a {self.name} array like the other operands")

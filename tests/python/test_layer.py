@@ -1,5 +1,6 @@
 import copy
 import io
+from pathlib import Path
 
 import halftile as ht
 import pytest
@@ -137,6 +138,11 @@ def test_pickle_and_deepcopy(device):
     for target in ("cpu", device):
         file.seek(0)
         check(torch.load(file, weights_only=False, map_location=target), target)
+
+
+def test_a_pickle_of_the_first_release_opens(device):
+    layer = torch.load(Path(__file__).with_name("layer-0.1.0.pt"), weights_only=False, map_location=device)
+    assert layer(tensor([1, 2, 1, 2, 1], device)).tolist() == [0, 34]
 
 
 @pytest.mark.parametrize("held", [torch.bfloat16, torch.float16, torch.float32])

@@ -117,6 +117,11 @@ def test_hugging_face_models_keep_their_logits(name, swapped):
     torch.testing.assert_close(models.logits(model), models.logits(models.copy_weights(model, dense)))
 
 
+def test_the_head_of_a_wrapped_model_is_not_pruned():
+    report = sparsify(nn.Sequential(models.make("llama"), nn.Linear(96, 2)), prune=True)
+    assert report.skipped == {"0.lm_head": "not 2:4, and heads are not pruned"}
+
+
 @pytest.mark.parametrize("name", ["llama", "gpt2"])
 def test_adapters_train_over_it(device, name):
     peft = pytest.importorskip("peft")

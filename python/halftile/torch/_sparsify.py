@@ -111,7 +111,12 @@ def _obstacle(model: nn.Module, name: str, layer: nn.Module, uses: Counter[objec
 
 
 def _is_head(model: nn.Module, name: str) -> bool:
-    return _is_hugging_face(model) and not any(part.isdigit() for part in name.split(".")[:-1])
+    """Whether the layer lies in a Hugging Face model, but outside its numbered blocks."""
+    path = name.split(".")
+    for depth in range(len(path)):
+        if _is_hugging_face(model.get_submodule(".".join(path[:depth]))):
+            return not any(part.isdigit() for part in path[depth:-1])
+    return False
 
 
 def _is_hugging_face(module: nn.Module) -> bool:
