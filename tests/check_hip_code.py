@@ -84,7 +84,9 @@ def packed_faults(chip, kernels):
     for kernel, opcode in wanted.items():
         if opcode.startswith("dot2") and chip in ("gfx908", "gfx90a"):
             continue  # There it flushes subnormals, and is not used.
-        found = [any(re.match(f"v_{opcode}", op) for op in code) for name, _, code in kernels if re.search(kernel, name)]
+        found = [
+            any(re.match(f"v_{opcode}", op) for op in code) for name, _, code in kernels if re.search(kernel, name)
+        ]
         if not found or not all(found):
             yield f"{chip}: {kernel} has no v_{opcode}"
 

@@ -48,12 +48,16 @@ def compare(rows: int, cols: int, device: torch.device) -> None:
     pairs: dict[str, tuple[Reduction, Reduction]] = {"sum": (ht.sum, torch.sum), "argmax": (ht.argmax, torch.argmax)}
     for axis in (0, 1):
         for name, (ours, theirs) in pairs.items():
-            torch.testing.assert_close(ours(first, axis), theirs(first, axis), rtol=0, atol=1e-5 * first.shape[axis] ** 0.5)
+            torch.testing.assert_close(
+                ours(first, axis), theirs(first, axis), rtol=0, atol=1e-5 * first.shape[axis] ** 0.5
+            )
             contenders = [recorded(partial(sweep, one, copies, axis), device) for one in (ours, theirs)]
             rounds = [[seconds(calls, device) / count * 1e6 for calls in contenders] for _ in range(ROUNDS)]
             our_time, their_time = map(statistics.median, zip(*rounds, strict=True))
             work = f"{name} {rows}x{cols} axis {axis}"
-            print(f"{work:28}{our_time:10.1f} us, PyTorch {their_time:10.1f} us {their_time / our_time:6.2f}x", flush=True)
+            print(
+                f"{work:28}{our_time:10.1f} us, PyTorch {their_time:10.1f} us {their_time / our_time:6.2f}x", flush=True
+            )
 
 
 def main() -> None:

@@ -80,7 +80,7 @@ class Runner:
             if not self.fused:
                 replay.fuse_small_operations(self.model)
                 self.fused = True
-            self.arguments["custom_generate"] = replay.Replay(self.model, prompt + tokens)
+            self.arguments["custom_generate"] = replay.Replay(self.model, prompt + tokens, [prompt])
         for _ in range(2):
             self.seconds(prompt, tokens)
         if self.device.type == "cuda":

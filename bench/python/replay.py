@@ -8,11 +8,12 @@ compiling three small functions, which all layers share, takes seconds where com
 """
 
 import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import StaticCache
+from transformers import AttentionInterface, StaticCache
 
 
 def fuse_small_operations(model: Any) -> None:
@@ -23,22 +24,49 @@ def fuse_small_operations(model: Any) -> None:
     source.apply_rotary_pos_emb = torch.compile(source.apply_rotary_pos_emb, dynamic=False)
 
 
+class Captured:
+    """Runs `step(tokens)` as a CUDA graph."""
+
+    def __init__(self, step: Callable[[Tensor], Tensor], length: int, device: torch.device) -> None:
+        self.tokens = torch.zeros(1, length, dtype=torch.long, device=device)
+        self.graph = torch.cuda.CUDAGraph()
+        step(self.tokens)  # Allocates the cache and compiles, which a capture cannot hold.
+        with torch.cuda.graph(self.graph):
+            self.logits = step(self.tokens)
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        self.tokens.copy_(tokens)
+        self.graph.replay()
+        return self.logits
+
+
 class Replay:
-    """A decoding loop for one sequence of at most `max_length` tokens. Make it once, and use it for every prompt."""
+    """A loop for one sequence of at most `max_length` tokens. Make it once, and use it for every prompt.
+
+    Each of `prompt_lengths` gets a graph for its prefill too.
+    """
 
     @torch.no_grad()
-    def __init__(self, model: Any, max_length: int) -> None:
+    def __init__(self, model: Any, max_length: int, prompt_lengths: Iterable[int] = ()) -> None:
+        self.model = model
         self.max_length = max_length
         self.cache = StaticCache(model.config, max_length)
-        self.token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
-        self.graph = torch.cuda.CUDAGraph()
-        self._logits(model, self.token)  # Allocates the cache and compiles, which a capture cannot hold.
-        with torch.cuda.graph(self.graph):
-            self.next_logits = self._logits(model, self.token)
+        self.decode = Captured(self._step, 1, model.device)
+        # In a capture, transformers spells out the causal mask for its own attention, which is slower than having none.
+        AttentionInterface.register("maskless", AttentionInterface()["sdpa"])
+        model.set_attn_implementation("maskless")
+        self.prefills = {
+            length: Captured(self._prefill, length, model.device) for length in prompt_lengths if length > 1
+        }
+        model.set_attn_implementation("sdpa")
 
-    def _logits(self, model: Any, tokens: Tensor) -> Tensor:
-        logits: Tensor = model(tokens, past_key_values=self.cache, use_cache=True, logits_to_keep=1).logits
+    def _step(self, tokens: Tensor) -> Tensor:
+        logits: Tensor = self.model(tokens, past_key_values=self.cache, use_cache=True, logits_to_keep=1).logits
         return logits[:, -1].float()
+
+    def _prefill(self, tokens: Tensor) -> Tensor:
+        self.cache.reset()
+        return self._step(tokens)
 
     def __call__(
         self,
@@ -51,13 +79,13 @@ class Replay:
     ) -> Tensor:
         if len(input_ids) != 1 or generation_config.max_length > self.max_length:
             raise ValueError(f"this loop takes one sequence of at most {self.max_length} tokens")
-        self.cache.reset()
-        logits = self._logits(model, input_ids)
+        logits = self.prefills.get(input_ids.shape[1], self._prefill)(input_ids)
         while True:
             scores = logits_processor(input_ids, logits)
-            self.token.copy_(scores.softmax(-1).multinomial(1) if generation_config.do_sample else scores.argmax(-1))
-            input_ids = torch.cat([input_ids, self.token], dim=1)
+            token = (
+                scores.softmax(-1).multinomial(1) if generation_config.do_sample else scores.argmax(-1, keepdim=True)
+            )
+            input_ids = torch.cat([input_ids, token], dim=1)
             if stopping_criteria(input_ids, scores).item():
                 return input_ids
-            self.graph.replay()
-            logits = self.next_logits
+            logits = self.decode(token)

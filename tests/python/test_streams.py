@@ -72,9 +72,9 @@ def test_the_replay_recipe_generates_what_generate_does(gpu, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench/python")
     model, prompt = models.make("llama").to(gpu).half(), models.TOKENS[:1].to(gpu)
     ht.torch.sparsify(model, prune=True)
-    loop = importlib.import_module("replay").Replay(model, max_length=32)
-    for _ in range(2):
-        tokens = model.generate(prompt, max_new_tokens=8, custom_generate=loop)
+    loop = importlib.import_module("replay").Replay(model, max_length=32, prompt_lengths=[12])
+    for length in (12, 5, 12):
+        tokens = model.generate(prompt[:, :length], max_new_tokens=8, custom_generate=loop)
         # Each token is the best given those before it, up to the rounding of logits that are less than 1.
         logits = model(tokens).logits[0, -9:-1]
         assert (logits.amax(-1) - logits.gather(-1, tokens[0, -8:, None])[:, 0] <= 2**-8).all()
