@@ -2,6 +2,7 @@
 #include <halftile/matmul.hpp>
 
 #include <initializer_list>
+#include <tuple>
 
 #include "arguments.hpp"
 #include "backend.hpp"
@@ -77,9 +78,17 @@ ConstMatrixView broadcast_bias(ConstMatrixView bias, const ConstMatrixView& resu
 
 const detail::Multiplier& multiplier(Device device) { return *detail::backend(device).multiplier; }
 
+/// An empty result needs no kernel. Planning a product of one element still refuses an absent device or a wrong name.
+bool needs_kernel(const Problem& problem, const Context& context) {
+  if (!detail::is_empty(problem.d)) return true;
+  const MatrixView one{.dtype = DType::f16, .rows = 1, .cols = 1, .device = problem.d.device};
+  const Context family{.kernel = context.kernel.substr(0, context.kernel.find(':'))};
+  std::ignore = multiplier(one.device).kernel_name({one, one, one, {}, {}, 1, 0, Activation::none, false}, family);
+  return false;
+}
+
 void run(const Problem& problem, const Context& context) {
-  const detail::Multiplier& chosen = multiplier(problem.d.device);
-  if (!detail::is_empty(problem.d)) chosen.multiply(problem, context);
+  if (needs_kernel(problem, context)) multiplier(problem.d.device).multiply(problem, context);
 }
 
 }  // namespace
@@ -144,14 +153,14 @@ void linear(ConstMatrixView x, const Operand& weight, MatrixView y, const Epilog
 std::size_t workspace_bytes(Operation operation, const Operand& first, const Operand& second, MatrixView result,
                             const Epilogue& epilogue, const Context& context) {
   const Problem problem = make_problem(operation, first, second, result, epilogue, context);
-  if (detail::is_empty(result)) return 0;
+  if (!needs_kernel(problem, context)) return 0;
   return detail::Scratch::workspace_for(multiplier(result.device).scratch_bytes(problem, context));
 }
 
 std::string kernel_name(Operation operation, const Operand& first, const Operand& second, MatrixView result,
                         const Epilogue& epilogue, const Context& context) {
   const Problem problem = make_problem(operation, first, second, result, epilogue, context);
-  return detail::is_empty(result) ? "none" : multiplier(result.device).kernel_name(problem, context);
+  return needs_kernel(problem, context) ? multiplier(result.device).kernel_name(problem, context) : "none";
 }
 
 std::vector<std::string> kernels(Device device) { return multiplier(device).kernels(); }

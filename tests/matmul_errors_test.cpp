@@ -115,6 +115,17 @@ TEST_P(WrongProduct, Settings) {
   EXPECT_TRUE(refuses([&] { matmul(a, b, d, {.activation = Activation{9}}); }, Kind::value, {"activation 9"}));
 }
 
+TEST_P(WrongProduct, AnUnknownKernelForAnEmptyResult) {
+  const MatrixView empty{.dtype = DType::f16, .rows = 0, .cols = 0, .device = device()};
+  for (const std::string& kernel : kernels(device())) {
+    EXPECT_EQ(kernel_name(Operation::matmul, empty, empty, empty, {}, {.kernel = kernel}), "none");
+  }
+  const Context wrong{.kernel = "abacus"};
+  EXPECT_TRUE(refuses([&] { matmul(empty, empty, empty, {}, wrong); }, Kind::value, {"\"abacus\""}));
+  EXPECT_TRUE(refuses([&] { workspace_bytes(Operation::matmul, empty, empty, empty, {}, wrong); }, Kind::value,
+                      {"\"abacus\""}));
+}
+
 TEST_P(WrongProduct, AResultThatOverlapsItself) {
   for (const std::int64_t stride : {0, 4, -4}) {
     EXPECT_TRUE(refuses([&] { matmul(a, b, with(d, &MatrixView::row_stride, stride)); }, Kind::value,
