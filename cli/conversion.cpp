@@ -40,8 +40,9 @@ Reader Conversion::open() const {
 
 void Conversion::write(const Reader& input, std::span<const TensorInfo> tensors, std::optional<DType> dtype,
                        const std::function<Tensor(std::size_t, Tensor)>& change) const {
-  std::signal(SIGINT, note_signal);
-  std::signal(SIGTERM, note_signal);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(signal, SIG_IGN) != SIG_IGN) std::signal(signal, note_signal);  // Under nohup, it stays ignored.
+  }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
   Progress progress("Writing", total_bytes(input.tensors()));
   checkpoint::rewrite(input, {output_, force_}, tensors, dtype, [&](std::size_t i) {

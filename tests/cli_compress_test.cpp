@@ -132,6 +132,31 @@ TEST_F(Compress, KeepsShardsAndRewritesTheirIndex) {
   EXPECT_EQ(read("back/part-1.safetensors"), shards[1]);
 }
 
+TEST_F(Compress, KeepsPythonsConstantsInAnIndex) {
+  write_shards(scratch, "in", {{{kQuery, weight(DType::f16, 4, 8, true)}}});
+  const std::string map = read_json("in/model.safetensors.index.json").at("weight_map").dump();
+  scratch.write("in/model.safetensors.index.json",
+                R"({"metadata": {"total_size": 1, "loss": NaN}, "best": [-Infinity], "weight_map": )" + map + "}");
+  ASSERT_TRUE(says("compress in out --include '*'", 0));
+  ASSERT_TRUE(says("decompress out back", 0));
+  const std::string index = scratch.read("back/model.safetensors.index.json");
+  for (const char* member : {R"("loss": NaN)", R"("best": [-Infinity])", R"("total_size": 64)"}) {
+    EXPECT_NE(index.find(member), std::string::npos) << index;
+  }
+  EXPECT_EQ(index.find("total_size"), index.rfind("total_size"));
+}
+
+TEST_F(Compress, CarriesWhatLiesBesideOtherCopiesOfTheWeights) {
+  write_model("llama", llama(true));
+  const Names copies{"onnx/model.onnx", "onnx/model.onnx_data", "original/consolidated.00.pth"};
+  const Names others{"onnx/vocab.txt", "original/params.json", "original/tokenizer.model"};
+  for (const Names& files : {copies, others}) {
+    for (const std::string& file : files) scratch.write("in/" + file, file);
+  }
+  EXPECT_EQ(names("compress in out", "left_out_files"), copies);
+  for (const std::string& file : others) EXPECT_EQ(scratch.read("out/" + file), file);
+}
+
 TEST_F(Compress, RoundTripsTransposedWeights) {
   const RawTensors tensors{{"h.0.attn.c_attn.weight", transposed(weight(DType::f32, 30, 10, true))},
                            {"h.0.attn.c_proj.weight", transposed(weight(DType::f32, 12, 12, true))}};

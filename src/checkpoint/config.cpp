@@ -1,6 +1,7 @@
 #include "checkpoint/config.hpp"
 
 #include <algorithm>
+#include <initializer_list>
 #include <vector>
 
 #include <nlohmann/json.hpp>
@@ -74,6 +75,16 @@ std::string member_text(const std::string& key, const Json& value) {
   return object.substr(1, object.size() - 3);
 }
 
+/// An object's members but the `dropped` ones, as they were typed, each followed by a comma.
+std::string members_except(std::string_view object, std::initializer_list<std::string_view> dropped,
+                           const fs::path& path) {
+  std::string text;
+  for (const Member& old : split_object(object, path)) {
+    if (std::ranges::count(dropped, Json::parse(old.key).get<std::string>()) == 0) text.append(old.text).append(",");
+  }
+  return text;
+}
+
 }  // namespace
 
 Config Config::read(const fs::path& path) {
@@ -120,12 +131,18 @@ WeightMap read_index(const fs::path& path) {
 }
 
 std::string index_text(const fs::path& path, const WeightMap& shards, std::uint64_t total_bytes) {
-  Json index = parse_object(read_json_text(path), path);
-  if (!index["metadata"].is_object()) index["metadata"] = Json::object();
-  index["metadata"]["total_size"] = total_bytes;
-  Json& weight_map = index["weight_map"] = Json::object();
+  // What stays is copied as text, as in a config.
+  const std::string text = read_json_text(path);
+  const bool has_metadata = member(parse_object(text, path), "metadata").is_object();
+  std::string metadata;
+  for (const Member& old : split_object(text, path)) {
+    if (!has_metadata || Json::parse(old.key) != "metadata") continue;
+    metadata = members_except(old.text.substr(old.key.size()), {"total_size"}, path);
+  }
+  Json weight_map = Json::object();
   for (const auto& [tensor, shard] : shards) weight_map[tensor] = shard.string();
-  return index.dump(2) + "\n";
+  return concat("{", members_except(text, {"metadata", "weight_map"}, path), "\n  \"metadata\": {", metadata,
+                "\n    \"total_size\": ", total_bytes, "\n  },", member_text("weight_map", weight_map), "\n}\n");
 }
 
 }  // namespace halftile::checkpoint

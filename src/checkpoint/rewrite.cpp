@@ -11,7 +11,8 @@
 namespace halftile::checkpoint {
 namespace {
 
-// At the top of the folder only: deeper down, as in sentence-transformers' 2_Dense, such files are other modules.
+// Only in these places: elsewhere, as in sentence-transformers' 2_Dense, such files are other modules. What lies beside
+// them stays, such as the tokenizer in Llama's "original".
 constexpr const char* kLeftOut[] = {".git",
                                     ".cache",
                                     ".halftile-partial-*",
@@ -27,10 +28,11 @@ constexpr const char* kLeftOut[] = {".git",
                                     "*.onnx",
                                     "*.onnx_data",
                                     "*.tflite",
-                                    "onnx",
-                                    "openvino",
+                                    "onnx/*.onnx*",
+                                    "openvino/*.bin",
+                                    "openvino/*.xml",
                                     "coreml",
-                                    "original"};
+                                    "original/consolidated*"};
 
 bool is_left_out(const fs::path& name) {
   return std::ranges::any_of(kLeftOut,
