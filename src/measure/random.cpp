@@ -56,6 +56,7 @@ void fill(const MatrixView& view, std::uint64_t seed, float deviation, bool spar
 
 Matrix filled(Matrix matrix, std::uint64_t seed, float deviation, bool sparse) {
   const MatrixView view = matrix.view();
+  if (view.cols == 0) return matrix;  // It may have any number of rows.
   (view.dtype == DType::f32 ? fill<std::uint32_t> : fill<std::uint16_t>)(view, seed, deviation, sparse);
   return matrix;
 }
