@@ -49,12 +49,13 @@ test: packages hip-packages $(VENV)/ready-for-pytest
 test-wheel: packages $(VENV)/ready-for-pytest
 	CMAKE_ARGS='-DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF' scripts/test-wheel $(VENV)/bin/python
 
+# The large tests need gigabytes, or limit memory to less than AddressSanitizer itself maps.
 sanitize: packages
 	$(CONFIGURE) -B $(BUILD)-sanitize -DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF \
 	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-O1 -g1' \
 	  -DCMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
 	cmake --build $(BUILD)-sanitize
-	$(CTEST) --test-dir $(BUILD)-sanitize
+	GTEST_FILTER='-*Large*' HALFTILE_TEST_SAMPLE=100 $(CTEST) --test-dir $(BUILD)-sanitize
 
 lint: lint-style lint-tidy
 

@@ -86,6 +86,16 @@ target_link_libraries(halftile_docs_example PRIVATE halftile::halftile)
 add_test(NAME docs_example COMMAND halftile_docs_example)
 set_tests_properties(docs_example PROPERTIES PASS_REGULAR_EXPRESSION "^${CMAKE_MATCH_2}$")
 
+# The one in docs/format.md needs a model, so it is only compiled.
+set(page ${PROJECT_SOURCE_DIR}/docs/format.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} text)
+string(REGEX MATCH "```cpp\n([^`]+)```" example "${text}")
+file(CONFIGURE OUTPUT docs_format.cpp @ONLY
+  CONTENT "#include <array>\n#include <halftile/halftile.hpp>\nint main() {\n@CMAKE_MATCH_1@}\n")
+add_executable(halftile_docs_format ${CMAKE_CURRENT_BINARY_DIR}/docs_format.cpp)
+target_link_libraries(halftile_docs_format PRIVATE halftile::halftile)
+
 add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
   -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DHIP=${HALFTILE_HIP}
   -DEXAMPLE=${CMAKE_CURRENT_BINARY_DIR}/docs_example.cpp
