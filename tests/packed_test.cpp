@@ -116,6 +116,13 @@ TEST_P(Packed, AnySizeAndLayout) {
   }
 }
 
+// The CPU writes so large a result past its caches.
+TEST_P(Packed, LargeResult) {
+  if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
+  constexpr int kCount = (1 << 21) + 5;
+  check_function(integer_functions()[3], {kCount}, random(kCount, 1), random(kCount, 2));
+}
+
 TEST_P(Packed, AccumulatesInPlace) {
   const InputArray a(device(), DType::u32, {1027}, Elements(1027, 0x01020304));
   const InputArray b(device(), DType::u32, {1027}, Elements(1027, 0x04030201));

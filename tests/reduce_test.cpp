@@ -104,7 +104,8 @@ INSTANTIATE_TEST_SUITE_P(, Reduce, every_instruction_set(), testing::PrintToStri
 TEST_P(Reduce, Vectors) { check_shapes({{}, {1}, {2}, {7}, {17}, {63}, {64}, {129}, {513}, {4096}, {4099}, {33003}}); }
 
 TEST_P(Reduce, Matrices) {
-  check_shapes({{1, 40}, {3, 3}, {300, 8}, {8, 300}, {37, 65}, {64, 64}, {5, 1100}, {2100, 3}, {3, 4200}, {700, 20}});
+  check_shapes(
+      {{1, 40}, {3, 3}, {300, 8}, {8, 300}, {37, 65}, {64, 64}, {5, 1100}, {2100, 3}, {3, 4200}, {700, 20}, {2048, 9}});
 }
 
 TEST_P(Reduce, HigherRanks) { check_shapes({{2, 3, 4}, {7, 1, 33}, {5, 70, 12}, {3, 2, 5, 1, 4}}); }

@@ -22,6 +22,12 @@ struct Avx2 : VectorTypes<32> {
     _mm_storeu_si64(to, _mm_packus_epi16(shorts, shorts));
   }
 
+  static void stream(char* to, Words words) {
+    const auto both = bit_cast<__m256i>(words);
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to), _mm256_castsi256_si128(both));
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + 16), _mm256_extracti128_si256(both, 1));
+  }
+
   static Floats add_pairs(Floats a, Floats b) {
     return bit_cast<Floats>(_mm256_permute4x64_pd(bit_cast<__m256d>(add_pairs_in_halves(a, b)), 0xd8));
   }

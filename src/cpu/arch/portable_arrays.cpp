@@ -31,6 +31,9 @@ struct Portable : VectorTypes<16> {
     for (int i = 0; i < kLanes; ++i) to[i] = bytes[i];
   }
 
+  /// A store that need not pass through the caches, aligned to 16 bytes.
+  static void stream(char* to, Words words) { store(to, words); }
+
   /// a0 + a1, a2 + a3, ..., b0 + b1, ...
   static Floats add_pairs(Floats a, Floats b) {
     return __builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7);

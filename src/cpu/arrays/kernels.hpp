@@ -12,7 +12,7 @@ namespace halftile::detail::cpu {
 
 /// The same piece of several lines. Strides are in elements.
 struct Pieces {
-  static constexpr int kMaxLines = 1024;
+  static constexpr int kMaxLines = 4096;
   static constexpr int kLengthBits = 15;
   static constexpr int kMaxLength = 1 << kLengthBits;
 
@@ -48,13 +48,20 @@ struct SearchTile {
 
 inline constexpr std::uint32_t kNoMatch = 0xffffffff;
 
-/// `MapKernel` takes whole multiples of this many elements.
-inline constexpr int kMapGranule = 8;
+/// A contiguous part of each array of a `MapProblem`.
+struct MapBatch {
+  static constexpr int kGranule = 8;
+
+  const void* inputs[MapProblem::kInputs];
+  void* output;
+  int count;  ///< A multiple of `kGranule`
+  /// Writes past the caches, which spares reading the output first. It is aligned to 16 bytes, and needs a fence after.
+  bool streaming;
+};
 
 /// Writes each line's `Value` of the reduction's operator.
 using ReduceKernel = void (*)(const Pieces& pieces, void* values);
-/// All arrays are contiguous.
-using MapKernel = void (*)(const MapProblem& problem, const void* const* inputs, void* output, int count);
+using MapKernel = void (*)(const MapProblem& problem, const MapBatch& batch);
 /// The least of the keys at a block's first two words is its best `cost << 16 | dy << 8 | dx`, or `kNoMatch`.
 using SearchKernel = void (*)(const SearchTile& tile, std::uint32_t* keys);
 

@@ -8,9 +8,9 @@ namespace halftile::detail::cpu {
 template <class Arch>
 class MapKernels {
  public:
-  static void map(const MapProblem& problem, const void* const* inputs, void* output, int count) {
-    const auto words = [&](const auto& function) { each<4, 4>(inputs, output, count, function); };
-    const auto longs = [&](const auto& function) { each<8, 4>(inputs, output, count, function); };
+  static void map(const MapProblem& problem, const MapBatch& batch) {
+    const auto words = [&](const auto& function) { each<4>(batch, function); };
+    const auto longs = [&](const auto& function) { each<8>(batch, function); };
     const bool clamp = problem.clamp;
     switch (problem.function) {
       case PackedFunction::sad:
@@ -32,9 +32,9 @@ class MapKernels {
       case PackedFunction::cvt_pk:
         return words([](Words x, Words byte, Words word) { return cvt_pk(x, byte, word); });
       case PackedFunction::quantize:
-        if (problem.inputs[0].dtype == DType::f16) return quantize<Half>(problem, inputs[0], output, count);
-        if (problem.inputs[0].dtype == DType::bf16) return quantize<BFloat16>(problem, inputs[0], output, count);
-        return quantize<float>(problem, inputs[0], output, count);
+        if (problem.inputs[0].dtype == DType::f16) return quantize<Half>(problem, batch);
+        if (problem.inputs[0].dtype == DType::bf16) return quantize<BFloat16>(problem, batch);
+        return quantize<float>(problem, batch);
     }
   }
 
@@ -47,20 +47,21 @@ class MapKernels {
   using Floats = typename Arch::Floats;
 
   /// The second input is widened to the `kBytes` of the other arrays' elements.
-  template <int kBytes, int kSecondBytes, class Function>
-  static void each(const void* const* inputs, void* output, int count, const Function& function) {
-    const auto* a = static_cast<const char*>(inputs[0]);
-    const auto* b = static_cast<const char*>(inputs[1]);
-    const auto* c = static_cast<const char*>(inputs[2]);
-    for (int i = 0; i < count; i += sizeof(Words) / kBytes) {
-      prefetch_ahead(a + i * kBytes, 1024);
-      prefetch_ahead(b + i * kSecondBytes, 1024);
-      prefetch_ahead(c + i * kBytes, 1024);
-      const char* second = b + i * kSecondBytes;
-      store(static_cast<char*>(output) + i * kBytes,
-            function(load<Words>(a + i * kBytes),
-                     kBytes == kSecondBytes ? load<Words>(second) : bit_cast<Words>(Arch::load_u32(second)),
-                     load<Words>(c + i * kBytes)));
+  template <int kBytes, class Function>
+  static void each(const MapBatch& batch, const Function& function) {
+    const auto* a = static_cast<const char*>(batch.inputs[0]);
+    const auto* b = static_cast<const char*>(batch.inputs[1]);
+    const auto* c = static_cast<const char*>(batch.inputs[2]);
+    auto* const output = static_cast<char*>(batch.output);
+    const bool streaming = batch.streaming;
+    for (int i = 0, count = batch.count; i < count; i += sizeof(Words) / kBytes) {
+      const Words second = kBytes == 4 ? load<Words>(b + i * 4) : bit_cast<Words>(Arch::load_u32(b + i * 4));
+      const Words result = function(load<Words>(a + i * kBytes), second, load<Words>(c + i * kBytes));
+      if (streaming) {
+        Arch::stream(output + i * kBytes, result);
+      } else {
+        store(output + i * kBytes, result);
+      }
     }
   }
 
@@ -128,13 +129,13 @@ class MapKernels {
   }
 
   template <class T>
-  static void quantize(const MapProblem& problem, const void* input, void* output, int count) {
+  static void quantize(const MapProblem& problem, const MapBatch& batch) {
     const float scale = problem.scale;
     const float zero_point = problem.zero_point;
-    for (int i = 0; i < count; i += Arch::kLanes) {
-      const T* from = static_cast<const T*>(input) + i;
-      prefetch_ahead(from);
-      Arch::store_u8(static_cast<std::uint8_t*>(output) + i, to_byte(load_floats<Arch>(from) / scale, zero_point));
+    const auto* const input = static_cast<const T*>(batch.inputs[0]);
+    auto* const output = static_cast<std::uint8_t*>(batch.output);
+    for (int i = 0, count = batch.count; i < count; i += Arch::kLanes) {
+      Arch::store_u8(output + i, to_byte(load_floats<Arch>(input + i) / scale, zero_point));
     }
   }
 };

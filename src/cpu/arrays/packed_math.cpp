@@ -1,5 +1,6 @@
 // Shares packed math among threads, and brings its operands into the forms that the kernels take.
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <numeric>
 
@@ -17,34 +18,44 @@ using kernel::ceil_div;
 class Mapper {
  public:
   static constexpr int kBatch = 512;
+  /// With its inputs, an output of this size would not stay in the caches anyway.
+  static constexpr int kStreamFromBytes = 16 << 20;
 
-  Mapper(const MapProblem& problem, MapKernel kernel) : problem_(problem), kernel_(kernel) {
-    for (int i = 0; i < MapProblem::kInputs; ++i) std::ranges::fill(inputs_[i], problem.inputs[i].constant);
+  Mapper(const MapProblem& problem, MapKernel kernel)
+      : problem_(problem),
+        kernel_(kernel),
+        streaming_(problem.axes.count * size_of(problem.output_dtype) >= kStreamFromBytes &&
+                   reinterpret_cast<std::uintptr_t>(problem.output) % 16 == 0) {
+    for (int i = 0; i < MapProblem::kInputs; ++i) {
+      std::ranges::fill(inputs_[i], problem.inputs[i].constant);
+      streaming_ &= problem.inputs[i].data != problem.output;
+    }
   }
 
   void map(std::int64_t first, int count) {
-    const bool ragged = count % kMapGranule != 0;
-    const void* inputs[MapProblem::kInputs];
+    const bool ragged = count % MapBatch::kGranule != 0;
+    const int output_bytes = size_of(problem_.output_dtype);
+    std::byte* const output = static_cast<std::byte*>(problem_.output) + first * output_bytes;
+    MapBatch batch{{}, ragged ? output_ : output, kernel::round_up(count, MapBatch::kGranule), streaming_ && !ragged};
     for (int i = 0; i < MapProblem::kInputs; ++i) {
       const auto* data = static_cast<const std::byte*>(problem_.inputs[i].data);
       const int bytes = size_of(problem_.inputs[i].dtype);
-      inputs[i] = inputs_[i];
+      batch.inputs[i] = inputs_[i];
       if (data == nullptr) continue;
       if (ragged || !problem_.axes.is_contiguous(i)) {
         gather(data, bytes, problem_.axes, i, first, count, reinterpret_cast<std::byte*>(inputs_[i]));
       } else {
-        inputs[i] = data + first * bytes;
+        batch.inputs[i] = data + first * bytes;
       }
     }
-    const int bytes = size_of(problem_.output_dtype);
-    std::byte* output = static_cast<std::byte*>(problem_.output) + first * bytes;
-    kernel_(problem_, inputs, ragged ? output_ : output, kernel::round_up(count, kMapGranule));
-    if (ragged) std::memcpy(output, output_, count * bytes);
+    kernel_(problem_, batch);
+    if (ragged) std::memcpy(output, output_, count * output_bytes);
   }
 
  private:
   const MapProblem& problem_;
   MapKernel kernel_;
+  bool streaming_;
   alignas(64) std::uint32_t inputs_[MapProblem::kInputs][2 * kBatch];
   alignas(64) std::byte output_[sizeof(std::uint64_t) * kBatch];
 };
@@ -167,6 +178,7 @@ class CpuPackedMath final : public PackedMath {
           for (std::int64_t first = task * kTaskElements; first < end; first += Mapper::kBatch) {
             mapper.map(first, static_cast<int>(std::min<std::int64_t>(Mapper::kBatch, end - first)));
           }
+          std::atomic_thread_fence(std::memory_order_seq_cst);  // For the streaming stores.
         });
   }
 

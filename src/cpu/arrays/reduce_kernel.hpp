@@ -136,64 +136,82 @@ struct ReduceKernels {
     const Pieces p = pieces;
     const Ranking ranking(p.reduction);
     const int vectors = ceil_div(p.lines, kLanes);
+    const int whole_vectors = p.line_stride == 1 ? p.lines / kLanes : 0;
     std::int64_t offsets[2][kLanes];  // Of any vector's lanes, and of the last one's, which repeat the last line.
     for (int lane = 0; lane < kLanes; ++lane) {
       offsets[0][lane] = lane * p.line_stride;
       offsets[1][lane] = smaller(lane, (p.lines - 1) % kLanes) * p.line_stride;
     }
-    const int whole_vectors = p.line_stride == 1 ? p.lines / kLanes : 0;
+    const auto rows_at = [&](int vector, int row) __attribute__((always_inline)) {
+      const T* from = static_cast<const T*>(p.data) + vector * kLanes * p.line_stride;
+      const auto rows = [&](const auto& read) __attribute__((always_inline)) {
+        return tree_of<Op, kRows>(
+            row, [&](int i) __attribute__((always_inline)) {
+              return i < p.length ? Op::lift(read(from + i * p.stride), i, ranking) : Op::identity();
+            });
+      };
+      if (vector < whole_vectors) return rows([](const T* at) { return Read::contiguous(at); });
+      return rows([&](const T* at) { return Read::gathered(at, offsets[vector + 1 == vectors ? 1 : 0]); });
+    };
 
+    // Short rows are one stream together.
+    const int streams = p.lines <= Pieces::kMaxLines / 16 && splits_into_streams(p.length) ? kStreams : 1;
+    const int length = p.length / streams;
     Cascade<Op, Pieces::kLengthBits - 2> cascades[Pieces::kMaxLines / kLanes];
-    for (int row = 0; row < p.length; row += kRows) {
-      for (int vector = 0; vector < vectors; ++vector) {
-        const T* from = static_cast<const T*>(p.data) + vector * kLanes * p.line_stride;
-        const auto rows = [&](const auto& read) __attribute__((always_inline)) {
-          return tree_of<Op, kRows>(
-              row, [&](int i) __attribute__((always_inline)) {
-                return i < p.length ? Op::lift(read(from + i * p.stride), i, ranking) : Op::identity();
-              });
-        };
-        const auto& lanes = offsets[vector + 1 == vectors ? 1 : 0];
-        cascades[vector].push(row / kRows, vector < whole_vectors
-                                               ? rows([](const T* at) { return Read::contiguous(at); })
-                                               : rows([&](const T* at) { return Read::gathered(at, lanes); }));
+    for (int row = 0; row < length; row += kRows) {
+      for (int stream = 0, i = 0; stream < streams; ++stream) {
+        for (int vector = 0; vector < vectors; ++vector)
+          cascades[i++].push(row / kRows, rows_at(vector, stream * length + row));
       }
     }
     for (int vector = 0; vector < vectors; ++vector) {
-      const Value total = cascades[vector].total(ceil_div(p.length, kRows));
+      const auto total_of = [&](int stream) {
+        return cascades[stream * vectors + vector].total(ceil_div(length, kRows));
+      };
+      const Value total = streams == 1 ? total_of(0) : tree_of<Op, kStreams>(0, total_of);
       for (int lane = 0; lane < smaller(kLanes, p.lines - vector * kLanes); ++lane) *values++ = Op::lane(total, lane);
     }
   }
 
   static void along(const Pieces& pieces, typename Scalar::Value* values) {
-    for (int line = 0; line < pieces.lines; ++line) {
-      const T* from = static_cast<const T*>(pieces.data) + line * pieces.line_stride;
-      if constexpr (Op::kOrdered) {
-        values[line] = sum_in_order(from, pieces.length);
-      } else {
-        values[line] = in_any_order(from, pieces.length, Ranking(pieces.reduction));
+    const auto start_of = [&](int line) { return static_cast<const T*>(pieces.data) + line * pieces.line_stride; };
+    if constexpr (Op::kOrdered) {
+      const int per_stream = pieces.length < kCube ? 0 : pieces.lines / kStreams;
+      for (int line = 0; line < per_stream; ++line) {
+        sum_runs(start_of(line), kStreams, per_stream * pieces.line_stride, pieces.length, values + line, per_stream);
       }
+      for (int line = per_stream * kStreams; line < pieces.lines; ++line)
+        values[line] = sum_line(start_of(line), pieces.length);
+    } else {
+      const Ranking ranking(pieces.reduction);
+      for (int line = 0; line < pieces.lines; ++line)
+        values[line] = in_any_order(start_of(line), pieces.length, ranking);
     }
   }
 
  private:
-  template <int kCount>
-  HALFTILE_INLINE static void prefetch(const T* from) {
-    HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < kCount; i += 64 / sizeof(T)) prefetch_ahead(from + i);
-  }
+  /// Memory is read at this many places at once, as one stream does not keep it busy.
+  static constexpr int kStreams = 4;
+  static constexpr int kSquare = kLanes * kLanes;
+  static constexpr int kCube = kSquare * kLanes;
+
+  /// Whether the quarters are long, and subtrees.
+  static bool splits_into_streams(int length) { return length >= 2048 && (length & (length - 1)) == 0; }
 
   HALFTILE_INLINE static typename Scalar::Value in_any_order(const T* from, int length, Ranking ranking) {
-    constexpr int kStep = 4 * kLanes;
     const auto vector_at = [&](int vector) __attribute__((always_inline)) {
       return Op::lift(Read::contiguous(from + vector * kLanes), vector * kLanes, ranking);
     };
-    Value lanes = Op::identity();
-    int done = 0;
-    for (; done + kStep <= length; done += kStep) {
-      prefetch<kStep>(from + done);
-      lanes = Op::merge(lanes, tree_of<Op, kStep / kLanes>(done / kLanes, vector_at));
+    const int per_stream = length / (kStreams * kLanes);
+    Value streams[kStreams] = {Op::identity(), Op::identity(), Op::identity(), Op::identity()};
+    for (int i = 0; i < per_stream; ++i) {
+      HALFTILE_UNROLL_FULLY
+      for (int stream = 0; stream < kStreams; ++stream) {
+        streams[stream] = Op::merge(streams[stream], vector_at(stream * per_stream + i));
+      }
     }
+    Value lanes = tree_of<Op, kStreams>(0, [&](int stream) { return streams[stream]; });
+    int done = per_stream * kStreams * kLanes;
     for (; done + kLanes <= length; done += kLanes) lanes = Op::merge(lanes, vector_at(done / kLanes));
 
     typename Scalar::Value total = Scalar::identity();
@@ -221,25 +239,43 @@ struct ReduceKernels {
     return tree_of<FloatSum, kLanes>(0, [&](int lane) { return sums[lane]; });
   }
 
-  HALFTILE_INLINE static float sum_in_order(const T* from, int length) {
-    constexpr int kSquare = kLanes * kLanes;
-    constexpr int kCube = kSquare * kLanes;
-    Cascade<FloatSum, Pieces::kLengthBits - 5> cubes{};
+  /// Lane i is the sum of square i.
+  HALFTILE_INLINE static Value fold_cube(const T* from, int count) {
+    Value squares[kLanes];
+    HALFTILE_UNROLL_FULLY
+    for (Value& square : squares) square = Value{};
+    int done = 0;
+    for (; done + kSquare <= count; done += kSquare) squares[done / kSquare] = fold_square<true>(from + done, kSquare);
+    if (done < count) squares[done / kSquare] = fold_square<false>(from + done, count - done);
+    return Arch::fold(squares);
+  }
+
+  /// Sums up to `kStreams` runs of one length side by side.
+  static void sum_runs(const T* from, int runs, std::int64_t run_stride, int length, float* sums, int sum_stride) {
+    Cascade<FloatSum, Pieces::kLengthBits - 5> cubes[kStreams];
     for (int start = 0; start < length; start += kCube) {
-      Value squares[kLanes];
-      HALFTILE_UNROLL_FULLY
-      for (Value& square : squares) square = Value{};
-      const int count = smaller(kCube, length - start);
-      int done = 0;
-      for (; done + kSquare <= count; done += kSquare) {
-        prefetch<kSquare>(from + start + done);
-        squares[done / kSquare] = fold_square<true>(from + start + done, kSquare);
+      const bool whole = start + kCube <= length;
+      Value squares[kStreams][kLanes];
+      for (int square = 0; whole && square < kLanes; ++square) {
+        for (int run = 0; run < runs; ++run) {
+          squares[run][square] = fold_square<true>(from + run * run_stride + start + square * kSquare, kSquare);
+        }
       }
-      if (done < count) squares[done / kSquare] = fold_square<false>(from + start + done, count - done);
-      if (length <= kSquare) return add_lanes(squares[0]);
-      cubes.push(start / kCube, add_lanes(Arch::fold(squares)));
+      for (int run = 0; run < runs; ++run) {
+        const Value cube =
+            whole ? Arch::fold(squares[run]) : fold_cube(from + run * run_stride + start, length - start);
+        cubes[run].push(start / kCube, add_lanes(cube));
+      }
     }
-    return cubes.total(ceil_div(length, kCube));
+    for (int run = 0; run < runs; ++run) sums[run * sum_stride] = cubes[run].total(ceil_div(length, kCube));
+  }
+
+  HALFTILE_INLINE static float sum_line(const T* from, int length) {
+    if (length <= kSquare) return add_lanes(fold_square<false>(from, length));
+    const int runs = splits_into_streams(length) ? kStreams : 1;
+    float sums[kStreams] = {};
+    sum_runs(from, runs, length / runs, length / runs, sums, 1);
+    return tree_of<FloatSum, kStreams>(0, [&](int run) { return sums[run]; });
   }
 };
 

@@ -15,7 +15,7 @@ using kernel::ceil_div;
 constexpr int kInput = ReduceProblem::kInput;
 constexpr int kOutput = ReduceProblem::kOutput;
 constexpr int kValueBytes = 8;
-constexpr int kTaskElements = 1 << 16;
+constexpr int kTaskElements = 1 << 17;
 constexpr double kNanosecondsPerElement = 0.1;
 /// A shorter line does not repay the merging of a vector's lanes.
 constexpr int kShortLine = 32;

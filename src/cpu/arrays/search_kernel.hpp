@@ -72,6 +72,7 @@ class BlockSearcher {
   /// Two at once, so that each load of the reference serves two instructions.
   HALFTILE_INLINE static void add_two_rows(const SearchTile& tile, int x, int row, int pass, const Bytes* reference,
                                            Shorts (&costs)[kGroup]) {
+    asm("" : "+r"(reference));  // Or g++ keeps the rows for the next call in registers, and spills the costs.
     const Bytes current[2] = {load<Bytes>(&tile.current[row][x]), load<Bytes>(&tile.current[row + 1][x])};
     const auto sad = [&](int i, Bytes pixels) __attribute__((always_inline)) {
       if constexpr (kMasked) pixels &= load<Bytes>(&tile.mask[row + i][x]);

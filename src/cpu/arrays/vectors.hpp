@@ -33,10 +33,4 @@ HALFTILE_INLINE Vector greater(Vector a, Vector b) {
   return a > b ? a : b;
 }
 
-/// Asks for the cache line that a sequential reader needs soon. The hardware's own prefetcher stops at each page.
-HALFTILE_INLINE void prefetch_ahead(const void* reading, int bytes = 2048) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside the operand.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(reading) + bytes));
-}
-
 }  // namespace halftile::detail::cpu
