@@ -72,6 +72,17 @@ TEST_P(Match, FindsAShift) {
   }
 }
 
+// The CPU drops offsets early once it has a good match; an equal one that is earlier in raster order must still win.
+TEST_P(Match, GoodMatchesThatRepeat) {
+  const Image tiles = [](std::int64_t y, std::int64_t x) { return noise(1, 256)(y % 7, x % 5); };
+  const Image grainy = [&](std::int64_t y, std::int64_t x) { return tiles(y + 2, x + 1) ^ noise(2, 2)(y, x) % 2; };
+  for (const BlockSearch& search : searches(on_emulator() ? 8 : 20)) {
+    check_search(48, 128, grainy, tiles, search);
+    check_search(
+        48, 128, [&](std::int64_t y, std::int64_t x) { return tiles(y + 2, x + 1); }, tiles, search);
+  }
+}
+
 TEST_P(Match, TiesGoToTheZeroOffsetAndThenToTheFirst) {
   const auto stripes = [](int phase) {
     return [=](std::int64_t /*y*/, std::int64_t x) { return (x + phase) % 2 + 1; };

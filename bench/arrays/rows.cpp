@@ -152,6 +152,39 @@ void run_function(const ArraySetup& setup, const std::string& name, const std::v
   race.finish(name + " 2^24");
 }
 
+constexpr std::int64_t kCols = 1920;
+using Scene = std::function<std::uint64_t(int frame, std::int64_t y, std::int64_t x)>;
+
+void run_search(const ArraySetup& setup, const std::string& name, const Scene& scene, std::int64_t rows) {
+  measure::Matrix frames(DType::u8, 2 * rows, kCols);
+  for (std::int64_t i = 0; i < 2 * rows * kCols; ++i) {
+    frames.bytes()[i] = static_cast<std::byte>(scene(i < rows * kCols ? 0 : 1, i / kCols % rows, i % kCols));
+  }
+  const auto image = [&](const std::byte* memory, int index, Device device) {
+    return ConstMatrixView{memory + index * rows * kCols, DType::u8, rows, kCols, kCols, 1, device};
+  };
+  for (const int block : {16, 8}) {
+    const Shape grid{(rows + block - 1) / block, kCols / block};
+    const auto offsets = [&](std::byte* memory) { return reinterpret_cast<std::int32_t*>(memory + 2 * rows * kCols); };
+    const auto costs = [&](std::byte* memory) { return offsets(memory) + 2 * grid[0] * grid[1]; };
+    Race race(setup, frames, 2 * rows * kCols, 3 * grid[0] * grid[1] * sizeof(std::int32_t));
+    race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
+      match_blocks(image(memory, 0, device), image(memory, 1, device),
+                   {offsets(memory), DType::i32, {grid[0], grid[1], 2}, device},
+                   {costs(memory), DType::i32, grid, device}, {.block = block}, context);
+    });
+#ifdef HALFTILE_WITH_X264
+    if (setup.device == Device{}) {
+      race.add_checked("x264", [&](std::byte* memory, Device device, const Context& /*context*/) {
+        x264_search(image(memory, 0, device), image(memory, 1, device), {.block = block}, offsets(memory),
+                    costs(memory));
+      });
+    }
+#endif
+    race.finish(concat("match ", rows, "p ", name, " block ", block));
+  }
+}
+
 }  // namespace
 
 void run_sums(const ArraySetup& setup) {
@@ -193,34 +226,17 @@ void run_packed(const ArraySetup& setup) {
 }
 
 void run_match(const ArraySetup& setup) {
-  constexpr std::int64_t kCols = 1920;
   const std::int64_t rows = measure::is_gpu(setup.device) ? 1080 : 1088;  // x264 has no clipped blocks.
-  measure::Matrix noise(DType::u8, 2 * rows, kCols);
-  for (std::size_t i = 0; i < noise.bytes().size(); ++i)
-    noise.bytes()[i] = static_cast<std::byte>(measure::random_word(1, i));
-  const auto image = [&](const std::byte* memory, int index, Device device) {
-    return ConstMatrixView{memory + index * rows * kCols, DType::u8, rows, kCols, kCols, 1, device};
+  // In noise no offset stands out, so the CPU can drop none early.
+  const Scene noise = [](int frame, std::int64_t y, std::int64_t x) {
+    return measure::random_word(frame, y * kCols + x);
   };
-  for (const int block : {16, 8}) {
-    const Shape grid{(rows + block - 1) / block, kCols / block};
-    const auto offsets = [&](std::byte* memory) { return reinterpret_cast<std::int32_t*>(memory + 2 * rows * kCols); };
-    const auto costs = [&](std::byte* memory) { return offsets(memory) + 2 * grid[0] * grid[1]; };
-    Race race(setup, noise, 2 * rows * kCols, 3 * grid[0] * grid[1] * sizeof(std::int32_t));
-    race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
-      match_blocks(image(memory, 0, device), image(memory, 1, device),
-                   {offsets(memory), DType::i32, {grid[0], grid[1], 2}, device},
-                   {costs(memory), DType::i32, grid, device}, {.block = block}, context);
-    });
-#ifdef HALFTILE_WITH_X264
-    if (setup.device == Device{}) {
-      race.add_checked("x264", [&](std::byte* memory, Device device, const Context& /*context*/) {
-        x264_search(image(memory, 0, device), image(memory, 1, device), {.block = block}, offsets(memory),
-                    costs(memory));
-      });
-    }
-#endif
-    race.finish(concat("match ", kCols, "x", rows, " block ", block));
-  }
+  const Scene pan = [&](int frame, std::int64_t y, std::int64_t x) {
+    const auto patches = [&](int size) { return noise(size, (y + 3 * frame) / size, (x + 5 * frame) / size); };
+    return patches(16) % 128 + patches(4) % 64 + patches(1) % 32 + noise(frame + 100, y, x) % 8;
+  };
+  run_search(setup, "noise", noise, rows);
+  run_search(setup, "pan", pan, rows);
 }
 
 }  // namespace halftile::bench

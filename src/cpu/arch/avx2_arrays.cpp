@@ -47,6 +47,8 @@ struct Avx2 : VectorTypes<32> {
     return bit_cast<Shorts>(_mm256_sad_epu8(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
   }
 
+  static bool none_less(Words a, Words b) { return _mm256_movemask_epi8(bit_cast<__m256i>(a >= b)) == -1; }
+
   static Shorts swap_lane_pairs(Shorts x) { return bit_cast<Shorts>(_mm256_shuffle_epi32(bit_cast<__m256i>(x), 0x4e)); }
 
  private:

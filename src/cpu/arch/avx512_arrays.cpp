@@ -23,6 +23,10 @@ struct Avx512 : VectorTypes<64> {
     return bit_cast<Shorts>(_mm512_dbsad_epu8(twice, bit_cast<__m512i>(window), kInOrder));
   }
 
+  static bool none_less(Words a, Words b) {
+    return _mm512_cmplt_epu32_mask(bit_cast<__m512i>(a), bit_cast<__m512i>(b)) == 0;
+  }
+
   static Shorts swap_lane_pairs(Shorts x) {
     return bit_cast<Shorts>(_mm512_shuffle_epi32(bit_cast<__m512i>(x), _MM_PERM_BADC));
   }

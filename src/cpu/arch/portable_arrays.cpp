@@ -58,6 +58,11 @@ struct Portable : VectorTypes<16> {
     return bit_cast<Shorts>((sums + (sums >> 16)) & 0xffff);
   }
 
+  static bool none_less(Words a, Words b) {
+    const auto less = bit_cast<Longs>(a < b);
+    return (less[0] | less[1]) == 0;
+  }
+
   /// Swaps neighbouring 64-bit lanes.
   static Shorts swap_lane_pairs(Shorts x) { return __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3); }
 };

@@ -62,7 +62,7 @@ struct MapBatch {
 /// Writes each line's `Value` of the reduction's operator.
 using ReduceKernel = void (*)(const Pieces& pieces, void* values);
 using MapKernel = void (*)(const MapProblem& problem, const MapBatch& batch);
-/// The least of the keys at a block's first two words is its best `cost << 16 | dy << 8 | dx`, or `kNoMatch`.
+/// The key at a block's first word is its best `cost << 16 | dy << 8 | dx`, or `kNoMatch`.
 using SearchKernel = void (*)(const SearchTile& tile, std::uint32_t* keys);
 
 struct ArrayKernels {

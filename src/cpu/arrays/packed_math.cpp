@@ -128,7 +128,7 @@ class Strip {
     std::uint32_t keys[SearchTile::kWords];
     kernel(tile_, keys);
     for (int i = 0; i < blocks_; ++i) {
-      const std::uint32_t key = std::min(keys[i * words], keys[i * words + 1]);
+      const std::uint32_t key = keys[i * words];
       if (key != kNoMatch)
         offer(i, key >> 16, dy + static_cast<int>(key >> 8 & 0xff), dx + static_cast<int>(key & 0xff));
     }
