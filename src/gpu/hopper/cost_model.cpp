@@ -47,7 +47,7 @@ double slowest(std::initializer_list<double> times) {
 
 /// Lines that start inside a cache line take more requests.
 double misalignment(const ConstMatrixView& operand) {
-  return std::max(operand.row_stride, operand.col_stride) % 64 == 0 ? 1 : 1.33;
+  return std::max(operand.row_stride, operand.col_stride) % 64 == 0 ? 1 : 1.45;
 }
 
 /// What both kernels' times follow from, for one size of tile. A step is 64 of K.
@@ -61,8 +61,15 @@ class TileCosts {
         a_bytes_(rows * kSide * bytes_per_weight(problem) * misalignment(problem.a)),
         b_bytes_(b_block_bytes(layout_of_b(problem), cols) * misalignment(problem.b)) {}
 
-  [[nodiscard]] double multiply_step() const { return cycles(cols_) * (problem_.sparse ? 8.2e-4 : 6.6e-4); }
-  [[nodiscard]] double load_step() const { return 8.1e-6 * (a_bytes_ + b_bytes_); }
+  [[nodiscard]] double multiply_step() const { return cycles(cols_) * (problem_.sparse ? 4.6e-4 : 5.2e-4); }
+
+  /// The SM's link to L2, or its shared memory, which is written once and from which each block of A reads all of B.
+  [[nodiscard]] double load_step() const {
+    const double a = rows_ * kSide * bytes_per_weight(problem_);
+    const double b = 2.0 * kSide * cols_;
+    const double shared_bytes = a + b * rows_ / kSide + (problem_.sparse ? 0.38 : 1) * (a + b);
+    return slowest({6.5e-6 * (a_bytes_ + b_bytes_), 5.3e-6 * shared_bytes});
+  }
 
   /// The limits that all SMs share: memory, L2 and power.
   [[nodiscard]] double whole_chip(int sharers, int splits) const {
@@ -72,10 +79,10 @@ class TileCosts {
     const double steps = across * static_cast<double>(round_up(ceil_div(problem_.m(), rows_), sharers)) *
                          static_cast<double>(ceil_div(problem_.k(), kSide));
     // The hardware merges some of the reads that neighbouring SMs make: fewer when they are multicast, or K is split.
-    const double l2_bytes = steps * (a_bytes_ + (sharers > 1 ? 0.8 : 1) * b_bytes_) * (splits > 1 ? 1.35 : 1);
+    const double l2_bytes = steps * (a_bytes_ + (sharers > 1 ? 0.77 : 1) * b_bytes_) * (splits > 1 ? 1.5 : 1);
     const double memory_bytes = static_cast<double>(problem_.k()) * (m * bytes_per_weight(problem_) + 2 * n);
-    const double power = steps * cycles(n / across) * (problem_.sparse ? 8.5e-4 : 6.0e-4) + 8e-7 * l2_bytes;
-    return slowest({memory_bytes / chip_.memory_bytes_per_microsecond, 1.19e-5 * l2_bytes / chip_.processors,
+    const double power = steps * cycles(n / across) * (problem_.sparse ? 7.5e-4 : 6.45e-4) + 7.7e-7 * l2_bytes;
+    return slowest({memory_bytes / chip_.memory_bytes_per_microsecond, 1.06e-5 * l2_bytes / chip_.processors,
                     power / chip_.processors});
   }
 
@@ -101,13 +108,14 @@ double tiled_time(const Chip& chip, const Problem& problem, const Config& config
   const TileCosts costs(chip, problem, rows, cols);
   const std::int64_t tiles = ceil_div(problem.m(), rows * sharers) * ceil_div(problem.n(), cols);
   const auto waves = static_cast<double>(ceil_div(tiles, chip.processors / sharers));
-  const double step = slowest({costs.multiply_step(), costs.load_step(), sharers > 1 ? 0.19 : 0.15, 1.7 / stages});
+  const double step = slowest({costs.multiply_step(), costs.load_step(), sharers > 1 ? 0.21 : 0.185, 0.75 / stages});
   const double loop = waves * static_cast<double>(ceil_div(problem.k(), kSide)) * step;
   const int boxes = rows / kConsumers / kSide * ceil_div(cols, kSide);
   const bool waits_for_addend =
       problem.addend.data != nullptr && tiled::buffers(stages * stage_bytes(problem, rows, cols, 1)) < boxes;
-  const double write = rows * cols * (!aligned ? kUnalignedWrite : waits_for_addend ? 6e-5 : 3.3e-5);
-  return (sharers > 1 ? 2.9 : 2.3) + slowest({costs.whole_chip(sharers, 1), loop}) + waves * write + (waves - 1) * 0.5;
+  const double write = rows * cols * (!aligned ? kUnalignedWrite : waits_for_addend ? 6e-5 : 3.1e-5);
+  return (sharers > 1 ? 2.75 : 2.15) + 1.2e-5 * rows * cols + slowest({costs.whole_chip(sharers, 1), loop}) +
+         waves * write + (waves - 1) * 0.5;
 }
 
 /// The blocks that the busiest SM gets. Large clusters leave a few SMs of each group unused.
@@ -121,12 +129,12 @@ double streaming_time(const Chip& chip, const Problem& problem, const Config& co
   const auto blocks = static_cast<double>(streaming_load(chip, problem, config));
   const double rounds = std::ceil(blocks / resident);
   const double multiply = streaming::kKBlocks * costs.multiply_step();
-  const double refill = (0.82 + multiply * kConsumers * kSide / config.rows) / config.stages;
+  const double refill = (0.915 + multiply * kConsumers * kSide / config.rows) / config.stages;
   const double loop = static_cast<double>(ceil_div(problem.k(), streaming::kKBlocks * kSide * config.splits)) *
                       slowest({blocks * multiply, blocks * streaming::kKBlocks * costs.load_step(), rounds * refill});
-  const double ending = config.cols * (0.011 + (aligned ? 0 : kUnalignedWrite * config.rows / config.splits)) +
-                        (config.splits > 1 ? 0.4 + 0.0117 * config.cols : 0);
-  return 2 + slowest({costs.whole_chip(1, config.splits), loop}) + 0.03 * loop + (rounds - 1) * 1.7 + blocks * ending;
+  const double ending = config.cols * (0.0076 + (aligned ? 0 : kUnalignedWrite * config.rows / config.splits)) +
+                        (config.splits > 1 ? 0.37 + 0.0146 * config.cols : 0);
+  return 2 + slowest({costs.whole_chip(1, config.splits), loop}) + 0.02 * loop + (rounds - 1) * 1.8 + blocks * ending;
 }
 
 /// The most stages that let `resident` blocks share an SM, or 0. Consumers that take turns need an even number.
