@@ -180,8 +180,13 @@ struct ReduceKernels {
       for (int line = 0; line < per_stream; ++line) {
         sum_runs(start_of(line), kStreams, per_stream * pieces.line_stride, pieces.length, values + line, per_stream);
       }
-      for (int line = per_stream * kStreams; line < pieces.lines; ++line)
-        values[line] = sum_line(start_of(line), pieces.length);
+      int line = per_stream * kStreams;
+      // What a short line's last vector reads beyond it must lie within the later lines.
+      for (; pieces.length <= 4 * kLanes && pieces.line_stride > 0 && line + 2 * kLanes <= pieces.lines;
+           line += kLanes) {
+        store(values + line, sum_short_lines(start_of(line), pieces.line_stride, pieces.length));
+      }
+      for (; line < pieces.lines; ++line) values[line] = sum_line(start_of(line), pieces.length);
     } else {
       const Ranking ranking(pieces.reduction);
       for (int line = 0; line < pieces.lines; ++line)
@@ -268,6 +273,24 @@ struct ReduceKernels {
       }
     }
     for (int run = 0; run < runs; ++run) sums[run * sum_stride] = cubes[run].total(ceil_div(length, kCube));
+  }
+
+  /// Lane i is the sum of line i, which has at most four vectors.
+  HALFTILE_INLINE static Value sum_short_lines(const T* from, std::int64_t line_stride, int length) {
+    typename Arch::Ints places;
+    HALFTILE_UNROLL_FULLY
+    for (int lane = 0; lane < kLanes; ++lane) places[lane] = lane;
+    return tree_of<Op, 4>(
+        0, [&](int vector) __attribute__((always_inline)) {
+          if (vector * kLanes >= length) return Value{};
+          Value lines[kLanes];
+          HALFTILE_UNROLL_FULLY
+          for (int i = 0; i < kLanes; ++i) {
+            const Value elements = Read::contiguous(from + i * line_stride + vector * kLanes);
+            lines[i] = places < length - vector * kLanes ? elements : Value{};
+          }
+          return Arch::fold(lines);
+        });
   }
 
   HALFTILE_INLINE static float sum_line(const T* from, int length) {

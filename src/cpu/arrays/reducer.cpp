@@ -2,6 +2,7 @@
 // than one, their values go to scratch memory and are merged afterwards.
 #include <algorithm>
 
+#include "arguments.hpp"
 #include "cpu/arrays/kernels.hpp"
 #include "cpu/arrays/parts.hpp"
 #include "cpu/arrays/task.hpp"
@@ -17,7 +18,7 @@ constexpr int kOutput = ReduceProblem::kOutput;
 constexpr int kValueBytes = 8;
 constexpr int kTaskElements = 1 << 17;
 constexpr double kNanosecondsPerElement = 0.1;
-/// A shorter line does not repay the merging of a vector's lanes.
+/// A shorter line does not repay the merging of a vector's lanes, unless several lines share that.
 constexpr int kShortLine = 32;
 
 struct Plan {
@@ -27,7 +28,9 @@ struct Plan {
       : team(context, kNanosecondsPerElement * static_cast<double>(problem.lines.count * problem.along.count)) {
     const std::int64_t length = std::max<std::int64_t>(problem.along.count, 1);
     const std::int64_t width = problem.lines.at[0].size;
-    if (problem.is_interleaved() || (width > 1 && length < kShortLine)) {
+    const bool folds_short_lines =
+        problem.reduction == Reduction::sum && is_float(problem.dtype) && problem.along.is_contiguous();
+    if (problem.is_interleaved() || (width > 1 && length < kShortLine && !folds_short_lines)) {
       way = Way::across;
     } else if (!problem.along.is_contiguous()) {
       way = Way::gathered;
