@@ -28,7 +28,7 @@ CXX_SOURCES := $(SOURCES) '*.cpp' '*.hpp' '*.cu' '*.cuh'
 CONFIGURE := cmake -G Ninja --log-level=NOTICE $(CMAKE_ARGS)
 CTEST := ctest --output-on-failure --no-tests=error
 
-.PHONY: demo test test-wheel sanitize lint lint-style lint-tidy format bench bench-cpu bench-cuda plot
+.PHONY: demo test test-wheel sanitize lint lint-style lint-tidy format bench bench-arrays bench-cpu bench-cuda plot
 .PHONY: packages hip-packages lint-packages
 .NOTPARALLEL:
 
@@ -82,6 +82,13 @@ bench-cpu: packages $(ONEDNN_ROOT)
 	$(CONFIGURE) -B $(BUILD) -DHALFTILE_BENCHMARKS=ON -DONEDNN_ROOT=$(ONEDNN_ROOT)
 	cmake --build $(BUILD) --target halftile_bench_cpu
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BUILD)/bin/halftile_bench_cpu --json $(BUILD)/cpu.json $(BENCH_ARGS)
+
+# Reductions and packed math. BENCH_ARGS='--device cuda' runs them on a GPU.
+bench-arrays: packages
+	@scripts/install-packages libx264-dev
+	$(CONFIGURE) -B $(BUILD) -DHALFTILE_BENCHMARKS=ON
+	cmake --build $(BUILD) --target halftile_bench_arrays
+	$(BUILD)/bin/halftile_bench_arrays --json $(BUILD)/arrays.json $(BENCH_ARGS)
 
 bench-cuda: packages $(CUSPARSELT_ROOT)
 	$(CONFIGURE) -B $(BUILD) -DHALFTILE_BENCHMARKS=ON -DCUSPARSELT_ROOT=$(CUSPARSELT_ROOT)

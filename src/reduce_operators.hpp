@@ -65,9 +65,12 @@ struct FloatSum {
   static HALFTILE_HOST_DEVICE Value of_piece(Value sum, std::int64_t /*start*/) { return sum; }
 
   /// Padding turns a sum of -0 into +0, so one more zero makes the amount of padding irrelevant.
+  static HALFTILE_HOST_DEVICE float canonical(Value sum) {
+    return sum != sum ? kernel::bit_cast<float>(+kCanonicalNan) : sum + 0.0F;  // NOLINT(misc-redundant-expression)
+  }
+
   static HALFTILE_HOST_DEVICE void store(const ReduceProblem& problem, std::int64_t offset, Value sum) {
-    const bool is_nan = sum != sum;  // NOLINT(misc-redundant-expression)
-    static_cast<float*>(problem.output)[offset] = is_nan ? kernel::bit_cast<float>(+kCanonicalNan) : sum + 0.0F;
+    static_cast<float*>(problem.output)[offset] = canonical(sum);
   }
 };
 
@@ -149,6 +152,23 @@ void with_operator(const ReduceProblem& problem, const Body& body) {
   if (problem.reduction != Reduction::sum) return body(Extreme{});
   if (problem.dtype == DType::i32 || problem.dtype == DType::u8) return body(IntegerSum{});
   body(FloatSum{});
+}
+
+/// An operator as a function object.
+template <class Op>
+struct Merge {
+  HALFTILE_HOST_DEVICE auto operator()(typename Op::Value a, typename Op::Value b) const { return Op::merge(a, b); }
+};
+
+/// The tree over `leaf(first)` to `leaf(first + kCount - 1)`.
+template <class Op, int kCount, class Leaf>
+HALFTILE_HOST_DEVICE typename Op::Value tree_of(int first, const Leaf& leaf) {
+  if constexpr (kCount == 1) {
+    return leaf(first);
+  } else {
+    const typename Op::Value left = tree_of<Op, kCount / 2>(first, leaf);
+    return Op::merge(left, tree_of<Op, kCount / 2>(first + kCount / 2, leaf));
+  }
 }
 
 /// Merges a series of fewer than 2^kLevels subtrees of one size into their tree. It works as a binary counter does:

@@ -112,17 +112,6 @@ struct Extremes {
   }
 };
 
-/// The tree over `leaf(first)` to `leaf(first + kCount - 1)`.
-template <class Op, int kCount, class Leaf>
-HALFTILE_INLINE typename Op::Value tree_of(int first, const Leaf& leaf) {
-  if constexpr (kCount == 1) {
-    return leaf(first);
-  } else {
-    const typename Op::Value left = tree_of<Op, kCount / 2>(first, leaf);
-    return Op::merge(left, tree_of<Op, kCount / 2>(first + kCount / 2, leaf));
-  }
-}
-
 template <class Arch, class T, class Op>
 struct ReduceKernels {
   static constexpr int kLanes = Arch::kLanes;

@@ -15,7 +15,8 @@ namespace halftile::gpu::inline HALFTILE_TARGET {
 /// transactions.
 class Mailbox {
  public:
-  Mailbox(std::byte* scratch, std::int64_t boxes) : words_(reinterpret_cast<std::uint64_t*>(scratch)), boxes_(boxes) {}
+  HALFTILE_HOST_DEVICE Mailbox(std::byte* scratch, std::int64_t boxes)
+      : words_(reinterpret_cast<std::uint64_t*>(scratch)), boxes_(boxes) {}
 
   template <class T>
   HALFTILE_DEVICE void post(std::int64_t box, int slot, T value) const {
@@ -25,7 +26,8 @@ class Mailbox {
     kernel::atomic_store(word(box, 2 * slot + 1), bits ^ kSeal);
   }
 
-  /// Waits for the first `count` slots. All are asked for at once, as each look takes a trip to memory.
+  /// Waits for the first `count` slots; the other values are zeros. All are asked for at once, as each look takes a
+  /// trip to memory.
   template <class T>
   HALFTILE_DEVICE void take(std::int64_t box, int count, T (&values)[4]) const {
     std::uint64_t seen[8];

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include <halftile/kernel/arch/simt.hpp>
+#include <halftile/kernel/arch/streaming.hpp>
 
 #include "gpu/arrays/packet.hpp"
 #include "reduce_operators.hpp"
@@ -18,7 +18,9 @@ class Patch {
   /// Reads the first `quads`, each of them contiguous and aligned to its size.
   HALFTILE_DEVICE void load(const detail::ReduceProblem& problem, std::int64_t offset, std::int64_t quad_stride,
                             int quads) {
-    if (size_of(problem.dtype) == 4) {
+    if (problem.shares == -1) {
+      load_as<std::uint32_t, true>(static_cast<const std::uint32_t*>(problem.input) + offset, quad_stride, quads);
+    } else if (size_of(problem.dtype) == 4) {
       load_as(static_cast<const std::uint32_t*>(problem.input) + offset, quad_stride, quads);
     } else if (size_of(problem.dtype) == 2) {
       load_as(static_cast<const std::uint16_t*>(problem.input) + offset, quad_stride, quads);
@@ -63,12 +65,18 @@ class Patch {
   }
 
  private:
-  template <class Bits>
+  template <class Bits, bool kStreaming = false>
   HALFTILE_DEVICE void load_as(const Bits* from, std::int64_t quad_stride, int quads) {
     Packet<Bits, 4> packets[4] = {};
     HALFTILE_UNROLL
     for (int quad = 0; quad < 4; ++quad) {
-      if (quad < quads) packets[quad] = *reinterpret_cast<const Packet<Bits, 4>*>(from + quad * quad_stride);
+      if (quad >= quads) continue;
+      const auto* packet = reinterpret_cast<const Packet<Bits, 4>*>(from + quad * quad_stride);
+      if constexpr (kStreaming) {
+        packets[quad] = kernel::load_streaming(packet);
+      } else {
+        packets[quad] = *packet;
+      }
     }
     HALFTILE_UNROLL
     for (int i = 0; i < 16; ++i) at_[i / 4][i % 4] = packets[i / 4].items[i % 4];

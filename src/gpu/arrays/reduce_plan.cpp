@@ -5,6 +5,7 @@
 
 #include <halftile/kernel/element.hpp>
 
+#include "arguments.hpp"
 #include "fail.hpp"
 
 namespace halftile::gpu {
@@ -14,7 +15,7 @@ using detail::ReduceProblem;
 using kernel::ceil_div;
 
 constexpr int kSlotBytes = 16;
-constexpr int kBlocksPerProcessor = 8;
+
 /// Longer blocks would leave processors idle at the end.
 constexpr int kUsualStepBits = 4;
 
@@ -58,14 +59,16 @@ ReducePlan::ReducePlan(const ReduceProblem& problem, int processors, int wave_la
     const std::int64_t slots = count_pieces() < 4 ? count_pieces() : kernel::round_up(count_pieces(), 4);
     return slots == 1 ? 0 : problem.lines.count * slots * kSlotBytes;
   };
-  const int wanted_blocks = problem.shares > 0 ? problem.shares : kBlocksPerProcessor * processors;
+  // Blocks that all start at once were the fastest on an H100.
+  const bool ordered = problem.reduction == Reduction::sum && detail::is_float(problem.dtype);
+  const int wanted_blocks = problem.shares > 0 ? problem.shares : resident_blocks(interleaved, ordered) * processors;
   const std::int64_t allowed_bytes = problem.lines.count * length * size_of(problem.dtype) / 100 + 999'000;
   for (int steps = piece_bits - team_bits - step_bits; steps < kStepBits; ++steps) {
     const bool fits = count_bytes() <= allowed_bytes && count_pieces() <= 1 << kPieceCountBits;
     if (fits && (count_blocks() <= wanted_blocks || steps >= kUsualStepBits)) break;
     if (piece_bits < line_bits) {
       ++piece_bits;
-    } else if (!interleaved && 1 << team_bits > wave_lanes) {
+    } else if (1 << team_bits > (interleaved ? 1 : wave_lanes)) {
       --team_bits;
     }
   }

@@ -18,6 +18,9 @@ struct ReducePlan {
   /// A line has at most 2^kPieceCountBits pieces.
   static constexpr int kPieceCountBits = 20;
 
+  /// The blocks whose registers fit a processor. Four trees for each thread take more of them.
+  static constexpr int resident_blocks(bool interleaved, bool ordered) { return interleaved && ordered ? 3 : 4; }
+
   ReducePlan(const detail::ReduceProblem& problem, int processors, int wave_lanes);
 
   /// A box of the `Mailbox` takes four pieces.

@@ -7,25 +7,16 @@
 #include "gpu/arrays/mailbox.hpp"
 #include "gpu/arrays/patch.hpp"
 #include "gpu/arrays/reduce_plan.hpp"
+#include "gpu/arrays/whole_sum.hpp"
 #include "gpu/target.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 namespace {
 
 using detail::Cascade;
+using detail::Merge;
 using detail::ReduceProblem;
-
-template <class Op>
-struct Merge {
-  HALFTILE_DEVICE auto operator()(typename Op::Value a, typename Op::Value b) const { return Op::merge(a, b); }
-};
-
-/// The tree over `leaf(0)` to `leaf(3)`.
-template <class Op, class Leaf>
-HALFTILE_DEVICE typename Op::Value tree_of_four(const Leaf& leaf) {
-  const typename Op::Value leaves[4] = {leaf(0), leaf(1), leaf(2), leaf(3)};
-  return Op::merge(Op::merge(leaves[0], leaves[1]), Op::merge(leaves[2], leaves[3]));
-}
+using detail::tree_of;
 
 HALFTILE_DEVICE int clamped(std::int64_t count, int most) {
   return count < 0 ? 0 : count < most ? static_cast<int>(count) : most;
@@ -36,7 +27,7 @@ struct ReduceKernel {
   using Value = typename Op::Value;
   using Final = typename Op::Final;
   static constexpr int kThreads = ReducePlan::kThreads;
-  static constexpr int kResidentBlocks = kInterleaved ? 3 : 4;  ///< Enough loads in flight to fill the memory bus
+  static constexpr int kResidentBlocks = ReducePlan::resident_blocks(kInterleaved, Op::kOrdered);
   static constexpr int kSharedBytes =
       kInterleaved ? kThreads * 4 * sizeof(Value) : kernel::block_reduce_bytes<typename Final::Value>(kThreads);
 
@@ -91,12 +82,12 @@ struct ReduceKernel {
       Value quads[4];
       HALFTILE_UNROLL
       for (int quad = 0; quad < 4; ++quad) {
-        quads[quad] = tree_of_four<Op>([&](int i) {
+        quads[quad] = tree_of<Op, 4>(0, [&](int i) {
           return patch.value<Op>(problem, quad, i, run_start + in_run + quad * stretch + i, exists(quad, i));
         });
       }
       if constexpr (Op::kOrdered) merge_stretches(quads, 1 << lane_bits);
-      cascade.push(step, tree_of_four<Op>([&](int quad) { return quads[quad]; }));
+      cascade.push(step, tree_of<Op, 4>(0, [&](int quad) { return quads[quad]; }));
     }
     Value total = cascade.total(steps);
     if constexpr (!Op::kOrdered) total = kernel::wave_reduce(total, Merge<Op>{}, 1 << lane_bits);
@@ -152,7 +143,7 @@ struct ReduceKernel {
       }
       HALFTILE_UNROLL
       for (int i = 0; i < 4; ++i) {
-        cascades[i].push(step, tree_of_four<Op>([&](int quad) {
+        cascades[i].push(step, tree_of<Op, 4>(0, [&](int quad) {
                            return patch.value<Op>(problem, quad, i, run_start + 4 * step + quad, quad < rows);
                          }));
       }
@@ -205,7 +196,7 @@ struct ReduceKernel {
       const int count = has_line ? clamped(plan.pieces - first, 4) : 0;
       Value values[4];
       mailbox.take(line * plan.boxes_per_line() + first / 4, count, values);
-      const auto own = tree_of_four<Final>([&](int i) {
+      const auto own = tree_of<Final, 4>(0, [&](int i) {
         return i < count ? Final::of_piece(values[i], std::int64_t{first + i} << plan.piece_bits) : Final::identity();
       });
       cascade.push(round, kernel::block_reduce(own, Merge<Final>{}, team));
@@ -215,18 +206,39 @@ struct ReduceKernel {
   }
 };
 
+/// Calls `body` with the `WholeSum` that takes the problem, if there is one.
+template <class Body>
+bool with_whole_sum(const ReduceProblem& problem, const Body& body) {
+  const auto attempt = [&]<class Kernel>(Kernel sum) {
+    if (!Kernel::takes(problem)) return false;
+    body(sum);
+    return true;
+  };
+  if (problem.reduction != Reduction::sum || problem.shares > 0) return false;
+  if (problem.dtype == DType::f32 && problem.shares == -1) return attempt(WholeSum<float, 4, false>{});
+  if (problem.dtype == DType::f32 && problem.shares == -2) return attempt(WholeSum<float, 8, true>{});
+  if (problem.dtype == DType::f32 && problem.shares == -3) return attempt(WholeSum<float, 2, true>{});
+  if (problem.dtype == DType::f32 && problem.shares == -4) return attempt(WholeSum<float, 4, true, false>{});
+  if (problem.dtype == DType::f32) return attempt(WholeSum<float>{});
+  if (problem.dtype == DType::f16) return attempt(WholeSum<kernel::Half>{});
+  return problem.dtype == DType::bf16 && attempt(WholeSum<kernel::BFloat16>{});
+}
+
 class Reducer final : public detail::Reducer {
  public:
   Reducer(const Runtime& runtime, const Chip& chip) : runtime_(runtime), processors_(chip.processors) {}
 
   [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& /*context*/) const override {
+    std::size_t bytes = 0;
+    if (with_whole_sum(problem, [&](auto sum) { bytes = sum.scratch_bytes(problem); })) return bytes;
     return ReducePlan(problem, processors_, kernel::kWaveLanes).scratch_bytes;
   }
 
   void reduce(const ReduceProblem& problem, const Context& context) const override {
-    const ReducePlan plan(problem, processors_, kernel::kWaveLanes);
     runtime_.as_current([&] {
-      const detail::Scratch scratch(runtime_, plan.scratch_bytes, context);
+      const detail::Scratch scratch(runtime_, scratch_bytes(problem, context), context);
+      if (with_whole_sum(problem, [&](auto sum) { sum.launch(problem, scratch.data(), context.stream); })) return;
+      const ReducePlan plan(problem, processors_, kernel::kWaveLanes);
       const Mailbox mailbox(scratch.data(), problem.lines.count * plan.boxes_per_line());
       detail::with_operator(problem, [&]<class Op>(Op /*op*/) {
         if (plan.interleaved) return launch(ReduceKernel<Op, true>{plan, mailbox, 0, problem}, context);
