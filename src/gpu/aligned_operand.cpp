@@ -31,15 +31,18 @@ bool make_aligned_rows(ConstMatrixView& view) {
   return true;
 }
 
-AlignedOperand::AlignedOperand(const ConstMatrixView& operand) : view(operand) {
+AlignedOperand::AlignedOperand(const ConstMatrixView& operand, bool whole_chunks) : view(operand) {
   if (operand.cols == 0) {
     view.row_stride = 0;
     view.col_stride = 1;
     return;
   }
-  if (make_aligned_rows(view)) return;
+  const auto serves = [&](ConstMatrixView& rows) {
+    return (!whole_chunks || rows.cols % kChunkElements == 0) && make_aligned_rows(rows);
+  };
+  if (serves(view)) return;
   ConstMatrixView lines = operand.transposed();
-  if (make_aligned_rows(lines)) {
+  if (serves(lines)) {
     view = lines.transposed();
     return;
   }

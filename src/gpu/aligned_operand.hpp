@@ -12,7 +12,8 @@ bool make_aligned_rows(ConstMatrixView& view);
 
 /// An operand, taken as (M or N) x K, and the form in which kernels will read it.
 struct AlignedOperand {
-  explicit AlignedOperand(const ConstMatrixView& operand);
+  /// With `whole_chunks`, lines must end on 16 bytes too.
+  AlignedOperand(const ConstMatrixView& operand, bool whole_chunks);
 
   /// Exactly one stride is 1. If a copy is needed, the data is null.
   ConstMatrixView view;

@@ -51,6 +51,9 @@ class Family {
   [[nodiscard]] virtual std::size_t scratch_bytes(const Problem& /*problem*/, const Config& /*config*/) const {
     return 0;
   }
+  /// Whether it reads all 16 bytes of the chunk that a line ends in. Such an operand is then copied, so that nothing
+  /// outside it is touched: minding the end in the main loop costs a sixth of the speed.
+  [[nodiscard]] virtual bool reads_whole_chunks() const { return false; }
   virtual void launch(const Problem& problem, const Config& config, std::byte* scratch, void* stream) const = 0;
 };
 

@@ -15,13 +15,13 @@ std::string_view first_word(std::string_view name) { return name.substr(0, name.
 
 /// A problem as the kernels will see it. An operand that needs a copy has null data.
 struct AlignedProblem {
-  explicit AlignedProblem(const Problem& original) : problem(original) {
+  explicit AlignedProblem(const Problem& original, bool whole_chunks = false) : problem(original) {
     if (!original.sparse) {
-      const AlignedOperand a(original.a);
+      const AlignedOperand a(original.a, whole_chunks);
       problem.a = a.view;
       a_bytes = a.copy_bytes;
     }
-    const AlignedOperand b(original.b.transposed());
+    const AlignedOperand b(original.b.transposed(), whole_chunks);
     problem.b = b.view.transposed();
     b_bytes = b.copy_bytes;
   }
@@ -141,7 +141,10 @@ Multiplier::Choice Multiplier::choose(const Problem& aligned, const Context& con
 
 Multiplier::Plan Multiplier::plan(const Problem& problem, const Context& context) const {
   const AlignedProblem aligned(problem);
-  if (!context.kernel.empty()) return {aligned, choose(aligned.problem, context)};
+  const auto plan_for = [&](const Choice& choice) {
+    return Plan{choice.family->reads_whole_chunks() ? AlignedProblem(problem, true) : aligned, choice};
+  };
+  if (!context.kernel.empty()) return plan_for(choose(aligned.problem, context));
 
   // Rating every configuration can take longer than the product, and a model repeats a few shapes.
   struct Recent {
@@ -153,11 +156,11 @@ Multiplier::Plan Multiplier::plan(const Problem& problem, const Context& context
   thread_local std::size_t oldest = 0;
   const Signature signature(aligned.problem);
   for (const Recent& entry : recent) {
-    if (entry.owner == this && entry.signature == signature) return {aligned, entry.choice};
+    if (entry.owner == this && entry.signature == signature) return plan_for(entry.choice);
   }
   const Choice choice = choose(aligned.problem, context);
   recent[oldest++ % recent.size()] = {this, signature, choice};
-  return {aligned, choice};
+  return plan_for(choice);
 }
 
 std::vector<Multiplier::Candidate> Multiplier::candidates(const Problem& problem, const Context& context) const {

@@ -30,6 +30,8 @@ class PortableFamily final : public Family {
 
   [[nodiscard]] std::string_view name() const override { return Kernels::kName; }
 
+  [[nodiscard]] bool reads_whole_chunks() const override { return true; }
+
   void propose(const Problem& problem, const Offer& offer) const override {
     const auto propose_tile = [&]<class Tile>(Tile) {
       propose_portable(chip_, problem, {Tile::kM, Tile::kN, Tile::kK, Tile::kStages}, offer);

@@ -86,20 +86,14 @@ class TileLoader {
     const int k_left = detail::clamp(k_left_, kDepth);
     const int lines_left = Tile::kKMajor ? rows_left_ : k_left;
     const int bytes = 2 * detail::clamp(Tile::kKMajor ? k_left : rows_left_, 8);
-    cut_short_ = bytes % 16 != 0;
-    if (cut_short_) {
-      copy_elements(tile, lines_left, bytes / 2);
-    } else {
-      for_each_copy([&](int i, int skip) {
-        copies_[i].start(tile.chunk(line_ + skip, chunk_), next_ + skip * line_stride_, skip < lines_left ? bytes : 0);
-      });
-    }
+    for_each_copy([&](int i, int skip) {
+      copies_[i].start(tile.chunk(line_ + skip, chunk_), next_ + skip * line_stride_, skip < lines_left ? bytes : 0);
+    });
     next_ += Tile::kKMajor ? kDepth : kDepth * line_stride_;
     k_left_ -= kDepth;
   }
 
   HALFTILE_DEVICE void finish(Tile tile) {
-    if (cut_short_) return;
     for_each_copy([&](int i, int skip) { copies_[i].finish(tile.chunk(line_ + skip, chunk_)); });
   }
 
@@ -116,26 +110,12 @@ class TileLoader {
     }
   }
 
-  /// For chunks that the operand ends in. compute-sanitizer takes a shortened `cp.async` for a read of all 16 bytes.
-  HALFTILE_DEVICE void copy_elements(Tile tile, int lines_left, int count) const {
-    HALFTILE_NO_UNROLL
-    for (int skip = 0; line_ + skip < kLines; skip += kLinesAtOnce) {
-      Chunk<std::uint16_t> chunk = {};
-      HALFTILE_UNROLL
-      for (int i = 0; i < 7; ++i) {
-        if (skip < lines_left && i < count) chunk.items[i] = next_[skip * line_stride_ + i];
-      }
-      store_shared(tile.chunk(line_ + skip, chunk_), chunk);
-    }
-  }
-
   unsigned line_;
   unsigned chunk_;
   std::int64_t line_stride_;
   const std::uint16_t* next_;
   int rows_left_;
   std::int64_t k_left_;
-  bool cut_short_ = false;
   ChunkCopy copies_[kCopies];
 };
 
