@@ -16,22 +16,36 @@ namespace {
 
 constexpr int kMaxFailures = 3;
 
+// In millions of multiply-adds: an emulator's sample of a list, and the longest list that it can afford whole.
 #if defined(__SANITIZE_ADDRESS__)
-constexpr std::uint64_t kEmulatedMillions = 25;
+constexpr std::int64_t kSampleMillions = 25;
+constexpr std::int64_t kWholeMillions = kSampleMillions;
 #else
-constexpr std::uint64_t kEmulatedMillions = 150;
+constexpr std::int64_t kSampleMillions = 150;
+constexpr std::int64_t kWholeMillions = 1000;
 #endif
 
-/// All the cases, or a random few: for an emulator, what takes a second or two.
-std::vector<Case> sample(std::vector<Case> cases, bool emulated) {
+std::int64_t emulated_cost(const Case& one) {
+  const auto padded = [](std::int64_t size) { return std::max<std::int64_t>(1, (size + 63) / 64) * 64; };
+  return padded(one.m) * padded(one.n) * padded(one.k);
+}
+
+std::int64_t emulated_budget(const std::vector<Case>& cases, std::int64_t whole_millions) {
+  std::int64_t total = 0;
+  for (const Case& one : cases) total += emulated_cost(one);
+  const std::int64_t millions = total <= 1'000'000 * whole_millions ? whole_millions : kSampleMillions;
+  return 1'000'000 * static_cast<std::int64_t>(setting("HALFTILE_TEST_EMULATED", millions));
+}
+
+/// All the cases, or a random few.
+std::vector<Case> sample(std::vector<Case> cases, bool emulated, std::int64_t whole_millions) {
   const std::uint64_t limit = setting("HALFTILE_TEST_SAMPLE", cases.size());
   if (!emulated && limit >= cases.size()) return cases;
-  std::int64_t budget = emulated ? 1'000'000 * setting("HALFTILE_TEST_EMULATED", kEmulatedMillions) : INT64_MAX;
-  const auto padded = [](std::int64_t size) { return (size / 64 + 1) * 64; };
+  std::int64_t budget = emulated ? emulated_budget(cases, whole_millions) : INT64_MAX;
   std::ranges::sort(cases, {}, &Case::seed);
   std::vector<Case> chosen;
   for (const Case& one : cases) {
-    const std::int64_t cost = padded(one.m) * padded(one.n) * padded(one.k);
+    const std::int64_t cost = emulated_cost(one);
     if (cost > budget || chosen.size() == limit) continue;
     budget -= cost;
     chosen.push_back(one);
@@ -50,6 +64,31 @@ std::string call_and_check(Trial& trial, bool with_workspace, Device device) {
   std::string faults = trial.faults();
   if (!workspace.guards_intact()) faults += "Writes outside the workspace. ";
   return faults.empty() ? "" : faults + "With a workspace of " + std::to_string(bytes) + " bytes.";
+}
+
+void check_each(const std::vector<Case>& list, const Target& target, bool watched,
+                const std::function<std::string(Trial&)>& procedure) {
+  const bool trace = setting("HALFTILE_TEST_TRACE", 0) != 0;
+  if (list.empty()) GTEST_SKIP() << "too much work for an emulator";
+  int passed = 0;
+  int failed = 0;
+  for (const Case& one : list) {
+    std::string problem = testing::PrintToString(std::vector{one.m, one.n, one.k}) + ", before the call";
+    std::string faults;
+    try {
+      Trial trial(one, target);
+      problem = trial.describe();
+      if (trace) std::cout << problem << '\n' << std::flush;
+      if (watched) watch(problem);
+      faults = procedure(trial);
+    } catch (const Error& error) {
+      faults = error.what();
+    }
+    passed += faults.empty() ? 1 : 0;
+    if (faults.empty()) continue;
+    ADD_FAILURE() << problem << ": " << faults << " [" << passed << " passed before it]";
+    if (++failed == kMaxFailures) return;
+  }
 }
 
 std::vector<Target> all_kernels() {
@@ -121,32 +160,13 @@ void DeviceTest::SetUp() {
 
 void DeviceTest::check(const Cases& cases) {
   int count = 0;
-  check(cases, [&](Trial& trial) { return call_and_check(trial, hash(0, ++count) % 2 == 0, device()); });
+  check_each(sample(cases.list(), on_emulator(), kWholeMillions), GetParam(), on_gpu(),
+             [&](Trial& trial) { return call_and_check(trial, hash(0, ++count) % 2 == 0, device()); });
 }
 
+// A procedure makes several calls for each case, so an emulator can afford fewer cases.
 void DeviceTest::check(const Cases& cases, const Procedure& procedure) {
-  const bool trace = setting("HALFTILE_TEST_TRACE", 0) != 0;
-  const std::vector<Case> list = sample(cases.list(), on_emulator());
-  if (list.empty()) GTEST_SKIP() << "too much work for an emulator";
-  int passed = 0;
-  int failed = 0;
-  for (const Case& one : list) {
-    std::string problem = testing::PrintToString(std::vector{one.m, one.n, one.k}) + ", before the call";
-    std::string faults;
-    try {
-      Trial trial(one, GetParam());
-      problem = trial.describe();
-      if (trace) std::cout << problem << '\n' << std::flush;
-      if (on_gpu()) watch(problem);
-      faults = procedure(trial);
-    } catch (const Error& error) {
-      faults = error.what();
-    }
-    passed += faults.empty() ? 1 : 0;
-    if (faults.empty()) continue;
-    ADD_FAILURE() << problem << ": " << faults << " [" << passed << " passed before it]";
-    if (++failed == kMaxFailures) return;
-  }
+  check_each(sample(cases.list(), on_emulator(), kSampleMillions), GetParam(), on_gpu(), procedure);
 }
 
 testing::AssertionResult refuses(const std::function<void()>& call, Error::Kind kind,
