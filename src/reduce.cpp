@@ -12,7 +12,6 @@
 namespace halftile {
 namespace {
 
-using detail::ArrayArgument;
 using detail::Axes;
 using detail::fail;
 using detail::ReduceProblem;

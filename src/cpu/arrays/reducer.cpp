@@ -117,18 +117,11 @@ class Job {
   }
 
   [[nodiscard]] Value gather_and_reduce(std::int64_t offset, std::int64_t start, int length) const {
-    constexpr int kBatch = 4096;
-    alignas(64) std::byte batch[kBatch * sizeof(float)];
-    Cascade<Op, Pieces::kLengthBits> batches{};
-    for (int done = 0; done < length; done += kBatch) {
-      const int count = std::min(kBatch, length - done);
-      gather(element(offset), size_of(problem_.dtype), problem_.along, 0, start + done, count, batch);
-      Value value;
-      kernels_.along({problem_.reduction, problem_.dtype, batch, 1, 0, count, 1}, &value);
-      if constexpr (std::is_same_v<Op, Extreme>) value -= done;  // Adds to the complemented index.
-      batches.push(done / kBatch, value);
-    }
-    return batches.total(ceil_div(length, kBatch));
+    alignas(64) std::byte copy[Pieces::kMaxLength * sizeof(float)];
+    gather(element(offset), size_of(problem_.dtype), problem_.along, 0, start, length, copy);
+    Value value;
+    kernels_.along({problem_.reduction, problem_.dtype, copy, 1, 0, length, 1}, &value);
+    return value;
   }
 
   void merge_pieces(std::int64_t line) const {

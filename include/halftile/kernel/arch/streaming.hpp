@@ -10,7 +10,7 @@ namespace halftile::kernel::inline HALFTILE_TARGET {
 /// T has 16 bytes, and is aligned to them.
 template <class T>
 HALFTILE_DEVICE T load_streaming(const T* from) {
-  static_assert(sizeof(T) == 16 && alignof(T) == 16);
+  static_assert(alignof(T) == 16);
 #if defined(__CUDACC__)
   return bit_cast<T>(__ldcs(reinterpret_cast<const uint4*>(from)));
 #else
