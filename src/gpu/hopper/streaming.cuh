@@ -84,7 +84,7 @@ class StreamingKernel {
       Mbarrier::publish();
     }
     named_arrive<kThreads>(0);
-    if (is_split()) cluster_arrive();
+    if (own_inbox_) cluster_arrive();
     const Work mine = work();
     wait_for_earlier_kernels();
     if (tile_.row == kSide) {
@@ -92,7 +92,14 @@ class StreamingKernel {
     } else {
       operands_.template produce<2>(ring, mine.corner, mine.first_step, mine.steps);
     }
-    if (is_split()) cluster_wait();  // A warp that leaves between its arrival and the barrier's end can hang it.
+    if (is_split()) wait_for_inboxes();
+  }
+
+  /// Waits until the cluster's inboxes have their mbarriers, and nobody reads the stages that one takes the place of.
+  /// Every warp takes part, and arrives at the same point: before the main loop if the inboxes are the blocks' own.
+  HALFTILE_DEVICE void wait_for_inboxes() const {
+    if (!own_inbox_) cluster_arrive();
+    cluster_wait();
   }
 
   HALFTILE_DEVICE void consume(int warp) const {
@@ -139,12 +146,10 @@ class StreamingKernel {
   };
 
   HALFTILE_DEVICE void send_sums(Destination to, int rank, bool has_sums) const {
-    // Waits until the inboxes' mbarriers are ready, and nobody reads the stages that an inbox takes the place of.
     if (is_split()) {
-      if (!own_inbox_) cluster_arrive();
-      cluster_wait();
+      wait_for_inboxes();
     } else {
-      named_barrier<kConsumerThreads>(1);
+      named_barrier<kConsumerThreads>(1);  // The inbox takes the place of stages that others may still be reading.
     }
     if (to.rank == rank) {
       for_each_fragment(to.offset, has_sums, [](int offset, const auto& sums) { kernel::store_shared(offset, sums); });
