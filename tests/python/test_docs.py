@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("page", ["python.md", pytest.param("pruned-models.md", marks=pytest.mark.network)])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "python.md", pytest.param("pruned-models.md", marks=pytest.mark.network)]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     """Blocks marked `py` are fragments, or need a GPU."""
     text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
