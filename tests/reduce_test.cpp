@@ -132,8 +132,8 @@ TEST_P(Reduce, ManyPiecesOfManyLines) {
 
 // A GPU collects the leaves of a whole sum 1024 at a time.
 TEST_P(Reduce, LargeWholeSums) {
-  if (on_emulator() && device().index != 0) GTEST_SKIP() << "one emulator is slow enough";
-  const Sizes shape{(on_emulator() ? 1 : 3) * (1 << 22) + 4099};
+  if (on_cpu() || (on_emulator() && device().index != 0)) GTEST_SKIP() << "for GPUs and one emulator";
+  const Sizes shape{(on_emulator() ? 1 : 2) * (1 << 23) + 8195};
   const Elements elements = random_elements(DType::f32, shape[0]);
   const InputArray x(device(), DType::f32, shape, elements);
   EXPECT_EQ(faults(Reduction::sum, x, oracle::reduce(Reduction::sum, DType::f32, shape, elements, {}), {}), "");

@@ -135,9 +135,7 @@ class MapKernels {
     const auto* const input = static_cast<const T*>(batch.inputs[0]);
     auto* const output = static_cast<std::uint8_t*>(batch.output);
     for (int i = 0, count = batch.count; i < count; i += Arch::kLanes) {
-      // One stream needs help at the end of each page. The address may lie outside the operand.
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(input + i) + 2048));
+      prefetch_ahead(input + i, 2048);  // One stream needs help at the end of each page.
       Arch::store_u8(output + i, to_byte(load_floats<Arch>(input + i) / scale, zero_point));
     }
   }

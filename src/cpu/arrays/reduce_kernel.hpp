@@ -167,7 +167,7 @@ struct ReduceKernels {
     if constexpr (Op::kOrdered) {
       const int per_stream = pieces.length < kCube ? 0 : pieces.lines / kStreams;
       for (int line = 0; line < per_stream; ++line) {
-        sum_runs(start_of(line), kStreams, per_stream * pieces.line_stride, pieces.length, values + line, per_stream);
+        sum_runs<kStreams>(start_of(line), per_stream * pieces.line_stride, pieces.length, values + line, per_stream);
       }
       int line = per_stream * kStreams;
       // What a short line's last vector reads beyond it must lie within the later lines.
@@ -234,7 +234,7 @@ struct ReduceKernels {
   }
 
   /// Lane i is the sum of square i.
-  HALFTILE_INLINE static Value fold_cube(const T* from, int count) {
+  static Value fold_cube(const T* from, int count) {
     Value squares[kLanes];
     HALFTILE_UNROLL_FULLY
     for (Value& square : squares) square = Value{};
@@ -244,24 +244,32 @@ struct ReduceKernels {
     return Arch::fold(squares);
   }
 
-  /// Sums up to `kStreams` runs of one length side by side.
-  static void sum_runs(const T* from, int runs, std::int64_t run_stride, int length, float* sums, int sum_stride) {
-    Cascade<FloatSum, Pieces::kLengthBits - 5> cubes[kStreams];
-    for (int start = 0; start < length; start += kCube) {
-      const bool whole = start + kCube <= length;
-      Value squares[kStreams][kLanes];
-      for (int square = 0; whole && square < kLanes; ++square) {
-        for (int run = 0; run < runs; ++run) {
-          squares[run][square] = fold_square<true>(from + run * run_stride + start + square * kSquare, kSquare);
+  /// Sums runs of one length side by side. No branch in the loop can be mispredicted, which would cancel loads in
+  /// flight.
+  template <int kRuns>
+  static void sum_runs(const T* from, std::int64_t run_stride, int length, float* sums, int sum_stride) {
+    float cubes[kRuns][Pieces::kMaxLength / kCube];
+    const int whole = length / kCube;
+    for (int cube = 0; cube < whole; ++cube) {
+      Value squares[kRuns][kLanes];
+      for (int square = 0; square < kLanes; ++square) {
+        HALFTILE_UNROLL_FULLY
+        for (int run = 0; run < kRuns; ++run) {
+          const T* const at = from + run * run_stride + cube * kCube + square * kSquare;
+          squares[run][square] = fold_square<true>(at, kSquare);
         }
       }
-      for (int run = 0; run < runs; ++run) {
-        const Value cube =
-            whole ? Arch::fold(squares[run]) : fold_cube(from + run * run_stride + start, length - start);
-        cubes[run].push(start / kCube, add_lanes(cube));
-      }
+      for (int run = 0; run < kRuns; ++run) cubes[run][cube] = add_lanes(Arch::fold(squares[run]));
     }
-    for (int run = 0; run < runs; ++run) sums[run * sum_stride] = cubes[run].total(ceil_div(length, kCube));
+    for (int run = 0; run < kRuns; ++run) {
+      float* const level = cubes[run];
+      if (length % kCube != 0)
+        level[whole] = add_lanes(fold_cube(from + run * run_stride + whole * kCube, length % kCube));
+      for (int count = ceil_div(length, kCube); count > 1; count = ceil_div(count, 2)) {
+        for (int i = 0; i < count; i += 2) level[i / 2] = level[i] + (i + 1 < count ? level[i + 1] : 0);
+      }
+      sums[run * sum_stride] = level[0];
+    }
   }
 
   /// Lane i is the sum of line i, which has at most four vectors.
@@ -284,9 +292,12 @@ struct ReduceKernels {
 
   HALFTILE_INLINE static float sum_line(const T* from, int length) {
     if (length <= kSquare) return add_lanes(fold_square<false>(from, length));
-    const int runs = splits_into_streams(length) ? kStreams : 1;
     float sums[kStreams] = {};
-    sum_runs(from, runs, length / runs, length / runs, sums, 1);
+    if (splits_into_streams(length)) {
+      sum_runs<kStreams>(from, length / kStreams, length / kStreams, sums, 1);
+    } else {
+      sum_runs<1>(from, 0, length, sums, 1);
+    }
     return tree_of<FloatSum, kStreams>(0, [&](int run) { return sums[run]; });
   }
 };

@@ -33,4 +33,10 @@ HALFTILE_INLINE Vector greater(Vector a, Vector b) {
   return a > b ? a : b;
 }
 
+/// Asks for the cache line this far after the one being read, which may lie outside the operand.
+HALFTILE_INLINE void prefetch_ahead(const void* reading, int bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(reading) + bytes));
+}
+
 }  // namespace halftile::detail::cpu

@@ -18,9 +18,7 @@ class Patch {
   /// Reads the first `quads`, each of them contiguous and aligned to its size.
   HALFTILE_DEVICE void load(const detail::ReduceProblem& problem, std::int64_t offset, std::int64_t quad_stride,
                             int quads) {
-    if (problem.shares == -1) {
-      load_as<std::uint32_t, true>(static_cast<const std::uint32_t*>(problem.input) + offset, quad_stride, quads);
-    } else if (size_of(problem.dtype) == 4) {
+    if (size_of(problem.dtype) == 4) {
       load_as(static_cast<const std::uint32_t*>(problem.input) + offset, quad_stride, quads);
     } else if (size_of(problem.dtype) == 2) {
       load_as(static_cast<const std::uint16_t*>(problem.input) + offset, quad_stride, quads);
@@ -65,14 +63,14 @@ class Patch {
   }
 
  private:
-  template <class Bits, bool kStreaming = false>
+  template <class Bits>
   HALFTILE_DEVICE void load_as(const Bits* from, std::int64_t quad_stride, int quads) {
     Packet<Bits, 4> packets[4] = {};
     HALFTILE_UNROLL
     for (int quad = 0; quad < 4; ++quad) {
       if (quad >= quads) continue;
       const auto* packet = reinterpret_cast<const Packet<Bits, 4>*>(from + quad * quad_stride);
-      if constexpr (kStreaming) {
+      if constexpr (sizeof(*packet) == 16) {
         packets[quad] = kernel::load_streaming(packet);
       } else {
         packets[quad] = *packet;

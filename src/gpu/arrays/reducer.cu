@@ -215,10 +215,6 @@ bool with_whole_sum(const ReduceProblem& problem, const Body& body) {
     return true;
   };
   if (problem.reduction != Reduction::sum || problem.shares > 0) return false;
-  if (problem.dtype == DType::f32 && problem.shares == -1) return attempt(WholeSum<float, 4, false>{});
-  if (problem.dtype == DType::f32 && problem.shares == -2) return attempt(WholeSum<float, 8, true>{});
-  if (problem.dtype == DType::f32 && problem.shares == -3) return attempt(WholeSum<float, 2, true>{});
-  if (problem.dtype == DType::f32 && problem.shares == -4) return attempt(WholeSum<float, 4, true, false>{});
   if (problem.dtype == DType::f32) return attempt(WholeSum<float>{});
   if (problem.dtype == DType::f16) return attempt(WholeSum<kernel::Half>{});
   return problem.dtype == DType::bf16 && attempt(WholeSum<kernel::BFloat16>{});

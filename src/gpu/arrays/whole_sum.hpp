@@ -18,7 +18,7 @@
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-template <class T, int kLoads = 4, bool kStreaming = true, bool kRehearse = true>
+template <class T>
 struct WholeSum {
   static constexpr int kThreads = 256;
   static constexpr int kResidentBlocks = 5;
@@ -57,7 +57,8 @@ struct WholeSum {
   using Sum = detail::FloatSum;
   using WaveSums = Packet<float, kThreads / kernel::kWaveLanes>;
   static constexpr int kWidth = 16 / sizeof(T);
-  static constexpr int kLeaf = kThreads * kLoads * kWidth;
+  static constexpr int kLeaf = 8192;  ///< Faster on an H100 than 2048 or 4096
+  static constexpr int kLoads = kLeaf / kThreads / kWidth;
   static constexpr int kRoundLeaves = 4 * kThreads;
   static constexpr int kRoundBytes = kRoundLeaves * 16;
   static constexpr int kRoundBits = 12;
@@ -77,8 +78,7 @@ struct WholeSum {
     if (start + kLeaf <= count) [[likely]] {
       HALFTILE_UNROLL
       for (int i = 0; i < kLoads; ++i) {
-        const auto* packet = reinterpret_cast<const Packet<T, kWidth>*>(from + own + i * kStretch);
-        packets[i] = kStreaming ? kernel::load_streaming(packet) : *packet;
+        packets[i] = kernel::load_streaming(reinterpret_cast<const Packet<T, kWidth>*>(from + own + i * kStretch));
       }
     } else {
       HALFTILE_UNROLL
@@ -104,20 +104,18 @@ struct WholeSum {
         0, [&](int wave) { return kernel::load_shared<float>(offset + 4 * wave); });
   }
 
-  /// Turn 0 has no leaves. It fetches all the code that follows the wait, while there is nothing else to do.
   HALFTILE_DEVICE void collect() const {
     const int rounds = kernel::ceil_div(leaves, kRoundLeaves);
     detail::Cascade<Sum, kRoundBits> cascade{};
     HALFTILE_NO_UNROLL
-    for (int turn = kRehearse ? 0 : 1; turn <= rounds; ++turn) {
-      const int round = turn == 0 ? 0 : turn - 1;
-      const int left = turn == 0 ? 0 : leaves - round * kRoundLeaves;
+    for (int round = 0; round < rounds; ++round) {
+      const int left = leaves - round * kRoundLeaves;
       float sums[4];
       mailbox(round).take(kernel::thread_index(), left - 4 * kernel::thread_index(), sums);
       const float own = detail::tree_of<Sum, 4>(0, [&](int i) { return sums[i]; });
-      cascade.push(round, add_waves(kernel::wave_reduce(own, detail::Merge<Sum>{}), turn % 2));
-      if (kernel::thread_index() == 0) *output = Sum::canonical(cascade.total(round + 1));
+      cascade.push(round, add_waves(kernel::wave_reduce(own, detail::Merge<Sum>{}), round % 2));
     }
+    if (kernel::thread_index() == 0) *output = Sum::canonical(cascade.total(rounds));
   }
 };
 
