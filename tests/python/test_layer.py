@@ -45,6 +45,15 @@ def test_fused_forward(device, mode):
         assert layer(x[:0]).shape == (0, 3, ROWS)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["x", "bias", "addend"])
+def test_a_lazily_negated_view_keeps_its_sign(name):
+    terms = {"x": tensor(X), "bias": tensor(BIAS), "addend": tensor(ADDEND)}
+    terms[name] = torch._neg_view(-terms[name])
+    layer = SparseLinear.from_dense(tensor(WEIGHT), terms["bias"])
+    assert_equal(layer(terms["x"], terms["addend"]), PRODUCT + ADDEND)
+
+
 def test_sources():
     dense = nn.Linear(COLS, ROWS).half().eval()
     dense.load_state_dict({"weight": tensor(WEIGHT), "bias": tensor(BIAS)})

@@ -280,4 +280,6 @@ def _is_unobserved(x: Tensor, bias: Tensor | None, addend: Tensor | None) -> boo
         or forward_ad._current_level >= 0
         or _needs_grad(x, bias, addend)
         or x.is_neg()
+        or (bias is not None and bias.is_neg())
+        or (addend is not None and addend.is_neg())
     )
