@@ -177,6 +177,8 @@ class Torch(Framework):
             )
         if array.is_neg():
             raise ValueError(f"{name} is a lazily negated view: call .resolve_neg() on it")
+        if self.torch.jit.is_tracing():
+            raise RuntimeError("torch.jit.trace cannot record this operation: use halftile.torch.SparseLinear")
         return array
 
     def lend_output(self, array: Any, name: str) -> object:

@@ -176,6 +176,12 @@ def test_a_tangent_is_never_dropped():
         ht.linear(torch.autograd.forward_ad.make_dual(torch.ones(4), torch.ones(4)), torch.ones(4, 4))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_trace_that_would_miss_the_product_is_refused():
+    with pytest.raises(RuntimeError, match="cannot record"):
+        torch.jit.trace(ht.linear, (torch.ones(4), torch.ones(4, 4)))
+
+
 def test_autograd_notices_a_write_to_a_saved_tensor():
     saved = torch.ones(4, 4)
     loss = (torch.ones(4, 4, requires_grad=True) * saved).sum()
