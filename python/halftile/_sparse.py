@@ -76,10 +76,12 @@ class SparseMatrix:
         values, bitmask = self._to_bitmask()
         # A framework restores its arrays to a device of its own choice, as with torch.load's map_location.
         emulator = None if memory_of(self._device) == self._device else self._device
-        return {"compressed": values, "bitmask": bitmask, "shape": self._shape, "emulator": emulator}
+        state = {"compressed": values, "bitmask": bitmask, "shape": self._shape}
+        return state | {"emulator": emulator, "transposed": self._transposed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(pack(state["compressed"], state["bitmask"], state["shape"][1], state["emulator"])))
+        self._transposed = state.get("transposed", False)
 
     @functools.cached_property
     def _view(self) -> _core.Sparse:

@@ -1,3 +1,5 @@
+import pickle
+
 import halftile as ht
 import numpy as np
 import pytest
@@ -35,6 +37,14 @@ def test_safetensors_reads_the_stored_form(tmp_path):
         "p.bitmask": [[0b0011_1010]],
         "p.shape": [[1], [8]],
     }
+
+
+def test_a_transposed_weight_stays_marked_through_a_pickle(tmp_path):
+    parts = {"compressed": torch.ones(1, 2), "bitmask": torch.tensor([[3]]).byte(), "shape": torch.tensor([[1], [4]])}
+    stored = {f"p.{name}": part for name, part in parts.items()}
+    safetensors.torch.save_file(stored, tmp_path / "a.safetensors", {"halftile.transposed.p": "true"})
+    ht.save(pickle.loads(pickle.dumps(ht.load(tmp_path / "a.safetensors"))), tmp_path / "b.safetensors")
+    assert "halftile.transposed.p" in safetensors.safe_open(tmp_path / "b.safetensors", "pt").metadata()
 
 
 def test_other_types_are_carried_over(tmp_path):
