@@ -67,6 +67,21 @@ def test_options_and_the_generation_config_arrive(tmp_path):
     assert torch.equal(loaded.generate(models.TOKENS), dense.generate(models.TOKENS, max_new_tokens=3))
 
 
+def test_the_options_of_the_hub_reach_the_download(tmp_path):
+    sparse, _ = twins("llama")
+    repository, commit = tmp_path / "models--example--pruned", "0" * 40
+    sparse.save_pretrained(repository / "snapshots" / commit)
+    assert_same_model(
+        from_pretrained("example/pruned", revision=commit, cache_dir=tmp_path, local_files_only=True), sparse
+    )
+
+
+@pytest.mark.parametrize("option", ["subfolder", "variant"])
+def test_an_option_that_names_other_weights_is_refused(tmp_path, option):
+    with pytest.raises(TypeError, match=f"does not take {option}"):
+        from_pretrained(tmp_path, **{option: "other"})
+
+
 def test_the_dense_weights_are_never_all_on_the_gpu(gpu, tmp_path):
     sizes = {**models.SIZES, "hidden_size": 512, "num_hidden_layers": 8, "intermediate_size": 1024}
     dense = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).half()

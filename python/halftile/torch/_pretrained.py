@@ -25,6 +25,7 @@ from ._sparsify import find_layers, replace, sparsify
 from ._storage import FRAMEWORK
 
 _QUANTISED = "use the unquantised model"  # How the reader's refusals end.
+_HUB_OPTIONS = {"cache_dir", "force_download", "local_files_only", "token"}
 
 
 @dataclass
@@ -53,15 +54,19 @@ def from_pretrained(
         dtype: By default the checkpoint's. A GPU's kernels need float16 or bfloat16.
         device: Where the model is to be.
         revision: A branch, tag or commit on the Hub.
-        options: For the model class's own `from_pretrained`, such as `attn_implementation`.
+        options: `token`, `cache_dir`, `local_files_only` and `force_download` govern the download. The rest are for the
+            model class's own `from_pretrained`, such as `attn_implementation`.
     """
     import transformers
 
     for option in {"device_map", "quantization_config", "state_dict", "torch_dtype"} & options.keys():
         raise TypeError(f"from_pretrained does not take {option}: use dtype and device")
+    for option in {"subfolder", "variant"} & options.keys():
+        raise TypeError(f"from_pretrained does not take {option}: name a folder that holds just that model")
+    hub = {"revision": revision} | {option: options.pop(option) for option in _HUB_OPTIONS & options.keys()}
     target = torch.device(device)
     find_device(target)
-    folder = Path(id_or_path) if Path(id_or_path).exists() else _download(os.fspath(id_or_path), revision)
+    folder = Path(id_or_path) if Path(id_or_path).exists() else _download(os.fspath(id_or_path), hub)
     if not (folder / "config.json").is_file():
         raise ValueError(f"{folder} is not a folder with a config.json: name the model's folder")
     reader = _open(folder)
@@ -85,19 +90,19 @@ def from_pretrained(
     return model
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, hub: dict[str, Any]) -> Path:
     from huggingface_hub import snapshot_download
 
     if Path(name).is_absolute() or name.startswith("."):
         raise FileNotFoundError(f"there is no folder {name}")
-    folder = Path(snapshot_download(name, revision=revision, allow_patterns=["*config.json", "README.md"]))
+    folder = Path(snapshot_download(name, allow_patterns=["*config.json", "README.md"], **hub))
     try:
         _open(folder)
     except (OSError, ValueError) as error:
         # The weights are still missing, but a quantised model's are not worth fetching.
         if _QUANTISED in str(error):
             raise
-    snapshot_download(name, revision=revision, allow_patterns=["model*.safetensors", "model.safetensors.index.json"])
+    snapshot_download(name, allow_patterns=["model*.safetensors", "model.safetensors.index.json"], **hub)
     return folder
 
 
