@@ -20,7 +20,7 @@ constexpr Family kFamilies[] = {
      "q_proj k_proj v_proj o_proj qkv_proj gate_proj up_proj down_proj gate_up_proj w1 w2 w3"},
     {"gemma3 phi opt bart mbart marian pegasus m2m_100 whisper clip siglip",
      "q_proj k_proj v_proj o_proj out_proj dense fc1 fc2 gate_proj up_proj down_proj"},
-    {"gpt2", "c_attn q_attn c_proj c_fc", Role::transposed_linear},
+    {"gpt2 openai-gpt imagegpt", "c_attn q_attn c_proj c_fc", Role::transposed_linear},
     {"gpt_neo gpt_bigcode starcoder2 gptj", "q_proj k_proj v_proj o_proj out_proj c_attn c_fc c_proj fc_in fc_out"},
     {"gpt_neox bloom falcon", "query_key_value dense dense_h_to_4h dense_4h_to_h"},
     {"bert roberta xlm-roberta camembert electra deberta-v2 vit deit beit dinov2",
