@@ -137,6 +137,30 @@ TEST_P(ArrayStreams, ASumIsAsynchronousAndAReplaySeesNewInputs) {
   }
 }
 
+// Each sum replaces the last element of the other array, which the next sum reads, and they share their scratch memory.
+TEST_P(ArrayStreams, ASumSeesTheResultOfTheOneBeforeIt) {
+  constexpr int kRounds = 50;
+  const RawMemory workspace(device(), 1 << 20, 0);
+  const detail::Runtime& runtime = *detail::backend(device()).runtime;
+  // Arrays that are not aligned take the general kernel.
+  for (const std::int64_t count : {1 << 18, (1 << 18) + 1}) {
+    std::vector<float> values(2 * count);
+    values[0] = values[count] = 1;
+    Buffer buffer(values.size() * sizeof(float), device());
+    buffer.copy_from(std::as_bytes(std::span(values)));
+    auto* const arrays = reinterpret_cast<float*>(buffer.data());
+    const detail::Replay replay = runtime.record([&](void* stream) {
+      for (int call = 0; call < 2 * kRounds; ++call) {
+        sum({arrays + call % 2 * count, DType::f32, {count}, {}, device()},
+            {arrays + (2 - call % 2) * count - 1, DType::f32, {}, device()}, {}, {stream, workspace.span()});
+      }
+    });
+    replay(1);
+    buffer.copy_to(std::as_writable_bytes(std::span(values)));
+    EXPECT_EQ(values[count - 1], 2 * kRounds);
+  }
+}
+
 TEST_P(ArrayStreams, ManySumsAtOnceShareNothing) {
   std::vector<Sum> sums;
   std::array<cudaStream_t, 8> streams{};

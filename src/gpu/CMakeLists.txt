@@ -42,7 +42,7 @@ endif()
 # sm_80 code also runs on sm_86 and sm_89. Chips after Hopper compile the PTX when they first load it.
 add_library(halftile_cuda OBJECT ${kernels} cuda/platform.cu device_runtime.cpp)
 target_compile_options(halftile_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,compute_80];-gencode=arch=compute_90,code=sm_90>")
 
 add_library(halftile_hopper OBJECT hopper/cost_model.cpp hopper/plan.cpp hopper/streaming.cu hopper/tensor_map.cpp hopper/tiled.cu)
 target_compile_options(halftile_hopper PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")

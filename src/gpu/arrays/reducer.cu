@@ -66,6 +66,7 @@ struct ReduceKernel {
     const int stretch = 4 << lane_bits;
     const int steps = (run_length + 4 * stretch - 1) >> (lane_bits + 4);
 
+    kernel::wait_for_earlier_kernels();
     Cascade<Op, ReducePlan::kStepBits + 1> cascade{};
     for (int step = 0; step < steps; ++step) {
       const int in_run = step * 4 * stretch + 4 * (member & ((1 << lane_bits) - 1));
@@ -89,6 +90,7 @@ struct ReduceKernel {
       if constexpr (Op::kOrdered) merge_stretches(quads, 1 << lane_bits);
       cascade.push(step, tree_of<Op, 4>(0, [&](int quad) { return quads[quad]; }));
     }
+    kernel::allow_next_kernel();
     Value total = cascade.total(steps);
     if constexpr (!Op::kOrdered) total = kernel::wave_reduce(total, Merge<Op>{}, 1 << lane_bits);
     total = kernel::reduce_detail::merge_waves(total, Merge<Op>{}, 1 << (plan.team_bits - lane_bits), 0);
@@ -129,25 +131,30 @@ struct ReduceKernel {
         run_length == 0 ? 0 : problem.lines.offset(first_line, ReduceProblem::kInput) + first_row * stride;
     const int steps = ceil_div(run_length, 4);
 
+    kernel::wait_for_earlier_kernels();
     Cascade<Op, ReducePlan::kStepBits + 1> cascades[4] = {};
-    for (int step = 0; step < steps; ++step) {
-      const int rows = run_length - 4 * step;
-      const std::int64_t offset = run_offset + 4 * step * stride;
-      Patch patch;
-      if (plan.aligned && lines == 4) {
-        patch.load(problem, offset, stride, rows);
-      } else {
-        patch.gather(
-            problem, [&](int quad, int i) { return quad < rows && i < lines; },
-            [&](int quad, int i) { return offset + quad * stride + i * row.strides[ReduceProblem::kInput]; });
+    constexpr int kTogether = ReducePlan::steps_in_flight(Op::kOrdered);
+    for (int first_step = 0; first_step < steps; first_step += kTogether) {
+      Patch patches[kTogether];
+      HALFTILE_UNROLL
+      for (int k = 0; k < kTogether; ++k) {
+        const int step = first_step + k;
+        read_rows(patches[k], run_offset + 4 * step * stride, run_length - 4 * step, lines);
       }
       HALFTILE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        cascades[i].push(step, tree_of<Op, 4>(0, [&](int quad) {
-                           return patch.value<Op>(problem, quad, i, run_start + 4 * step + quad, quad < rows);
-                         }));
+      for (int k = 0; k < kTogether; ++k) {
+        const int row = 4 * (first_step + k);
+        if (row >= run_length) break;
+        HALFTILE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          const auto value_of = [&](int quad) {
+            return patches[k].template value<Op>(problem, quad, i, run_start + row + quad, row + quad < run_length);
+          };
+          cascades[i].push(first_step + k, tree_of<Op, 4>(0, value_of));
+        }
       }
     }
+    kernel::allow_next_kernel();
     Value totals[4];
     HALFTILE_UNROLL
     for (int i = 0; i < 4; ++i) totals[i] = cascades[i].total(steps);
@@ -156,6 +163,16 @@ struct ReduceKernel {
     for (int i = 0; i < lines && member == 0; ++i) {
       deliver(first_line + i, piece, i == 0 ? totals[0] : i == 1 ? totals[1] : i == 2 ? totals[2] : totals[3]);
     }
+  }
+
+  /// Reads up to four rows of up to four neighbouring lines.
+  HALFTILE_DEVICE void read_rows(Patch& patch, std::int64_t offset, int rows, int lines) const {
+    const std::int64_t stride = problem.along.at[0].strides[0];
+    if (plan.aligned && lines == 4) return patch.load(problem, offset, stride, rows);
+    const std::int64_t line_stride = problem.lines.at[0].strides[ReduceProblem::kInput];
+    patch.gather(
+        problem, [&](int quad, int i) { return quad < rows && i < lines; },
+        [&](int quad, int i) { return offset + quad * stride + i * line_stride; });
   }
 
   /// Leaves the team's values with member 0. A thread writes its slots once, so one barrier serves each level.
@@ -190,6 +207,8 @@ struct ReduceKernel {
     const bool has_line = line < problem.lines.count;
 
     const int rounds = ((plan.pieces - 1) >> (plan.collector_team_bits + 2)) + 1;
+    kernel::wait_for_earlier_kernels();
+    kernel::allow_next_kernel();
     Cascade<Final, ReducePlan::kPieceCountBits - ReducePlan::kBlockBits - 1> cascade{};
     for (int round = 0; round < rounds; ++round) {
       const int first = 4 * (round * team + member);
@@ -250,7 +269,7 @@ class Reducer final : public detail::Reducer {
   void launch(Kernel body, const Context& context) const {
     const ReducePlan& plan = body.plan;
     const bool together = plan.collectors <= processors_;
-    kernel::launch(body, {plan.blocks + (together ? plan.collectors : 0), Kernel::kSharedBytes}, context.stream);
+    kernel::launch_early(body, {plan.blocks + (together ? plan.collectors : 0), Kernel::kSharedBytes}, context.stream);
     if (together) return;
     body.first_block = plan.blocks;
     kernel::launch(body, {plan.collectors, Kernel::kSharedBytes}, context.stream);

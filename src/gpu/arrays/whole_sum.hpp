@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <halftile/kernel/arch/early_launch.hpp>
 #include <halftile/kernel/arch/streaming.hpp>
 #include <halftile/kernel/element.hpp>
 #include <halftile/kernel/reduce.hpp>
@@ -43,10 +44,12 @@ struct WholeSum {
     const auto leaves = static_cast<int>(kernel::ceil_div(problem.along.count, kLeaf));
     const WholeSum sum{static_cast<const T*>(problem.input), problem.along.count, static_cast<float*>(problem.output),
                        scratch, leaves};
-    kernel::launch(sum, {1 + leaves, 2 * sizeof(WaveSums)}, stream);
+    kernel::launch_early(sum, {1 + leaves, 2 * sizeof(WaveSums)}, stream);
   }
 
   HALFTILE_DEVICE void operator()() const {
+    kernel::wait_for_earlier_kernels();
+    kernel::allow_next_kernel();
     if (kernel::block_index() == 0) return collect();
     const int leaf = kernel::block_index() - 1;
     const float sum = add_waves(sum_wave(leaf), 0);

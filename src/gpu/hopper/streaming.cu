@@ -17,7 +17,7 @@ class StreamingFamily final : public Family {
   void launch(const Problem& problem, const Config& config, std::byte* /*scratch*/, void* stream) const override {
     with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
       const StreamingKernel<T, kLayoutA, kLayoutB> streaming(problem, config, a_is_read_once(chip_, problem));
-      launch_early(streaming, streaming.grid(), stream, config.splits);
+      launch_clusters_early(streaming, streaming.grid(), stream, config.splits);
     });
   }
 

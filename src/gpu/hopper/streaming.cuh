@@ -86,7 +86,7 @@ class StreamingKernel {
     named_arrive<kThreads>(0);
     if (own_inbox_) cluster_arrive();
     const Work mine = work();
-    wait_for_earlier_kernels();
+    kernel::wait_for_earlier_kernels();
     if (tile_.row == kSide) {
       operands_.template produce<1>(ring, mine.corner, mine.first_step, mine.steps);
     } else {
@@ -115,7 +115,7 @@ class StreamingKernel {
         strip >> (__ffs(meeting_.strips) - 1)};
     const Position corner{mine.corner.row + mine.rank * part().row, mine.corner.col};
     typename decltype(chunk_writer_)::Cursor cursor{};
-    wait_for_earlier_kernels();
+    kernel::wait_for_earlier_kernels();
     if (chunk_writer_.applies()) cursor = chunk_writer_.start(corner, inbox_);
 
     named_barrier<kThreads>(0);  // The mbarriers are ready.
@@ -128,7 +128,7 @@ class StreamingKernel {
     operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, steps, every});
     // A kernel that starts early gets its SMs in no fixed order, which spoils the merging of reads that wide products
     // need.
-    if (tiles_.col * tile_.col <= 64) allow_next_kernel();
+    if (tiles_.col * tile_.col <= 64) kernel::allow_next_kernel();
     send_sums(destination, mine.rank, steps > 0);
 
     if (is_split()) inbox_full().wait(0);

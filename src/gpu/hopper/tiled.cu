@@ -17,7 +17,7 @@ class TiledFamily final : public Family {
   void launch(const Problem& problem, const Config& config, std::byte* /*scratch*/, void* stream) const override {
     const Schedule schedule = make_schedule(chip_, problem, config);
     with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
-      const auto start = [&](const auto& tiled) { launch_early(tiled, tiled.grid(), stream, config.sharers); };
+      const auto start = [&](const auto& tiled) { launch_clusters_early(tiled, tiled.grid(), stream, config.sharers); };
       if constexpr (kLayoutA == Layout::packed) {
         if (config.rows == 256) return start(TiledKernel<T, kLayoutA, kLayoutB, 256>(problem, config, schedule));
       }

@@ -46,7 +46,7 @@ class TiledKernel {
     }
     kernel::barrier();
     meet_sharers();  // Nobody loads into a block, or arrives in it, before its mbarriers are ready.
-    wait_for_earlier_kernels();
+    kernel::wait_for_earlier_kernels();
     if (warp < kWarpgroupThreads / 32) {
       shrink_registers<24>();
       copy(warp);

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include <halftile/kernel/arch/simt.hpp>
+#include <halftile/kernel/arch/early_launch.hpp>
 
 namespace halftile::kernel::inline cuda::sm90 {
 
@@ -14,21 +14,13 @@ using cuda_detail::shared_address;
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 inline constexpr int kWarpgroupThreads = 128;
 
-/// Launches clusters of `cluster_blocks`, which may start while the kernel before them is finishing. Each thread must
-/// call `wait_for_earlier_kernels` before it touches global memory.
+/// As `launch_early`, in clusters of `cluster_blocks`.
 template <class Kernel>
-void launch_early(const Kernel& kernel, Grid grid, void* stream, int cluster_blocks) {
-  cudaLaunchAttribute attributes[2] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
-                                       {.id = cudaLaunchAttributeClusterDimension}};
-  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+void launch_clusters_early(const Kernel& kernel, Grid grid, void* stream, int cluster_blocks) {
+  cudaLaunchAttribute attributes[2] = {cuda_detail::kEarly, {.id = cudaLaunchAttributeClusterDimension}};
   attributes[1].val.clusterDim = {static_cast<unsigned>(cluster_blocks), 1, 1};
   cuda_detail::launch(kernel, grid, stream, kMaxSharedBytes, {attributes, cluster_blocks > 1 ? 2U : 1U});
 }
-
-HALFTILE_DEVICE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-
-/// Lets a following early launch begin. Calling this before the main loop ends lets its blocks crowd onto idle SMs.
-HALFTILE_DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 HALFTILE_DEVICE int cluster_rank() {
   int rank;

@@ -1,0 +1,45 @@
+// From Hopper on, a kernel may start while the one before it in the stream is finishing. On other targets,
+// `launch_early` is a plain launch and the rest does nothing.
+#pragma once
+
+#include <halftile/kernel/arch/simt.hpp>
+
+namespace halftile::kernel::inline HALFTILE_TARGET {
+
+/// Each thread of a kernel that was launched early calls this before it touches global memory.
+HALFTILE_DEVICE void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets a following early launch begin. Calling this before the main loop ends lets its blocks crowd onto idle SMs.
+HALFTILE_DEVICE void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+#if defined(__CUDACC__)
+namespace cuda_detail {
+
+inline constexpr cudaLaunchAttribute kEarly{.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                            .val = {.programmaticStreamSerializationAllowed = 1}};
+
+}  // namespace cuda_detail
+#endif
+
+template <class Kernel>
+void launch_early(const Kernel& kernel, Grid grid, void* stream) {
+#if defined(__CUDACC__)
+  // The code decides, not the chip: a newer one that runs the PTX of sm_80 would not wait.
+  cudaFuncAttributes code{};
+  cuda_detail::check_launch(cudaFuncGetAttributes(&code, cuda_detail::entry<Kernel>));
+  cudaLaunchAttribute early = cuda_detail::kEarly;
+  cuda_detail::launch(kernel, grid, stream, grid.shared_bytes, {&early, code.ptxVersion >= 90 ? 1U : 0U});
+#else
+  launch(kernel, grid, stream);
+#endif
+}
+
+}  // namespace halftile::kernel::inline HALFTILE_TARGET
