@@ -212,7 +212,6 @@ TEST_P(Reduce, KnownAnswers) {
 }
 
 TEST_P(Reduce, TheCallersRoundingModeChangesNoBit) {
-  if (!on_cpu()) GTEST_SKIP() << "a setting of the CPU";
   const Elements elements = random_elements(DType::f32, 5000);
   const InputArray x(device(), DType::f32, {5000}, elements);
   const Elements want = oracle::reduce(Reduction::sum, DType::f32, {5000}, elements, {});
@@ -221,6 +220,17 @@ TEST_P(Reduce, TheCallersRoundingModeChangesNoBit) {
   EXPECT_EQ(std::fegetround(), FE_UPWARD);
   std::fesetround(FE_TONEAREST);
 }
+
+#ifdef __x86_64__
+TEST_P(Reduce, TheCallersFlushingChangesNoBit) {
+  constexpr unsigned kFlushInputsAndResults = 0x8040;
+  const InputArray least_subnormals(device(), DType::f32, {5000}, Elements(5000, 1));
+  const unsigned control = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(control | kFlushInputsAndResults);
+  EXPECT_EQ(whole(Reduction::sum, least_subnormals.view()), Elements{5000});
+  __builtin_ia32_ldmxcsr(control);
+}
+#endif
 
 TEST_P(Reduce, EmptyArrays) {
   for (const DType dtype : {DType::f16, DType::i32}) {
@@ -246,8 +256,9 @@ TEST_P(Reduce, LargeIndices) {
 
 TEST_P(Reduce, TheWorkspaceIsSmall) {
   alignas(16) static char place[1];  // A query reads no element.
-  for (const Sizes& shape : {Sizes{4096, 4096}, Sizes{64, 131072}, Sizes{1048576, 8}, Sizes{3000, 700},
-                             Sizes{1 << 20, 1 << 13}, Sizes{1 << 12, 1 << 21}}) {
+  for (const Sizes& shape :
+       {Sizes{4096, 4096}, Sizes{64, 131072}, Sizes{1048576, 8}, Sizes{3000, 700}, Sizes{1 << 20, 1 << 13},
+        Sizes{1 << 12, 1 << 21}, Sizes{257, 1000000}, Sizes{513, 1000000}, Sizes{1025, 1000000}}) {
     for (const DType dtype : {DType::u8, DType::f32}) {
       for (const Axis axis : axes_of(shape)) {
         for (const Reduction reduction : {Reduction::sum, Reduction::argmax}) {

@@ -1,4 +1,5 @@
 // Calls on a caller's own CUDA streams.
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -137,27 +138,46 @@ TEST_P(ArrayStreams, ASumIsAsynchronousAndAReplaySeesNewInputs) {
   }
 }
 
-// Each sum replaces the last element of the other array, which the next sum reads, and they share their scratch memory.
+/// Sums the columns of two matrices in turn. Each result replaces the last row of the other matrix, so it is one more
+/// than the result before it. Returns the last one. `run` gets a function that makes the calls in a context.
+template <class Run>
+float last_of_chained_sums(Device device, int calls, std::int64_t cols, int shift, const Run& run) {
+  constexpr std::int64_t kCount = 1 << 18;
+  std::vector<float> values(shift + 2 * kCount);
+  for (const std::int64_t matrix : {0, 1}) std::fill_n(&values[shift + matrix * kCount], cols, 1);
+  Buffer buffer(values.size() * sizeof(float), device);
+  buffer.copy_from(std::as_bytes(std::span(values)));
+  float* const matrices = reinterpret_cast<float*>(buffer.data()) + shift;
+  run([&](const Context& context) {
+    for (int call = 0; call < calls; ++call) {
+      sum({matrices + call % 2 * kCount, DType::f32, {kCount / cols, cols}, {}, device},
+          {matrices + (2 - call % 2) * kCount - cols, DType::f32, {cols}, device}, 0, context);
+    }
+  });
+  buffer.copy_to(std::as_writable_bytes(std::span(values)));
+  return values[shift + (1 + calls % 2) * kCount - 1];
+}
+
 TEST_P(ArrayStreams, ASumSeesTheResultOfTheOneBeforeIt) {
-  constexpr int kRounds = 50;
+  constexpr int kCalls = 100;
   const RawMemory workspace(device(), 1 << 20, 0);
   const detail::Runtime& runtime = *detail::backend(device()).runtime;
-  // Arrays that are not aligned take the general kernel.
-  for (const std::int64_t count : {1 << 18, (1 << 18) + 1}) {
-    std::vector<float> values(2 * count);
-    values[0] = values[count] = 1;
-    Buffer buffer(values.size() * sizeof(float), device());
-    buffer.copy_from(std::as_bytes(std::span(values)));
-    auto* const arrays = reinterpret_cast<float*>(buffer.data());
-    const detail::Replay replay = runtime.record([&](void* stream) {
-      for (int call = 0; call < 2 * kRounds; ++call) {
-        sum({arrays + call % 2 * count, DType::f32, {count}, {}, device()},
-            {arrays + (2 - call % 2) * count - 1, DType::f32, {}, device()}, {}, {stream, workspace.span()});
-      }
-    });
-    replay(1);
-    buffer.copy_to(std::as_writable_bytes(std::span(values)));
-    EXPECT_EQ(values[count - 1], 2 * kRounds);
+  for (const std::span<std::byte> scratch : {workspace.span(), std::span<std::byte>{}}) {
+    const auto in_a_graph = [&](const auto& calls) {
+      runtime.record([&](void* stream) { calls({stream, scratch}); })(1);
+    };
+    const auto in_a_stream = [&](const auto& calls) {
+      cudaStream_t stream = nullptr;
+      ASSERT_EQ(cudaStreamCreate(&stream), cudaSuccess);
+      calls({stream, scratch});
+      EXPECT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
+      cudaStreamDestroy(stream);
+    };
+    // One for each kernel: an aligned line, one that is not, and interleaved lines.
+    for (const auto& [cols, shift] : {std::pair{1, 0}, {1, 1}, {4, 0}}) {
+      EXPECT_EQ(last_of_chained_sums(device(), kCalls, cols, shift, in_a_graph), kCalls);
+      EXPECT_EQ(last_of_chained_sums(device(), kCalls, cols, shift, in_a_stream), kCalls);
+    }
   }
 }
 

@@ -22,8 +22,8 @@ DType result_dtype(Reduction reduction, DType input);
 void reduce(Reduction reduction, const ConstArrayView& x, const ArrayView& out, std::optional<int> axis = {},
             const Context& context = {});
 
-/// The size of `Context::workspace` that the call with these arguments needs; often 0. It depends on the shape, type
-/// and strides of `x`, and on the context's threads.
+/// The size of `Context::workspace` that the call with these arguments needs; often 0. It depends on the shape, type,
+/// strides and alignment of `x`, and on the context's threads.
 std::size_t workspace_bytes(Reduction reduction, const ConstArrayView& x, const ArrayView& out,
                             std::optional<int> axis = {}, const Context& context = {});
 

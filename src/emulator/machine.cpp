@@ -7,6 +7,7 @@
 
 #include "emulator/block.hpp"
 #include "emulator/bug.hpp"
+#include "standard_floats.hpp"
 
 namespace halftile::emulator {
 namespace {
@@ -60,6 +61,7 @@ void launch(const Launch& launch) {
   Grid grid{launch, observer.counts, std::mt19937_64(observer.seed), std::vector<int>(launch.blocks)};
   std::iota(grid.blocks_to_run.begin(), grid.blocks_to_run.end(), 0);
   std::shuffle(grid.blocks_to_run.begin(), grid.blocks_to_run.end(), grid.random);
+  const halftile::detail::StandardFloats floats;
   Block(grid).run_all();
 }
 

@@ -4,10 +4,11 @@
 #include <cstring>
 #include <numeric>
 
+#include "cpu/arrays/gather.hpp"
 #include "cpu/arrays/kernels.hpp"
 #include "cpu/arrays/parts.hpp"
-#include "cpu/arrays/task.hpp"
 #include "cpu/team.hpp"
+#include "standard_floats.hpp"
 
 namespace halftile::detail::cpu {
 namespace {

@@ -184,10 +184,19 @@ struct ReduceKernels {
   }
 
  private:
+  template <class, class, class>
+  friend struct ReduceKernels;
+
   /// Memory is read at this many places at once, as one stream does not keep it busy.
   static constexpr int kStreams = 4;
   static constexpr int kSquare = kLanes * kLanes;
   static constexpr int kCube = kSquare * kLanes;
+
+  /// The loads alone keep too few cache lines in flight, as the arithmetic between them fills the processor's window.
+  HALFTILE_INLINE static void prefetch_after(const T* from, int count) {
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < count; i += kCacheLineBytes / sizeof(T)) prefetch_ahead(from + i, 1024);
+  }
 
   /// Whether the quarters are long, and subtrees.
   static bool splits_into_streams(int length) { return length >= 2048 && (length & (length - 1)) == 0; }
@@ -248,7 +257,7 @@ struct ReduceKernels {
   /// flight.
   template <int kRuns>
   static void sum_runs(const T* from, std::int64_t run_stride, int length, float* sums, int sum_stride) {
-    float cubes[kRuns][Pieces::kMaxLength / kCube];
+    float square_sums[kRuns][Pieces::kMaxLength / kSquare];
     const int whole = length / kCube;
     for (int cube = 0; cube < whole; ++cube) {
       Value squares[kRuns][kLanes];
@@ -256,19 +265,16 @@ struct ReduceKernels {
         HALFTILE_UNROLL_FULLY
         for (int run = 0; run < kRuns; ++run) {
           const T* const at = from + run * run_stride + cube * kCube + square * kSquare;
+          prefetch_after(at, kSquare);
           squares[run][square] = fold_square<true>(at, kSquare);
         }
       }
-      for (int run = 0; run < kRuns; ++run) cubes[run][cube] = add_lanes(Arch::fold(squares[run]));
+      for (int run = 0; run < kRuns; ++run) store(&square_sums[run][cube * kLanes], Arch::fold(squares[run]));
     }
     for (int run = 0; run < kRuns; ++run) {
-      float* const level = cubes[run];
       if (length % kCube != 0)
-        level[whole] = add_lanes(fold_cube(from + run * run_stride + whole * kCube, length % kCube));
-      for (int count = ceil_div(length, kCube); count > 1; count = ceil_div(count, 2)) {
-        for (int i = 0; i < count; i += 2) level[i / 2] = level[i] + (i + 1 < count ? level[i + 1] : 0);
-      }
-      sums[run * sum_stride] = level[0];
+        store(&square_sums[run][whole * kLanes], fold_cube(from + run * run_stride + whole * kCube, length % kCube));
+      sums[run * sum_stride] = ReduceKernels<Arch, float, Op>::sum_line(square_sums[run], ceil_div(length, kSquare));
     }
   }
 

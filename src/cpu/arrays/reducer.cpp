@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "arguments.hpp"
+#include "cpu/arrays/gather.hpp"
 #include "cpu/arrays/kernels.hpp"
 #include "cpu/arrays/parts.hpp"
-#include "cpu/arrays/task.hpp"
 #include "cpu/team.hpp"
+#include "standard_floats.hpp"
 
 namespace halftile::detail::cpu {
 namespace {
@@ -40,8 +41,8 @@ struct Plan {
     groups_per_row = ceil_div(width, group_lines);
     groups = problem.lines.count / width * groups_per_row;
 
-    // A piece has at least 128 times the bytes of its value, which keeps scratch memory below 1% of the input.
-    const int shortest = 128 * kValueBytes / size_of(problem.dtype);
+    // Scratch memory stays below 1% of the input, even if a line's second and last piece has one element.
+    const int shortest = 256 * kValueBytes / size_of(problem.dtype);
     const int wanted = problem.shares > 0 ? problem.shares : team.workers() == 1 ? 1 : 4 * team.workers();
     while (piece_length > shortest && groups * ceil_div(length, piece_length) < wanted) piece_length /= 2;
     pieces = ceil_div(length, piece_length);

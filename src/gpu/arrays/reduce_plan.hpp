@@ -20,8 +20,6 @@ struct ReducePlan {
 
   /// The blocks whose registers fit a processor. Four trees for each thread take more of them.
   static constexpr int resident_blocks(bool interleaved, bool ordered) { return interleaved && ordered ? 2 : 4; }
-  /// So few blocks cover the memory's latency only if a thread reads this many interleaved steps at once.
-  static constexpr int steps_in_flight(bool ordered) { return ordered ? 2 : 1; }
 
   ReducePlan(const detail::ReduceProblem& problem, int processors, int wave_lanes);
 

@@ -133,7 +133,8 @@ struct ReduceKernel {
 
     kernel::wait_for_earlier_kernels();
     Cascade<Op, ReducePlan::kStepBits + 1> cascades[4] = {};
-    constexpr int kTogether = ReducePlan::steps_in_flight(Op::kOrdered);
+    // Few resident blocks need two steps in flight to cover the memory's latency. CDNA would spill scalar registers.
+    constexpr int kTogether = Op::kOrdered && kernel::kWaveLanes == 32 ? 2 : 1;
     for (int first_step = 0; first_step < steps; first_step += kTogether) {
       Patch patches[kTogether];
       HALFTILE_UNROLL

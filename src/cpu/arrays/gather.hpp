@@ -1,8 +1,7 @@
-// What the tasks of reductions and packed math share.
+// Copies parts of strided arrays to contiguous memory.
 #pragma once
 
 #include <algorithm>
-#include <cfenv>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -11,21 +10,6 @@
 #include "axes.hpp"
 
 namespace halftile::detail::cpu {
-
-/// Keeps subnormals and rounds to the nearest for a scope, whatever the application has set for this thread.
-class StandardFloats {
- public:
-  StandardFloats() {
-    fegetmode(&saved_);
-    fesetmode(FE_DFL_MODE);
-  }
-  StandardFloats(const StandardFloats&) = delete;
-  StandardFloats& operator=(const StandardFloats&) = delete;
-  ~StandardFloats() { fesetmode(&saved_); }
-
- private:
-  femode_t saved_{};
-};
 
 /// Copies the rows that hold the elements from `first` to `end`. Where a row's elements lie further apart than the rows
 /// do, as in a transposed matrix, several rows are copied side by side and share their cache lines.
