@@ -124,7 +124,7 @@ TEST_P(Reduce, HigherRanks) { check_shapes({{2, 3, 4}, {7, 1, 33}, {5, 70, 12}, 
 
 TEST_P(Reduce, ManyPiecesOfManyLines) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
-  for (const Sizes& shape : {Sizes{1025, 1028}, Sizes{70001, 8}, Sizes{9, 70001}}) {
+  for (const Sizes& shape : {Sizes{1025, 1028}, Sizes{70001, 8}, Sizes{4096, 24}, Sizes{9, 70001}}) {
     check_all(DType::f32, shape, random_elements(DType::f32, count_of(shape)), Arrangement::contiguous);
     check_all(DType::u8, shape, random_elements(DType::u8, count_of(shape)), Arrangement::padded);
   }

@@ -123,6 +123,8 @@ struct ReduceKernels {
   static void across(const Pieces& pieces, typename Scalar::Value* values) {
     constexpr int kRows = 8;
     const Pieces p = pieces;
+    if (p.lines <= kShortRow && p.lines % kLanes == 0 && p.line_stride == 1 && splits_into_streams(p.length))
+      return across_short_rows(p, values);
     const Ranking ranking(p.reduction);
     const int vectors = ceil_div(p.lines, kLanes);
     const int whole_vectors = p.line_stride == 1 ? p.lines / kLanes : 0;
@@ -139,25 +141,16 @@ struct ReduceKernels {
               return i < p.length ? Op::lift(read(from + i * p.stride), i, ranking) : Op::identity();
             });
       };
-      if (vector < whole_vectors) return rows([](const T* at) { return Read::contiguous(at); });
+      if (vector < whole_vectors) return rows([](const T* at) { return read_in_stream(at); });
       return rows([&](const T* at) { return Read::gathered(at, offsets[vector + 1 == vectors ? 1 : 0]); });
     };
 
-    // Short rows are one stream together.
-    const int streams = p.lines <= Pieces::kMaxLines / 16 && splits_into_streams(p.length) ? kStreams : 1;
-    const int length = p.length / streams;
     Cascade<Op, Pieces::kLengthBits - 2> cascades[Pieces::kMaxLines / kLanes];
-    for (int row = 0; row < length; row += kRows) {
-      for (int stream = 0, i = 0; stream < streams; ++stream) {
-        for (int vector = 0; vector < vectors; ++vector)
-          cascades[i++].push(row / kRows, rows_at(vector, stream * length + row));
-      }
+    for (int row = 0; row < p.length; row += kRows) {
+      for (int vector = 0; vector < vectors; ++vector) cascades[vector].push(row / kRows, rows_at(vector, row));
     }
     for (int vector = 0; vector < vectors; ++vector) {
-      const auto total_of = [&](int stream) {
-        return cascades[stream * vectors + vector].total(ceil_div(length, kRows));
-      };
-      const Value total = streams == 1 ? total_of(0) : tree_of<Op, kStreams>(0, total_of);
+      const Value total = cascades[vector].total(ceil_div(p.length, kRows));
       for (int lane = 0; lane < smaller(kLanes, p.lines - vector * kLanes); ++lane) *values++ = Op::lane(total, lane);
     }
   }
@@ -189,6 +182,7 @@ struct ReduceKernels {
 
   /// Memory is read at this many places at once, as one stream does not keep it busy.
   static constexpr int kStreams = 4;
+  static constexpr int kShortRow = 64;
   static constexpr int kSquare = kLanes * kLanes;
   static constexpr int kCube = kSquare * kLanes;
 
@@ -198,12 +192,45 @@ struct ReduceKernels {
     for (int i = 0; i < count; i += kCacheLineBytes / sizeof(T)) prefetch_ahead(from + i, 1024);
   }
 
+  HALFTILE_INLINE static typename Read::Lanes read_in_stream(const T* from) {
+    prefetch_after(from, kLanes);
+    return Read::contiguous(from);
+  }
+
   /// Whether the quarters are long, and subtrees.
   static bool splits_into_streams(int length) { return length >= 2048 && (length & (length - 1)) == 0; }
 
+  /// Short rows are one stream together, so each quarter of the piece becomes one.
+  [[gnu::noinline]] static void across_short_rows(const Pieces p, typename Scalar::Value* values) {
+    constexpr int kRows = 16;
+    const Ranking ranking(p.reduction);
+    const int quarter = p.length / kStreams;
+    Cascade<Op, Pieces::kLengthBits - 5> cascades[kShortRow / kLanes][kStreams];
+    for (int row = 0; row < quarter; row += kRows) {
+      for (int line = 0; line < p.lines; line += kLanes) {
+        for (int stream = 0; stream < kStreams; ++stream) {
+          const int first = stream * quarter + row;
+          const T* at = static_cast<const T*>(p.data) + first * p.stride + line;
+          Value rows[kRows];
+          HALFTILE_UNROLL_FULLY
+          for (int i = 0; i < kRows; ++i, at += p.stride) {
+            asm("" : "+r"(at));  // Or g++ keeps a pointer for each row, on the stack.
+            rows[i] = Op::lift(read_in_stream(at), first + i, ranking);
+          }
+          cascades[line / kLanes][stream].push(row / kRows, tree_of<Op, kRows>(0, [&](int i) { return rows[i]; }));
+        }
+      }
+    }
+    for (int vector = 0; vector < p.lines / kLanes; ++vector) {
+      const Value total =
+          tree_of<Op, kStreams>(0, [&](int stream) { return cascades[vector][stream].total(quarter / kRows); });
+      for (int lane = 0; lane < kLanes; ++lane) *values++ = Op::lane(total, lane);
+    }
+  }
+
   HALFTILE_INLINE static typename Scalar::Value in_any_order(const T* from, int length, Ranking ranking) {
     const auto vector_at = [&](int vector) __attribute__((always_inline)) {
-      return Op::lift(Read::contiguous(from + vector * kLanes), vector * kLanes, ranking);
+      return Op::lift(read_in_stream(from + vector * kLanes), vector * kLanes, ranking);
     };
     const int per_stream = length / (kStreams * kLanes);
     Value streams[kStreams] = {Op::identity(), Op::identity(), Op::identity(), Op::identity()};
@@ -258,6 +285,7 @@ struct ReduceKernels {
   template <int kRuns>
   static void sum_runs(const T* from, std::int64_t run_stride, int length, float* sums, int sum_stride) {
     float square_sums[kRuns][Pieces::kMaxLength / kSquare];
+    asm("" : "=m"(square_sums));  // Or g++ warns of the elements that are neither written nor read.
     const int whole = length / kCube;
     for (int cube = 0; cube < whole; ++cube) {
       Value squares[kRuns][kLanes];
@@ -289,7 +317,7 @@ struct ReduceKernels {
           Value lines[kLanes];
           HALFTILE_UNROLL_FULLY
           for (int i = 0; i < kLanes; ++i) {
-            const Value elements = Read::contiguous(from + i * line_stride + vector * kLanes);
+            const Value elements = read_in_stream(from + i * line_stride + vector * kLanes);
             lines[i] = places < length - vector * kLanes ? elements : Value{};
           }
           return Arch::fold(lines);
