@@ -12,7 +12,9 @@ BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev libgtest-dev nlohmann-json3
 # Ubuntu 24.04 has no clang-22, and builds without HIP.
 HIP_PACKAGES := $(if $(shell grep -x VERSION_CODENAME=bookworm /etc/os-release), \
   clang-22 clang-tools-22 lld-22 llvm-22 libamdhip64-dev python3)
-LINT_PACKAGES := git clang-format-14 clang-tidy-14 libomp-14-dev libopenblas-dev
+LINT_PACKAGES := git clang-format-14
+# On Debian alone. An older clang-tidy also searches the system's headers, and takes several times as long.
+TIDY_PACKAGES := clang-tidy-22 libomp-22-dev libopenblas-dev
 
 VENV := .cache/venv
 WITH_PYTHON := -DHALFTILE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python
@@ -65,11 +67,12 @@ lint-style: lint-packages $(VENV)/ready-for-pytest
 	$(VENV)/bin/ruff format --check
 	$(SOURCES) '*.py' ':!:tests' | xargs -0 $(VENV)/bin/mypy
 
-lint-tidy: packages hip-packages lint-packages $(VENV)/ready-for-pytest $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
+lint-tidy: packages hip-packages $(VENV)/ready-for-pytest $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
+	@scripts/install-packages $(TIDY_PACKAGES)
 	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DHALFTILE_BENCHMARKS=ON \
 	  -DONEDNN_ROOT=$(ONEDNN_HEADERS) -DONEDNN_LIBRARY=dnnl -DOPENBLAS_LIBRARY=openblas \
 	  -DCUSPARSELT_ROOT=$(LINTED_CUSPARSELT) $(WITH_PYTHON)
-	run-clang-tidy-14 -quiet -p $(BUILD)-lint -config="$$(cat .clang-tidy)" '^(?!.*/site-packages/).*\.cpp$$'
+	run-clang-tidy-22 -quiet -p $(BUILD)-lint -config-file=.clang-tidy '^(?!.*/site-packages/).*\.cpp$$'
 
 format: lint-packages $(VENV)/ready
 	$(CXX_SOURCES) | xargs -0 clang-format-14 -i

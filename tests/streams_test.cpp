@@ -189,6 +189,7 @@ TEST_P(ArrayStreams, ManySumsAtOnceShareNothing) {
     ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
   }
   std::vector<std::future<std::string>> threads;
+  threads.reserve(streams.size());
   for (std::size_t i = 0; i < streams.size(); ++i) {
     threads.push_back(std::async(std::launch::async, [&, i] {
       for (int run = 0; run < 200; ++run) sums[i].call({.stream = streams[i]});

@@ -34,7 +34,7 @@ Fault in_pieces(std::int64_t count, std::int64_t elements_each, const Work& work
   team.for_each(kernel::ceil_div(count, piece), [&](std::int64_t task, int /*worker*/) {
     const Fault fault = work(task * piece, std::min(count, (task + 1) * piece));
     if (!fault) return;
-    const std::lock_guard lock(mutex);
+    const std::scoped_lock lock(mutex);
     lowest = std::min(*fault, lowest.value_or(*fault));
   });
   return lowest;

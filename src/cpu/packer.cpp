@@ -100,7 +100,7 @@ class CpuPacker final : public Packer {
     std::mutex mutex;
     for_each_cell(source.rows(), source.cols, source.values.dtype, context, [&]<class Bits>(Place place, Bits) {
       if (const auto invalid = first_invalid_in_cell<Bits>(source, place)) {
-        const std::lock_guard lock(mutex);
+        const std::scoped_lock lock(mutex);
         first = std::min(*invalid, first.value_or(*invalid));
       }
     });

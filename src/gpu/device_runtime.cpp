@@ -60,7 +60,8 @@ std::byte* DeviceRuntime::allocate(std::size_t bytes) const {
 void DeviceRuntime::release(std::byte* memory) const noexcept {
   try {
     as_current([&] { cudaFree(memory); });
-  } catch (const Error&) {  // The context is lost or the process is ending, and the memory goes with it.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The context is lost or the process is ending, and the memory goes with it.
   }
 }
 

@@ -23,7 +23,7 @@ CommandResult run_command(const Scratch& scratch, const std::string& arguments, 
   const Scratch streams;
   const std::string line = "cd " + shell_word(scratch / "") + " && " + setup + " && exec " + shell_word(binary) + " >" +
                            shell_word(streams / "out") + " 2>" + shell_word(streams / "err") + " " + arguments;
-  const int status = std::system(line.c_str());
+  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, streams.read("out"), streams.read("err")};
 }
 

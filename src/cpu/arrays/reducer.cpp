@@ -110,7 +110,7 @@ class Job {
            stride},
           values);
     }
-    if (plan_.pieces > 1) return;
+    if (values != local) return;
     const std::int64_t first_result = problem_.lines.offset(first_line, kOutput);
     const std::int64_t result_stride = row.strides[kOutput];
     for (int i = 0; i < lines; ++i)
