@@ -28,7 +28,7 @@ LINTED_CUSPARSELT := $(if $(shell PATH="$(PATH)" command -v nvcc),$(CUSPARSELT_R
 SOURCES := git ls-files -z --cached --others --exclude-standard
 CXX_SOURCES := $(SOURCES) '*.cpp' '*.hpp' '*.cu' '*.cuh'
 CONFIGURE := cmake -G Ninja --log-level=NOTICE $(CMAKE_ARGS)
-CTEST := ctest --output-on-failure --no-tests=error
+CTEST := ctest --parallel 2 --output-on-failure --no-tests=error
 
 .PHONY: demo test test-wheel sanitize lint lint-style lint-tidy format bench bench-arrays bench-cpu bench-cuda plot
 .PHONY: packages hip-packages lint-packages
@@ -57,7 +57,7 @@ sanitize: packages
 	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-O1 -g1' \
 	  -DCMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
 	cmake --build $(BUILD)-sanitize
-	GTEST_FILTER='-*Large*' HALFTILE_TEST_SAMPLE=100 $(CTEST) --test-dir $(BUILD)-sanitize
+	HALFTILE_TEST_SAMPLE=100 $(CTEST) --test-dir $(BUILD)-sanitize --exclude-regex _large
 
 lint: lint-style lint-tidy
 

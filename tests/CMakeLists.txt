@@ -62,10 +62,14 @@ if(HALFTILE_CLI)
   add_dependencies(halftile_tests halftile_cli)
 endif()
 
-# One process for all cases, as starting a GPU takes longer than most of them.
-add_test(NAME halftile_tests COMMAND halftile_tests --gtest_brief=1)
+# Few processes, as starting a GPU takes longer than most cases. The large ones share one, since they need gigabytes.
+foreach(shard 0 1)
+  add_test(NAME halftile_tests_${shard} COMMAND halftile_tests --gtest_brief=1 --gtest_filter=-*Large*)
+  set_tests_properties(halftile_tests_${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+endforeach()
+add_test(NAME halftile_tests_large COMMAND halftile_tests --gtest_brief=1 --gtest_filter=*Large*)
 # Some tests ask for more memory than there is, and some for more threads than cores.
-set_tests_properties(halftile_tests PROPERTIES ENVIRONMENT_MODIFICATION
+set_tests_properties(halftile_tests_0 halftile_tests_1 halftile_tests_large PROPERTIES ENVIRONMENT_MODIFICATION
   "ASAN_OPTIONS=string_append::allocator_may_return_null=1;OMP_WAIT_POLICY=set:passive")
 
 include(hip.cmake)
