@@ -61,6 +61,9 @@ TEST_F(BadCheckpoint, OtherFormats) {
   const std::string lfs = "version https://git-lfs.github.com/spec/v1\noid sha256:12\nsize 90868376\n";
   EXPECT_TRUE(file_refused(lfs, {"Git LFS", "git lfs pull"}));
   EXPECT_TRUE(file_refused(std::string("GGUF\3\0\0\0", 8) + std::string(40, '\0'), {"GGUF"}));
+  // With 123 tensors, its count looks like the brace that opens a header.
+  EXPECT_TRUE(file_refused(std::string("GGUF\3\0\0\0{", 9) + std::string(40, '\0'), {"GGUF", "safetensors model"}));
+  EXPECT_TRUE(file_refused(R"({"rope":{"factor": 2}})", {"JSON, not safetensors"}));
   EXPECT_TRUE(file_refused("\x80\x02\x8a\x0a" + std::string(40, 'x'), {"PyTorch pickle"}));
   EXPECT_TRUE(file_refused("<!doctype html><title>Sign in</title>", {"web page"}));
   EXPECT_TRUE(file_refused(std::string(100, '\0'), {"not a safetensors file"}));
@@ -91,6 +94,7 @@ TEST_F(BadCheckpoint, WrongHeaders) {
   EXPECT_TRUE(entries_refused(R"("a":7)", {"\"a\"", "dtype"}));
   EXPECT_TRUE(entries_refused(good + R"(,"__metadata__":{"n":1})", {"__metadata__"}));
   EXPECT_TRUE(entries_refused(good + ',', {"damaged JSON"}));
+  EXPECT_TRUE(entries_refused(entry("a", "U8", "4", "NaN,4"), {"damaged JSON"}));
 }
 
 TEST_F(BadCheckpoint, Limits) {
@@ -134,6 +138,7 @@ TEST_F(BadCheckpoint, WrongFolders) {
     EXPECT_TRUE(json_refused(kIndex, index_of(shard), {"outside the model's folder"})) << shard;
   }
   EXPECT_TRUE(json_refused(kIndex, index_of("part-0.safetensors"), {"part-0.safetensors", "lacks the tensor \"q\""}));
+  EXPECT_TRUE(json_refused(kIndex, index_of(std::string(5000, 'x')), {"\"q\"", "limit of 4096"}));
   EXPECT_TRUE(json_refused(kIndex, "{}", {kIndex, "weight_map"}));
   EXPECT_TRUE(json_refused("config.json", "{\n\"a\": 1,\n}", {"config.json", "line 3"}));
   EXPECT_TRUE(json_refused("config.json", std::string("\xff\xfe{\0}\0", 6), {"config.json", "UTF-8"}));

@@ -15,6 +15,7 @@ namespace {
 constexpr const char* kMethod = "compressed-tensors";
 constexpr const char* kFormat = "sparse-24-bitmask";
 constexpr const char* kFormatVersion = "0.14.0.1";  // The release of compressed-tensors that our files follow.
+constexpr std::size_t kMaxShardNameBytes = 4096;
 
 std::string string_at(const Json& object, const char* key) {
   const Json& value = member(object, key);
@@ -89,7 +90,7 @@ std::string members_except(std::string_view object, std::initializer_list<std::s
 
 Config Config::read(const fs::path& path) {
   Config config{path, read_json_text(path), ""};
-  const Json object = parse_object(config.text, path);
+  const Json object = parse_python_object(config.text, path);
   config.model_type = string_at(object, "model_type");
   for (const char* key : {"quantization_config", "compression_config"}) {
     config.declares_bitmask |= check_compression(member(object, key), path);
@@ -114,18 +115,21 @@ std::string Config::text_for(std::span<const TensorInfo> tensors, std::optional<
 }
 
 WeightMap read_index(const fs::path& path) {
-  const Json index = parse_object(read_json_text(path), path);
+  const Json index = parse_python_object(read_json_text(path), path);
   const Json& shards = member(index, "weight_map");
   if (!shards.is_object() || shards.empty()) refuse(path, "no weight_map from tensors to shards");
   WeightMap result;
   for (const auto& [tensor, shard] : shards.get_ref<const Json::object_t&>()) {
     const std::string name = shard.is_string() ? shard.get<std::string>() : "";
-    const fs::path relative = fs::path(name).lexically_normal();
     if (name.empty() || name.find('\0') != std::string::npos) refuse(path, "no shard for tensor ", quote(tensor));
+    if (name.size() > kMaxShardNameBytes) {
+      refuse(path, "the shard of ", quote(tensor), " has a name over the limit of ", kMaxShardNameBytes, " bytes");
+    }
+    const fs::path relative = fs::path(name).lexically_normal();
     if (relative.is_absolute() || *relative.begin() == "..") {
       refuse(path, "the shard ", quote(name), " lies outside the model's folder");
     }
-    result.emplace(tensor, relative);
+    result.emplace(tensor, relative.string());
   }
   return result;
 }
@@ -133,16 +137,14 @@ WeightMap read_index(const fs::path& path) {
 std::string index_text(const fs::path& path, const WeightMap& shards, std::uint64_t total_bytes) {
   // What stays is copied as text, as in a config.
   const std::string text = read_json_text(path);
-  const bool has_metadata = member(parse_object(text, path), "metadata").is_object();
+  const bool has_metadata = member(parse_python_object(text, path), "metadata").is_object();
   std::string metadata;
   for (const Member& old : split_object(text, path)) {
     if (!has_metadata || Json::parse(old.key) != "metadata") continue;
     metadata = members_except(old.text.substr(old.key.size()), {"total_size"}, path);
   }
-  Json weight_map = Json::object();
-  for (const auto& [tensor, shard] : shards) weight_map[tensor] = shard.string();
   return concat("{", members_except(text, {"metadata", "weight_map"}, path), "\n  \"metadata\": {", metadata,
-                "\n    \"total_size\": ", total_bytes, "\n  },", member_text("weight_map", weight_map), "\n}\n");
+                "\n    \"total_size\": ", total_bytes, "\n  },", member_text("weight_map", shards), "\n}\n");
 }
 
 }  // namespace halftile::checkpoint

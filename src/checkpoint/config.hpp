@@ -29,8 +29,9 @@ struct Config {
   bool declares_bitmask = false;
 };
 
-/// From the names of stored tensors to their shards' paths, relative to the folder.
-using WeightMap = std::map<std::string, fs::path>;
+/// From the names of stored tensors to their shards' paths, relative to the folder. As text, since a path takes memory
+/// for each of its parts.
+using WeightMap = std::map<std::string, std::string>;
 
 /// Refuses a shard outside the folder.
 WeightMap read_index(const fs::path& path);

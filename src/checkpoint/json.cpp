@@ -19,13 +19,14 @@ void outside_strings(std::string_view text, const Visit& visit) {
   }
 }
 
-void zero_python_constants(std::string& text) {
+std::string without_python_constants(std::string text) {
   outside_strings(text, [&](std::size_t i) {
     const std::string_view word = text[i] == 'N' ? "NaN" : "Infinity";
     if (text[i] != word[0] || text.compare(i, word.size(), word) != 0) return;
     std::fill_n(&text[i], word.size(), ' ');
     text[i] = '0';
   });
+  return text;
 }
 
 /// The parser's place and reason, without its own error number or its copy of the input, which may not be text.
@@ -33,6 +34,16 @@ std::string reason(const Json::exception& error) {
   std::string_view text = error.what();
   text.remove_prefix(text.find(' ') + 1);
   return std::string(text.substr(0, std::min<std::size_t>(text.find("; last read"), 200)));
+}
+
+Json parse_within_limits(std::string_view text, const fs::path& source) {
+  try {
+    Json object = Json::parse(text);
+    if (!object.is_object()) refuse(source, "expected a JSON object, but found ", object.type_name());
+    return object;
+  } catch (const Json::exception& error) {
+    refuse(source, "damaged JSON: ", reason(error));
+  }
 }
 
 }  // namespace
@@ -61,16 +72,14 @@ std::vector<Member> split_object(std::string_view text, const fs::path& source) 
   return members;
 }
 
-Json parse_object(std::string text, const fs::path& source) {
+Json parse_object(std::string_view text, const fs::path& source) {
   split_object(text, source);
-  zero_python_constants(text);
-  try {
-    Json object = Json::parse(text);
-    if (!object.is_object()) refuse(source, "expected a JSON object, but found ", object.type_name());
-    return object;
-  } catch (const Json::exception& error) {
-    refuse(source, "damaged JSON: ", reason(error));
-  }
+  return parse_within_limits(text, source);
+}
+
+Json parse_python_object(std::string_view text, const fs::path& source) {
+  split_object(text, source);
+  return parse_within_limits(without_python_constants(std::string(text)), source);
 }
 
 std::string read_json_text(const fs::path& path) {

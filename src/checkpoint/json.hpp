@@ -27,8 +27,10 @@ struct Member {
 /// Checks the limits, and finds the members. They mean something only if the text also parses.
 std::vector<Member> split_object(std::string_view text, const fs::path& source);
 
-/// Reads a JSON object. The NaN and Infinity that Python writes are read as 0.
-Json parse_object(std::string text, const fs::path& source);
+Json parse_object(std::string_view text, const fs::path& source);
+
+/// As `parse_object`, but the NaN and Infinity that Python writes are read as 0.
+Json parse_python_object(std::string_view text, const fs::path& source);
 
 std::string read_json_text(const fs::path& path);
 

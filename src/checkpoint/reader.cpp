@@ -62,9 +62,9 @@ void Reader::open_folder() {
 
 void Reader::open_index() {
   const WeightMap weight_map = read_index(path_ / index_name_);
-  std::set<fs::path> names;
+  std::set<std::string> names;
   for (const auto& [tensor, shard] : weight_map) names.insert(shard);
-  for (const fs::path& name : names) add_shard(name);
+  for (const std::string& name : names) add_shard(name);
   for (const auto& [tensor, shard] : weight_map) {
     if (!entries_.contains(tensor)) {
       refuse(path_ / shard, "lacks the tensor ", quote(tensor), ", which the index places there");

@@ -35,35 +35,32 @@ int element_bits(const Entry& entry) {
   refuse(file.path(), "truncated: it has ", file.size(), " bytes, but needs at least ", wanted, "; download it again");
 }
 
-/// Says what a file is, given that it does not start as safetensors does.
-[[noreturn]] void refuse_other_format(const File& file, std::string_view start) {
-  const fs::path& path = file.path();
+/// Says what a file is, if it starts as a known format does.
+void refuse_known_format(const fs::path& path, std::string_view start) {
   refuse_lfs_pointer(start, path);
   if (start.starts_with("GGUF")) refuse(path, "a GGUF file; use the safetensors model that it was converted from");
-  if (start.starts_with("PK\3\4") || start.starts_with("\x80\2") || start.starts_with("\x80\4")) {
+  for (const char* signature : {"PK\3\4", "\x80\2", "\x80\3", "\x80\4", "\x80\5"}) {
+    if (!start.starts_with(signature)) continue;
     refuse(path, "a PyTorch pickle or a zip archive; load it in Python and save it as safetensors");
   }
   if (start.starts_with('<')) refuse(path, "a web page, not a checkpoint; download the file itself");
   if (start.starts_with('{')) refuse(path, "JSON, not safetensors; for a model, name its folder");
-  if (start.size() <= kLengthBytes) refuse_truncated(file, kLengthBytes + 2);
-  refuse(path, "not a safetensors file");
 }
 
 std::string read_header_text(const File& file) {
   const std::string start = file.read_text(0, std::min<std::uint64_t>(file.size(), 32));
-  if (start.size() <= kLengthBytes) refuse_other_format(file, start);
   std::uint64_t length = 0;
-  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
-  const bool opens_object = start[kLengthBytes] == '{';
-  if (length > kMaxJsonBytes && opens_object) {
+  start.copy(reinterpret_cast<char*>(&length), kLengthBytes);
+  // Only then, as the low bytes of a true length can look like any signature.
+  if (length > kMaxJsonBytes) refuse_known_format(file.path(), start);
+  if (start.size() <= kLengthBytes) refuse_truncated(file, kLengthBytes + 2);
+  if (length != 0 && length <= std::min<std::uint64_t>(kMaxJsonBytes, file.size() - kLengthBytes)) {
+    return file.read_text(kLengthBytes, length);
+  }
+  if (length == 0 || start[kLengthBytes] != '{') refuse(file.path(), "not a safetensors file");
+  if (length > kMaxJsonBytes)
     refuse(file.path(), "a header of ", length, " bytes is over the limit of ", kMaxJsonBytes);
-  }
-  if (length > kMaxJsonBytes || length == 0) refuse_other_format(file, start);
-  if (kLengthBytes + length > file.size()) {
-    if (opens_object) refuse_truncated(file, kLengthBytes + length);
-    refuse_other_format(file, start);
-  }
-  return file.read_text(kLengthBytes, length);
+  refuse_truncated(file, kLengthBytes + length);
 }
 
 Shape read_sizes(const std::string& name, const Json& fields, const char* key) {
@@ -127,10 +124,10 @@ std::uint64_t Entry::bytes() const {
 }
 
 Header read_header(const File& file) {
-  std::string text = read_header_text(file);
+  const std::string text = read_header_text(file);
   const std::uint64_t data_offset = kLengthBytes + text.size();
   const std::size_t names = split_object(text, file.path()).size();
-  const Json object = parse_object(std::move(text), file.path());
+  const Json object = parse_object(text, file.path());
   if (object.size() != names) refuse(file.path(), "its header names a tensor twice");
   Header header;
   try {
