@@ -86,6 +86,22 @@ TEST(CheckpointReader, TakesConfigsAsEditorsAndPythonSaveThem) {
   }
 }
 
+// Written by `halftile compress` 0.1.0. Every release must open it, so it is never written again.
+TEST(CheckpointReader, OpensAModelOfTheFirstRelease) {
+  const fs::path model = HALFTILE_SOURCE_DIR "/tests/model-0.1.0";
+  const std::vector<TensorInfo> infos{{"größe", "I64", {}},
+                                      {"plain.weight", "F16", {2, 8}, true},
+                                      {"ragged", "BF16", {1, 5}, true},
+                                      {"turned.weight", "F32", {2, 4}, true, true}};
+  const RawTensors values{
+      {"größe", {"I64", {}, "12345678"}},
+      {"plain.weight", floats(DType::f16, {2, 8}, {0, 1, 0, 2, 3, 0, 0, 4, 0, 0, 0, 5, 0, 0, 0, 0})},
+      {"ragged", floats(DType::bf16, {1, 5}, {-1, 2, 0, 0, 3})},
+      {"turned.weight", floats(DType::f32, {2, 4}, {1, 0, 2, 0, 0, 3, 4, 0})}};
+  EXPECT_EQ(CheckpointReader(model).tensors(), infos);
+  EXPECT_EQ(read_all(model), values);
+}
+
 TEST(CheckpointWriter, WritesAlignedTensorsInAnyOrder) {
   const Scratch scratch;
   std::vector<TensorInfo> infos;
