@@ -87,7 +87,12 @@ bool needs_kernel(const Problem& problem, const Context& context) {
   return false;
 }
 
-void run(const Problem& problem, const Context& context) {
+void run(Problem problem, const Context& context) {
+  // With K = 0 the factors may be null. Kernels read nothing of them, but do add offsets, which null does not allow.
+  alignas(256) static constexpr std::byte kNeverRead{};
+  for (ConstMatrixView* factor : {&problem.a, &problem.b}) {
+    if (factor->data == nullptr) factor->data = &kNeverRead;
+  }
   if (needs_kernel(problem, context)) multiplier(problem.d.device).multiply(problem, context);
 }
 

@@ -67,6 +67,12 @@ TEST_P(TimingCommand, MatmulChecksAndCountsRealBytes) {
   }
 }
 
+TEST_P(TimingCommand, MatmulTakesAnEmptyOrRaggedK) {
+  for (const std::string sizes : {"1 1 0", "17 19 5", "8 40 17"}) {
+    EXPECT_EQ(report_of(scratch, on_device("matmul --sparse " + sizes)).at("passed"), true) << sizes;
+  }
+}
+
 TEST_P(TimingCommand, BenchGroupsLayersByShape) {
   scratch.write("m/config.json", R"({"model_type": "gpt2"})");
   scratch.write("m/model.safetensors",
