@@ -223,6 +223,14 @@ TEST_F(Compress, NeverHarmsTheInputOrOtherFolders) {
   EXPECT_EQ(scratch.read("papers/thesis"), "years of work");
 }
 
+TEST_F(Compress, WritesNothingThatItCouldNotReadBack) {
+  for (const auto& [name, cause] : {std::pair("grid.shape", "grid.compressed"), {"p.weight_scale", "quantised"}}) {
+    write_model("novel", {{"p.weight", weight(DType::f16, 4, 8, true)}, {name, {"U8", {1}, "x"}}});
+    EXPECT_TRUE(says("compress in out --include p", 1, {"read back", cause}));
+    EXPECT_EQ(scratch.list(), Names{"in"});
+  }
+}
+
 TEST_F(Compress, ReplacesOnlyOnRequestAndSurvivesAFullDisk) {
   write_model("llama", {{kQuery, weight(DType::f32, 128, 128, true)}});
   fs::create_directory(scratch / "out");
