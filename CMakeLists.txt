@@ -8,6 +8,7 @@ option(HALFTILE_HIP "Build the AMD back end if a HIP compiler and runtime are fo
 option(HALFTILE_CLI "Build the halftile command" ${PROJECT_IS_TOP_LEVEL})
 option(HALFTILE_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HALFTILE_PYTHON "Build the Python package, which needs nanobind" OFF)
+option(HALFTILE_FUZZER "Build the checkpoint fuzzer with the tests, which needs clang and AddressSanitizer" OFF)
 option(HALFTILE_BENCHMARKS "Build the benchmarks against the vendors' libraries" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -9,9 +9,11 @@ BENCH_ARGS ?=
 export PATH := $(PATH):/usr/local/cuda/bin
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev libgtest-dev nlohmann-json3-dev
-# Ubuntu 24.04 has no clang-22, and builds without HIP.
-HIP_PACKAGES := $(if $(shell grep -x VERSION_CODENAME=bookworm /etc/os-release), \
-  clang-22 clang-tools-22 lld-22 llvm-22 libamdhip64-dev python3)
+# Ubuntu 24.04 has no clang-22, so it builds without HIP and sanitizes with its own clang.
+ON_DEBIAN := $(shell grep -x VERSION_CODENAME=bookworm /etc/os-release)
+HIP_PACKAGES := $(if $(ON_DEBIAN),clang-22 clang-tools-22 lld-22 llvm-22 libamdhip64-dev python3)
+LLVM := $(if $(ON_DEBIAN),22,18)
+CLANG_PACKAGES := clang-$(LLVM) llvm-$(LLVM) libclang-rt-$(LLVM)-dev libomp-$(LLVM)-dev
 LINT_PACKAGES := git clang-format-14
 # On Debian alone. An older clang-tidy also searches the system's headers, and takes several times as long.
 TIDY_PACKAGES := clang-tidy-22 libomp-22-dev libopenblas-dev
@@ -28,10 +30,15 @@ LINTED_CUSPARSELT := $(if $(shell PATH="$(PATH)" command -v nvcc),$(CUSPARSELT_R
 SOURCES := git ls-files -z --cached --others --exclude-standard
 CXX_SOURCES := $(SOURCES) '*.cpp' '*.hpp' '*.cu' '*.cuh'
 CONFIGURE := cmake -G Ninja --log-level=NOTICE $(CMAKE_ARGS)
+CPU_ONLY := -DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF
+FOR_SANITIZERS := $(CPU_ONLY) -DCMAKE_CXX_COMPILER=clang++-$(LLVM) \
+  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-O1 -g1'
+FUZZ_SECONDS ?= 1200
 CTEST := ctest --parallel 2 --output-on-failure --no-tests=error
 
-.PHONY: demo test test-wheel sanitize lint lint-style lint-tidy format bench bench-arrays bench-cpu bench-cuda plot
-.PHONY: packages hip-packages lint-packages
+.PHONY: demo test test-wheel sanitize sanitize-build sanitize-threads fuzz aarch64
+.PHONY: lint lint-style lint-tidy format bench bench-arrays bench-cpu bench-cuda plot
+.PHONY: packages clang-packages hip-packages lint-packages
 .NOTPARALLEL:
 
 # With an AMD GPU, the command needs the HIP modules too.
@@ -49,15 +56,37 @@ test: packages hip-packages $(VENV)/ready-for-pytest
 
 # Without the GPU back ends, which take most of the time to build.
 test-wheel: packages $(VENV)/ready-for-pytest
-	CMAKE_ARGS='-DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF' scripts/test-wheel $(VENV)/bin/python
+	CMAKE_ARGS='$(CPU_ONLY)' scripts/test-wheel $(VENV)/bin/python
 
 # The large tests need gigabytes, or limit memory to less than AddressSanitizer itself maps.
-sanitize: packages
-	$(CONFIGURE) -B $(BUILD)-sanitize -DHALFTILE_CUDA=OFF -DHALFTILE_HIP=OFF \
-	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-O1 -g1' \
+sanitize: sanitize-build
+	HALFTILE_TEST_SAMPLE=100 LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp \
+	  $(CTEST) --test-dir $(BUILD)-sanitize --exclude-regex _large
+
+sanitize-build: packages clang-packages
+	$(CONFIGURE) -B $(BUILD)-sanitize $(FOR_SANITIZERS) -DHALFTILE_FUZZER=ON \
 	  -DCMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
 	cmake --build $(BUILD)-sanitize
-	HALFTILE_TEST_SAMPLE=100 $(CTEST) --test-dir $(BUILD)-sanitize --exclude-regex _large
+
+# An input that fails is saved in the folder where this runs.
+fuzz: sanitize-build
+	cd $(BUILD)-sanitize/tests/fuzz && TMPDIR=/dev/shm ../../bin/halftile_checkpoint_fuzzer corpus \
+	  -dict=checkpoint.dict -timeout=20 -max_total_time=$(FUZZ_SECONDS)
+
+# LLVM's OpenMP runtime is not instrumented; Archer tells ThreadSanitizer of its barriers.
+sanitize-threads: packages clang-packages
+	$(CONFIGURE) -B $(BUILD)-threads $(FOR_SANITIZERS) -DCMAKE_CXX_FLAGS=-fsanitize=thread
+	cmake --build $(BUILD)-threads --target halftile_concurrency_test
+	TSAN_OPTIONS=ignore_noninstrumented_modules=1 OMP_TOOL_LIBRARIES=/usr/lib/llvm-$(LLVM)/lib/libarcher.so \
+	  $(CTEST) --test-dir $(BUILD)-threads --tests-regex concurrency
+
+# The library is compiled and linked, but not run.
+aarch64: packages
+	@scripts/install-packages g++-aarch64-linux-gnu
+	$(CONFIGURE) -B $(BUILD)-aarch64 $(CPU_ONLY) -DHALFTILE_CLI=OFF -DHALFTILE_TESTS=OFF \
+	  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+	  -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined
+	cmake --build $(BUILD)-aarch64
 
 lint: lint-style lint-tidy
 
@@ -103,6 +132,9 @@ plot: $(VENV)/ready
 
 packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
+
+clang-packages:
+	@scripts/install-packages $(CLANG_PACKAGES)
 
 hip-packages:
 	@scripts/install-packages $(HIP_PACKAGES)

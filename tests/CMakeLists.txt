@@ -6,12 +6,13 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_library(halftile_test_support STATIC
   support/array.cpp
   support/cases.cpp
+  support/files.cpp
   support/floats.cpp
   support/matrix.cpp
   support/oracles.cpp
   support/trial.cpp)
 target_include_directories(halftile_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(halftile_test_support PUBLIC halftile::halftile OpenMP::OpenMP_CXX)
+target_link_libraries(halftile_test_support PUBLIC halftile::halftile OpenMP::OpenMP_CXX PRIVATE nlohmann_json::nlohmann_json)
 
 # Suites run in this order, so the first failure tends to be the simplest.
 add_executable(halftile_tests
@@ -35,7 +36,6 @@ add_executable(halftile_tests
   lane_map_test.cpp
   emulated_matmul_test.cpp
   large_test.cpp
-  support/files.cpp
   support/fixture.cpp
 )
 target_link_libraries(halftile_tests PRIVATE
@@ -58,8 +58,11 @@ if(CMAKE_CUDA_COMPILER_LOADED)
 endif()
 
 if(HALFTILE_CLI)
-  target_sources(halftile_tests PRIVATE cli_compress_test.cpp cli_layout_test.cpp cli_timing_test.cpp cpu_isa_test.cpp support/command.cpp)
-  add_dependencies(halftile_tests halftile_cli)
+  target_sources(halftile_tests PRIVATE cli_bad_files_test.cpp cli_compress_test.cpp cli_interrupted_test.cpp
+    cli_layout_test.cpp cli_timing_test.cpp cpu_isa_test.cpp support/command.cpp)
+  add_library(halftile_fake_disk MODULE fake_disk.cpp)
+  target_link_libraries(halftile_fake_disk PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(halftile_tests halftile_cli halftile_fake_disk)
 endif()
 
 # Few processes, as starting a GPU takes longer than most cases. The large ones share one, since they need gigabytes.
@@ -68,10 +71,19 @@ foreach(shard 0 1)
   set_tests_properties(halftile_tests_${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
 endforeach()
 add_test(NAME halftile_tests_large COMMAND halftile_tests --gtest_brief=1 --gtest_filter=*Large*)
-# Some tests ask for more memory than there is, and some for more threads than cores.
+# Some tests ask for more memory than there is, some preload a library, and some ask for more threads than cores.
+# A second stack for each of the emulator's threads would be slow.
+set(asan_options allocator_may_return_null=1:verify_asan_link_order=0:detect_stack_use_after_return=0)
 set_tests_properties(halftile_tests_0 halftile_tests_1 halftile_tests_large PROPERTIES ENVIRONMENT_MODIFICATION
-  "ASAN_OPTIONS=string_append::allocator_may_return_null=1;OMP_WAIT_POLICY=set:passive")
+  "ASAN_OPTIONS=string_append::${asan_options};OMP_WAIT_POLICY=set:passive")
 
+add_executable(halftile_concurrency_test concurrency_test.cpp)
+target_link_libraries(halftile_concurrency_test PRIVATE halftile_test_support GTest::gtest_main)
+target_compile_options(halftile_concurrency_test PRIVATE -O1)
+add_test(NAME concurrency COMMAND halftile_concurrency_test --gtest_brief=1)
+set_tests_properties(concurrency PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")
+
+add_subdirectory(fuzz)
 include(hip.cmake)
 
 # The linker could give a weak function that was built for AVX-512 to a caller on a CPU without it.

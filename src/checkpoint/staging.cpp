@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <system_error>
+#include <utility>
 
 namespace halftile::checkpoint {
 namespace {
@@ -61,7 +62,10 @@ void Staging::commit() {
     try {
       fs::rename(path(), target_);
     } catch (const fs::filesystem_error&) {
+      // If it cannot return either, the scratch folder stays, and the error names it.
+      const fs::path scratch = std::exchange(scratch_, {});
       fs::rename(old, target_);
+      scratch_ = scratch;
       throw;
     }
   } else {

@@ -1,0 +1,105 @@
+// Any files are either refused with an `Error`, or can be read, packed, written again and read back unchanged.
+// Run it in a folder of its own as `halftile_checkpoint_fuzzer corpus`; it writes its seeds there.
+#include <algorithm>
+#include <fstream>
+#include <optional>
+#include <stdexcept>
+
+#include "checkpoint/parts.hpp"
+#include "checkpoint/rewrite.hpp"
+#include "checkpoint/tensor.hpp"
+#include "fuzz/input.hpp"
+
+namespace halftile::test {
+namespace {
+
+using checkpoint::Reader;
+
+/// libFuzzer reports any exception that reaches it, and saves the input.
+void require(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+template <class Action>
+bool succeeds(const Action& action) {
+  try {
+    checkpoint::with_io_errors(action);
+    return true;
+  } catch (const Error& error) {
+    require(error.kind() != Error::Kind::memory, "a small file asks for much memory");
+    return false;
+  }
+}
+
+bool same(Tensor a, Tensor b) {
+  return a.info == b.info && std::ranges::equal(a.data.bytes(), b.data.bytes()) &&
+         std::ranges::equal(a.bitmask.bytes(), b.bitmask.bytes());
+}
+
+bool is_named_as_a_part(const TensorInfo& info) {
+  return std::ranges::any_of(checkpoint::kPartSuffixes, [&](auto suffix) { return info.name.ends_with(suffix); });
+}
+
+void use_matrix(const Reader& reader, const TensorInfo& info) {
+  if (info.sparse) compress(reader.read(info.name).sparse_view());
+  for (const bool transposed : {false, true}) {
+    if (!info.sparse) static_cast<void>(reader.holds_two_of_four(info, transposed));
+    Tensor dense = checkpoint::to_dense(reader.read(info.name));
+    checkpoint::prune_in_place(dense, transposed);
+    checkpoint::check_bitmask(checkpoint::to_sparse(std::move(dense), transposed));
+  }
+}
+
+/// Whether the files were accepted.
+bool exercise(std::string_view input) {
+  const Scratch scratch;
+  const fs::path path = unpack(input, scratch);
+  std::optional<Reader> opened;
+  const auto read_all = [&] {
+    for (const TensorInfo& info : opened.emplace(path).tensors()) static_cast<void>(opened->read(info.name));
+  };
+  if (!succeeds(read_all) || !opened) return false;
+  const Reader& reader = *opened;
+
+  for (const Reader::Shard& shard : reader.shards()) {
+    require(fs::equivalent(shard.file.path().parent_path(), scratch / "model"), "a shard lies outside the folder");
+  }
+  for (const TensorInfo& info : reader.tensors()) {
+    if (checkpoint::is_float_matrix(info)) use_matrix(reader, info);
+  }
+
+  // `rewrite` may refuse such a model, since the config that it writes makes that tensor a part.
+  if (reader.config() && std::ranges::any_of(reader.tensors(), is_named_as_a_part)) return true;
+  const auto read = [&](std::size_t i) { return reader.read(reader.tensors()[i].name); };
+  checkpoint::rewrite(reader, {scratch / "copy"}, reader.tensors(), DType::f16, read);
+  const Reader copy(scratch / "copy");
+  require(copy.tensors() == reader.tensors(), "the copy lists other tensors");
+  for (const TensorInfo& info : reader.tensors()) {
+    require(same(copy.read(info.name), reader.read(info.name)), "the copy holds other values");
+  }
+  return true;
+}
+
+void write_seeds() {
+  fs::create_directory("corpus");
+  int number = 0;
+  for (const std::string& seed : seed_inputs()) {
+    require(exercise(seed), "a seed is refused");
+    std::ofstream("corpus/seed-" + std::to_string(number++), std::ios::binary) << seed;
+  }
+}
+
+}  // namespace
+}  // namespace halftile::test
+
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  halftile::test::write_seeds();
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  halftile::test::exercise({data, size});
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,70 @@
+#include "fuzz/input.hpp"
+
+#include <algorithm>
+
+namespace halftile::test {
+namespace {
+
+// The files follow each other in this order. An empty one is left out.
+constexpr const char* kNames[] = {"a.safetensors", "config.json", "model.safetensors.index.json", "b.safetensors"};
+constexpr std::string_view kNextFile = "#FILE#";
+// Ends a header that is given without its length, so that a mutation may change its size.
+constexpr std::string_view kEndOfHeader = "#DATA#";
+
+std::string content_of(std::string_view text) {
+  const std::size_t end = text.find(kEndOfHeader);
+  if (end == std::string_view::npos) return std::string(text);
+  return with_header(std::string(text.substr(0, end)), std::string(text.substr(end + kEndOfHeader.size())));
+}
+
+std::string shard(const RawTensors& tensors, const std::string& metadata = "{}") {
+  std::string text = to_safetensors(tensors).substr(8);
+  text.insert(text.find("]}}") + 3, kEndOfHeader);
+  return text.insert(1, R"("__metadata__":)" + metadata + ',');
+}
+
+std::string folder(const std::vector<std::string>& files) {
+  std::string text;
+  for (const std::string& file : files) text.append(file).append(kNextFile);
+  return text;
+}
+
+}  // namespace
+
+fs::path unpack(std::string_view input, const Scratch& scratch) {
+  const fs::path model = "model";
+  const bool is_folder = input.find(kNextFile) != std::string_view::npos;
+  for (const char* name : kNames) {
+    const std::size_t end = std::min(input.find(kNextFile), input.size());
+    if (end != 0) scratch.write(model / name, content_of(input.substr(0, end)));
+    input.remove_prefix(std::min(end + kNextFile.size(), input.size()));
+  }
+  return scratch / (is_folder ? model : model / kNames[0]);
+}
+
+std::vector<std::string> seed_inputs() {
+  const RawTensors dense{{"a", {"BOOL", {1}, "\1"}},
+                         {"empty", {"F16", {0, 7}, ""}},
+                         {"scalar é", {"F64", {}, "12345678"}},
+                         {"w", weight(DType::f16, 2, 5, true)}};
+  const RawTensors ragged{{"p.compressed", floats(DType::f16, {1, 4}, {1, 2, 3, 0})},
+                          {"p.bitmask", {"U8", {1, 1}, "\x3a"}},
+                          {"p.shape", shape_part(1, 5)}};
+  const RawTensors empty{{"p.compressed", {"BF16", {1000, 0}, ""}},
+                         {"p.bitmask", {"U8", {1000, 0}, ""}},
+                         {"p.shape", shape_part(1000, 0)}};
+  const RawTensors values{{"h.0.c_attn.compressed", floats(DType::f32, {4, 2}, {1, 2, 3, 4, 5, 6, 7, 8})}};
+  const RawTensors rest{{"h.0.c_attn.bitmask", {"U8", {4, 1}, "\3\5\6\x0c"}}, {"h.0.c_attn.shape", shape_part(4, 4)}};
+  const std::string config = R"({"model_type": "gpt2", "dtype": "float32", "limit": [NaN, -Infinity],
+"quantization_config": {"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}}})";
+  const std::string index = R"({"metadata": {"total_size": 1, "x": 2}, "weight_map":
+{"h.0.c_attn.compressed": "a.safetensors", "h.0.c_attn.shape": "./b.safetensors"}})";
+  return {to_safetensors(dense),
+          shard(dense),
+          shard(empty),
+          shard(ragged, R"({"halftile.transposed.p":"true","halftile.unsuffixed.p":"true"})"),
+          folder({shard(dense), "\xef\xbb\xbf{\r\n\"model_type\": \"llama\"\r\n}"}),
+          folder({shard(values), config, index, shard(rest)})};
+}
+
+}  // namespace halftile::test
