@@ -48,7 +48,8 @@ def test_a_transposed_weight_stays_marked_through_a_pickle(tmp_path):
 
 
 def test_other_types_are_carried_over(tmp_path):
-    tensors = {str(dtype): torch.ones(3).to(dtype) for dtype in (torch.float8_e4m3fn, torch.float64, torch.uint16)}
+    dtypes = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float64, torch.uint16)
+    tensors = {str(dtype): torch.ones(3).to(dtype) for dtype in dtypes}
     safetensors.torch.save_file(tensors, tmp_path / "a.safetensors")
     ht.save(ht.load(tmp_path / "a.safetensors"), tmp_path / "b.safetensors")
     for name, tensor in safetensors.torch.load_file(tmp_path / "b.safetensors").items():
@@ -78,7 +79,16 @@ def test_a_failed_save_leaves_nothing(tmp_path):
 def test_bad_files(tmp_path):
     with pytest.raises(OSError, match="absent"):
         ht.load(tmp_path / "absent")
-    parts = {"compressed": torch.ones(1, 2), "bitmask": torch.tensor([[7]]).byte(), "shape": torch.tensor([[1], [4]])}
-    safetensors.torch.save_file({f"p.{name}": part for name, part in parts.items()}, tmp_path / "a.safetensors")
-    with pytest.raises(ValueError, match=r"p\.weight"):
-        ht.load(tmp_path / "a.safetensors")
+    parts = {"p.compressed": torch.ones(1, 2), "p.shape": torch.tensor([[1], [4]])}
+    for bitmask in ([[7]], [[3, 3]]):
+        safetensors.torch.save_file(parts | {"p.bitmask": torch.tensor(bitmask).byte()}, tmp_path / "a.safetensors")
+        with pytest.raises(ValueError, match=r"p\.weight"):
+            ht.load(tmp_path / "a.safetensors")
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
+def test_what_torch_saves_is_named_as_a_pickle(tmp_path, protocol, zipped):
+    torch.save({"x": torch.ones(2)}, tmp_path / "a.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(ValueError, match=r"PyTorch pickle.*save it as safetensors"):
+        ht.load(tmp_path)
