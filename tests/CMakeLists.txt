@@ -34,6 +34,7 @@ add_executable(halftile_tests
   match_test.cpp
   measure_test.cpp
   lane_map_test.cpp
+  tile_order_test.cpp
   emulated_matmul_test.cpp
   large_test.cpp
   support/fixture.cpp
