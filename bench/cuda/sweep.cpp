@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <numeric>
 
 #include "fail.hpp"
 #include "gpu/multiplier.hpp"
@@ -21,7 +22,9 @@ constexpr std::int64_t kPoolSide = 4096;
 constexpr std::int64_t kPoolBytes = std::int64_t{1} << 31;
 constexpr std::int64_t kFlushBytes = 250'000'000;
 constexpr std::int64_t kMaxCopies = 48;
-constexpr measure::Effort kEffort{0.002, 2};
+constexpr measure::Effort kHeat{0.006, 3};
+constexpr measure::Effort kFinal{0.035, 7};
+constexpr std::size_t kFinalists = 4;
 
 Buffer make_pool(DType dtype, bool sparse) {
   Buffer pool(kPoolBytes, kGpu);
@@ -91,18 +94,27 @@ double Sweep::run(const Family& family, Shape shape) {
     };
     contenders.push_back({call, static_cast<int>(std::min(kernel::ceil_div(kFlushBytes, weight_bytes), kMaxCopies))});
   }
-  const std::vector<measure::Timing> timings = time_interleaved(kGpu, contenders, kEffort);
+  const std::vector<measure::Timing> timings = time_interleaved(kGpu, contenders, kHeat);
 
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     log_ << label << ',' << candidates[i].name << ',' << candidates[i].predicted_microseconds << ','
          << 1e6 * timings[i].seconds << '\n';
   }
-  const auto best = std::ranges::min_element(timings, {}, &measure::Timing::seconds);
-  std::cout << label << ": " << candidates.front().name << ' ' << measure::fixed(1e6 * timings.front().seconds, 1)
-            << " us, best " << candidates[best - timings.begin()].name << ' ' << measure::fixed(1e6 * best->seconds, 1)
-            << " us\n";
   log_.flush();
-  return timings.front().seconds / best->seconds;
+
+  // The least of many short timings is mostly the luckiest, so the leaders meet the default again.
+  std::vector<std::size_t> places(candidates.size());
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::sort(places.begin() + 1, places.end(), {}, [&](std::size_t i) { return timings[i].seconds; });
+  places.resize(std::min(places.size(), kFinalists));
+  std::vector<measure::Contender> finalists(places.size());
+  std::ranges::transform(places, finalists.begin(), [&](std::size_t i) { return contenders[i]; });
+  const std::vector<measure::Timing> finals = time_interleaved(kGpu, finalists, kFinal);
+  const auto best = std::ranges::min_element(finals, {}, &measure::Timing::seconds);
+  std::cout << label << ": " << candidates.front().name << ' ' << measure::fixed(1e6 * finals.front().seconds, 1)
+            << " us, best " << candidates[places[best - finals.begin()]].name << ' '
+            << measure::fixed(1e6 * best->seconds, 1) << " us\n";
+  return finals.front().seconds / best->seconds;
 }
 
 }  // namespace halftile::bench
