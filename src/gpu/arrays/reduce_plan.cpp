@@ -61,7 +61,8 @@ ReducePlan::ReducePlan(const ReduceProblem& problem, int processors, int wave_la
   };
   // Blocks that all start at once were the fastest on an H100.
   const bool ordered = problem.reduction == Reduction::sum && detail::is_float(problem.dtype);
-  const int wanted_blocks = problem.shares > 0 ? problem.shares : resident_blocks(interleaved, ordered) * processors;
+  const int wanted_blocks =
+      problem.shares > 0 ? problem.shares : resident_blocks(interleaved, ordered, wave_lanes) * processors;
   const std::int64_t allowed_bytes = problem.lines.count * length * size_of(problem.dtype) / 100 + 999'000;
   for (int steps = piece_bits - team_bits - step_bits; steps < kStepBits; ++steps) {
     const bool fits = count_bytes() <= allowed_bytes && count_pieces() <= 1 << kPieceCountBits;

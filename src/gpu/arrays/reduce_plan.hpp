@@ -18,8 +18,11 @@ struct ReducePlan {
   /// A line has at most 2^kPieceCountBits pieces.
   static constexpr int kPieceCountBits = 20;
 
-  /// The blocks whose registers fit a processor. Four trees for each thread take more of them.
-  static constexpr int resident_blocks(bool interleaved, bool ordered) { return interleaved && ordered ? 2 : 4; }
+  /// The blocks whose registers fit a processor. Four trees for each thread take more of them, and with 32
+  /// lanes a thread also reads two steps at once.
+  static constexpr int resident_blocks(bool interleaved, bool ordered, int wave_lanes) {
+    return !interleaved || !ordered ? 4 : wave_lanes == 32 ? 2 : 3;
+  }
 
   ReducePlan(const detail::ReduceProblem& problem, int processors, int wave_lanes);
 

@@ -27,7 +27,7 @@ struct ReduceKernel {
   using Value = typename Op::Value;
   using Final = typename Op::Final;
   static constexpr int kThreads = ReducePlan::kThreads;
-  static constexpr int kResidentBlocks = ReducePlan::resident_blocks(kInterleaved, Op::kOrdered);
+  static constexpr int kResidentBlocks = ReducePlan::resident_blocks(kInterleaved, Op::kOrdered, kernel::kWaveLanes);
   static constexpr int kSharedBytes =
       kInterleaved ? kThreads * 4 * sizeof(Value) : kernel::block_reduce_bytes<typename Final::Value>(kThreads);
 
