@@ -59,12 +59,12 @@ def resource_faults(chip, record):
 
 
 def matmul_faults(chip, match, record, code):
-    rows, cols, depth, waves_down, waves_across, stages = map(int, match["tile"].split(","))
+    rows, cols, depth, waves_down, waves_across, stages, waves_along = map(int, match["tile"].split(","))
     sparse, side = match["policy"] == "SparseMfma", int(match["side"])
     opcode = expected_opcode(chip, sparse, match["type"] == "BFloat16", side)
     # Exactly one step of K: fewer would mean that part of the product was compiled away.
     step = int(re.search(r"x\d+x(\d+)", opcode)[1])
-    wanted = {opcode: rows * cols * depth // (waves_down * waves_across * side * side * step)}
+    wanted = {opcode: rows * cols * depth // (waves_down * waves_across * waves_along * side * side * step)}
     found = {name: count for name, count in code.items() if "mfma" in name}
     if found != wanted:
         yield f"has {found}, not {wanted}"

@@ -81,5 +81,25 @@ TEST_P(Configurations, OnALargeNumberOfTiles) {
         [](Trial& trial) { return first_faulty_configuration(trial, 20); });
 }
 
+// With fewer steps than stages, about as many, and more: results borrow stages from the tile that follows.
+TEST_P(Configurations, OnTilesThatFollowEachOther) {
+  if (on_emulator()) GTEST_SKIP() << "only a GPU has persistent blocks";
+  for (const std::string preferred : {"/across", "/down", "x256", "x192"}) {
+    check(Cases()
+              .shapes({{4104, 1544, 40}, {4104, 1544, 170}, {2440, 3016, 250}, {2440, 3016, 600}})
+              .each_call()
+              .any_exact_epilogue(),
+          [&](Trial& trial) { return first_faulty_configuration(trial, 6, preferred); });
+  }
+}
+
+// Narrow tiles make several waves, and at this depth each is a launch of its own.
+TEST_P(Configurations, OnSeveralLaunches) {
+  if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
+  check(
+      Cases().shapes({{1160, 856, 50'200}}).each(&Case::sparse, {false, true}).each(&Case::addend, {Addend::in_place}),
+      [](Trial& trial) { return first_faulty_configuration(trial, 6, "128x48"); });
+}
+
 }  // namespace
 }  // namespace halftile::test

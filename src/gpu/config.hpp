@@ -28,12 +28,20 @@ struct Chip {
   std::int64_t cache_bytes;
 };
 
+/// Blocks that load for each other: those one below the other share B, and those side by side share A.
+struct Sharers {
+  int down = 1;
+  int across = 1;
+
+  [[nodiscard]] HALFTILE_HOST_DEVICE int count() const { return down * across; }
+};
+
 struct Config {
   int rows = 0;  ///< of one block's tile
   int cols = 0;
   int stages = 0;
-  int splits = 1;   ///< Blocks that share a tile's K.
-  int sharers = 1;  ///< Blocks, one below the other, that share their loads of B.
+  int splits = 1;  ///< Blocks that share a tile's K.
+  Sharers sharers{};
   double microseconds = 0;
 };
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include <halftile/kernel/arch/simt.hpp>
+#include <halftile/kernel/arch/early_launch.hpp>
 #include <halftile/kernel/element.hpp>
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
@@ -18,6 +18,7 @@ struct ForEach {
   Body body;
 
   HALFTILE_DEVICE void operator()() const {
+    kernel::wait_for_earlier_kernels();
     const std::int64_t step = std::int64_t{kernel::block_count()} * kThreads;
     for (std::int64_t i = std::int64_t{kernel::block_index()} * kThreads + kernel::thread_index(); i < rows * cols;
          i += step) {
@@ -30,7 +31,7 @@ struct ForEach {
 template <class Body>
 void for_each(std::int64_t rows, std::int64_t cols, const Body& body, void* stream) {
   const std::int64_t blocks = std::min<std::int64_t>(kernel::ceil_div(rows * cols, ForEach<Body>::kThreads), 1 << 20);
-  kernel::launch(ForEach<Body>{rows, cols, body}, {static_cast<int>(blocks)}, stream);
+  kernel::launch_early(ForEach<Body>{rows, cols, body}, {static_cast<int>(blocks)}, stream);
 }
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

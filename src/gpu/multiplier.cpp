@@ -69,8 +69,8 @@ struct Multiplier::Choice {
   [[nodiscard]] std::string name() const {
     const auto option = [](const char* label, int value) { return value > 1 ? label + std::to_string(value) : ""; };
     return std::string(family->name()) + ":" + std::to_string(config.rows) + "x" + std::to_string(config.cols) +
-           option("/stages", config.stages) + option("/split", config.splits) + option("/share", config.sharers) +
-           (transposed ? "/transposed" : "");
+           option("/stages", config.stages) + option("/split", config.splits) + option("/down", config.sharers.down) +
+           option("/across", config.sharers.across) + (transposed ? "/transposed" : "");
   }
 };
 

@@ -55,7 +55,7 @@ class PortableFamily final : public Family {
       static_assert(Kernel::kSharedBytes <= Kernels::kMaxSharedBytes,
                     "the stages do not fit in shared memory: lower kStages or kK");
       const Kernel matmul{problem.a, problem.b, order(problem, config), epilogue_of(problem), config.splits, scratch};
-      kernel::launch(matmul, matmul.grid(), stream);
+      kernel::launch_early(matmul, matmul.grid(), stream);
     });
   }
 

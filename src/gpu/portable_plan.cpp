@@ -14,7 +14,7 @@ void propose_portable(const Chip& chip, const Problem& problem, PortableTile til
 
   const double step_bytes = tile.depth * (tile.rows * bytes_per_weight(problem) + 2.0 * tile.cols);
   const double step_macs = 1.0 * tile.rows * tile.cols * tile.depth / (problem.sparse ? 1.5 : 1);
-  const double busy_step = std::max(step_macs / 2.0e6, step_bytes / 5.0e4);
+  const double busy_step = std::max(step_macs / 2.0e6, step_bytes / 9.0e4);
   const double lone_step = std::max(1.3 * busy_step, 0.7 / (tile.stages - 1));
   const double resident = std::floor(chip.shared_bytes_per_processor / (step_bytes * tile.stages + 1024));
   const double memory = static_cast<double>(problem.k()) *
@@ -26,9 +26,9 @@ void propose_portable(const Chip& chip, const Problem& problem, PortableTile til
     const auto blocks = static_cast<double>(ceil_div(tiles * splits, chip.processors));
     const double step = std::max(blocks * busy_step, std::ceil(blocks / resident) * lone_step);
     const double ending = blocks * tile.rows * tile.cols / 8000.0;
-    const double meeting = splits == 1 ? 0 : 1.6 + splits * 0.05 + (splits + blocks) * tile.rows * tile.cols / 7000.0;
+    const double meeting = splits == 1 ? 0 : 1.9 + splits * 0.05 + (splits + blocks) * tile.rows * tile.cols / 7000.0;
     const double loop = std::max(static_cast<double>(ceil_div(steps, splits)) * step, memory);
-    offer({tile.rows, tile.cols, tile.stages, splits, 1, 3 + loop + ending + meeting});
+    offer({tile.rows, tile.cols, tile.stages, splits, {}, 3 + loop + ending + meeting});
   }
 }
 

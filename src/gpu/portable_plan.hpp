@@ -8,13 +8,14 @@
 namespace halftile::gpu {
 
 /// A tile policy of the portable kernel.
-template <int kRows, int kCols, int kDepth, int kWavesDown, int kWavesAcross, int kStageCount>
+template <int kRows, int kCols, int kDepth, int kWavesDown, int kWavesAcross, int kStageCount, int kWavesAlong = 1>
 struct Tile {
   static constexpr int kM = kRows;
   static constexpr int kN = kCols;
   static constexpr int kK = kDepth;
   static constexpr int kWavesM = kWavesDown;
   static constexpr int kWavesN = kWavesAcross;
+  static constexpr int kWavesK = kWavesAlong;
   static constexpr int kStages = kStageCount;
 };
 

@@ -9,7 +9,8 @@
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-/// Tiles are for many, some and few columns. Timed on an H100.
+/// Tiles are for many, some and few columns. The last have few rows, so that most weights fill the chip without
+/// splitting K, which costs two microseconds. Timed on an H100.
 struct Sm80Kernels {
   static constexpr const char* kName = "portable";
   static constexpr int kMaxSharedBytes = 99 * 1024;  // RTX cards have the least.
@@ -19,8 +20,9 @@ struct Sm80Kernels {
   template <class T>
   using Sparse = kernel::sm80::SparseMma<T>;
 
-  using DenseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<64, 16, 128, 4, 1, 4>>;
-  using SparseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<64, 16, 128, 4, 1, 5>>;
+  using DenseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<32, 16, 256, 2, 1, 4, 2>>;
+  using SparseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<32, 16, 256, 2, 1, 5, 2>,
+                                 Tile<16, 16, 256, 1, 1, 6, 4>>;
 };
 
 using PortableKernels = std::tuple<Sm80Kernels>;

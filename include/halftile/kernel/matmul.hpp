@@ -5,6 +5,7 @@
 //
 //   Tile         kM, kN, kK: one block's part of d, and its step along K.
 //                kWavesM, kWavesN: how its waves share that part.   kStages: the steps that shared memory holds.
+//                kWavesK, which is optional: how many such groups of waves divide each step among them.
 //   Instruction  kLanes, kM, kN, kK, kSparse;  FragmentA, FragmentB, and an Accumulator of kSums floats a lane;
 //                load_a, load_b, multiply;  position(lane, i) of sum i in the instruction's result.
 //   Order        size() and at(index), as SnakeOrder.
@@ -14,7 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <halftile/kernel/arch/simt.hpp>
+#include <halftile/kernel/arch/early_launch.hpp>
 #include <halftile/kernel/arrival.hpp>
 #include <halftile/kernel/epilogue.hpp>
 #include <halftile/kernel/shared_tile.hpp>
@@ -24,12 +25,21 @@
 #include <halftile/kernel/transposing_loader.hpp>
 #endif
 
+namespace halftile::kernel::detail {
+
+template <class Tile, class = int>
+inline constexpr int kWavesAlongK = 1;
+template <class Tile>
+inline constexpr int kWavesAlongK<Tile, decltype(+Tile::kWavesK)> = Tile::kWavesK;
+
+}  // namespace halftile::kernel::detail
+
 namespace halftile::kernel::inline HALFTILE_TARGET {
 
 template <class Tile, class Instruction, Layout kLayoutA, Layout kLayoutB, class Order = SnakeOrder,
           class Epilogue = FusedEpilogue<>>
 struct Matmul {
-  static constexpr int kThreads = Tile::kWavesM * Tile::kWavesN * Instruction::kLanes;
+  static constexpr int kThreads = Tile::kWavesM * Tile::kWavesN * detail::kWavesAlongK<Tile> * Instruction::kLanes;
 
   /// M x K and K x N, with their lines aligned to 16 bytes. If `a` is packed, its strides are not used.
   ConstMatrixView a;
@@ -46,10 +56,13 @@ struct Matmul {
   using TileA = typename LoaderA::Tile;
   using TileB = typename LoaderB::Tile;
 
+  static constexpr int kWavesK = detail::kWavesAlongK<Tile>;
+  static constexpr int kWaveDepth = Tile::kK / kWavesK;
   static constexpr int kWaveRows = Tile::kM / Tile::kWavesM;
   static constexpr int kWaveCols = Tile::kN / Tile::kWavesN;
   static constexpr int kFragmentsM = kWaveRows / Instruction::kM;
   static constexpr int kFragmentsN = kWaveCols / Instruction::kN;
+  static constexpr int kPartialSums = Tile::kM * Tile::kN * kWavesK;
   static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
 
   // On CDNA, what the compiler hoists out of a loop over tiles costs 60 vector registers and spills scalar ones.
@@ -60,15 +73,17 @@ struct Matmul {
   static constexpr int staging_bytes(int rows) {
     return 4 * (rows * Tile::kN + 4 * (rows > Tile::kN ? rows : Tile::kN));
   }
-  static constexpr int kStagedRows = staging_bytes(Tile::kM) <= Tile::kStages * kStageBytes ? Tile::kM : kWaveRows;
+  static constexpr int kStagedRows =
+      kWavesK * staging_bytes(Tile::kM) <= Tile::kStages * kStageBytes ? Tile::kM : kWaveRows;
 
   static_assert(Instruction::kLanes == kWaveLanes, "this instruction is for another target");
   static_assert(Instruction::kSparse == (kLayoutA == Layout::packed) && kLayoutB != Layout::packed,
                 "a sparse instruction goes with a packed A, and B is always dense");
-  static_assert(kWaveRows % Instruction::kM == 0 && kWaveCols % Instruction::kN == 0 && Tile::kK % Instruction::kK == 0,
+  static_assert(kWaveRows % Instruction::kM == 0 && kWaveCols % Instruction::kN == 0 &&
+                    kWaveDepth % Instruction::kK == 0,
                 "a wave's part of the tile must be made of whole instructions: enlarge the tile or use fewer waves");
   static_assert(Tile::kStages >= 2, "one stage is loaded while another is multiplied: raise kStages");
-  static_assert(staging_bytes(kStagedRows) <= Tile::kStages * kStageBytes,
+  static_assert(kWavesK * staging_bytes(kStagedRows) <= Tile::kStages * kStageBytes,
                 "the sums do not fit where the stages were: raise kStages, kK or kWavesM");
 
   using Sums = typename Instruction::Accumulator[kFragmentsM][kFragmentsN];
@@ -78,13 +93,14 @@ struct Matmul {
     int lane;
     int wave_row;
     int wave_col;
+    int layer;  ///< Which part of each step its wave takes.
   };
 
  public:
   static constexpr int kSharedBytes = Tile::kStages * kStageBytes;
 
   static constexpr std::size_t scratch_bytes(int tiles, int splits) {
-    return splits == 1 ? 0 : tiles * (sizeof(float) * splits * Tile::kM * Tile::kN + sizeof(std::uint64_t));
+    return splits == 1 ? 0 : tiles * (sizeof(float) * splits * kPartialSums + sizeof(std::uint64_t));
   }
 
   /// One block for each share of each tile. Except on CDNA, fewer blocks work too.
@@ -93,8 +109,9 @@ struct Matmul {
   HALFTILE_DEVICE void operator()() const {
     const unsigned thread = thread_index();
     const auto wave = static_cast<int>(thread / Instruction::kLanes);
+    const int layer = kWavesK == 1 ? 0 : wave / (Tile::kWavesM * Tile::kWavesN);
     const Place place{static_cast<int>(thread % Instruction::kLanes), wave % Tile::kWavesM * kWaveRows,
-                      wave / Tile::kWavesM * kWaveCols};
+                      (wave / Tile::kWavesM - layer * Tile::kWavesN) * kWaveCols, layer};
     for (int work = block_index(); work < order.size() * splits; work += block_count()) {
       const Position tile = order.at(work / splits);
       const std::int64_t row = std::int64_t{tile.row} * Tile::kM;
@@ -146,6 +163,7 @@ struct Matmul {
       commit_copies();
     };
 
+    wait_for_earlier_kernels();
     HALFTILE_NO_UNROLL
     for (int stage = 0; stage < Tile::kStages - 1; ++stage) load_during(stage, stage, [] {});
     if (splits > 1) arrival(work).prepare();
@@ -164,7 +182,8 @@ struct Matmul {
 
   static HALFTILE_DEVICE void multiply_stage(Sums& sums, Place place, int stage) {
     HALFTILE_UNROLL
-    for (int k = 0; k < Tile::kK; k += Instruction::kK) {
+    for (int within = 0; within < kWaveDepth; within += Instruction::kK) {
+      const int k = place.layer * kWaveDepth + within;
       typename Instruction::FragmentA a[kFragmentsM];
       HALFTILE_UNROLL
       for (int m = 0; m < kFragmentsM; ++m) {
@@ -181,7 +200,7 @@ struct Matmul {
 
   /// Scratch holds the partial sums of each share, then one word for each tile.
   [[nodiscard]] HALFTILE_DEVICE float* partial(int work) const {
-    return reinterpret_cast<float*>(scratch) + std::int64_t{work} * Tile::kM * Tile::kN;
+    return reinterpret_cast<float*>(scratch) + std::int64_t{work} * kPartialSums;
   }
   [[nodiscard]] HALFTILE_DEVICE Arrival arrival(int work) const {
     return Arrival(reinterpret_cast<std::uint64_t*>(partial(order.size() * splits)) + work / splits);
@@ -205,12 +224,17 @@ struct Matmul {
   HALFTILE_DEVICE void finish(Sums& sums, Place place, std::int64_t row, std::int64_t col) const {
     const int row_bytes = epilogue.runs_down() ? 4 : 4 * Tile::kN + 16;
     const int col_bytes = epilogue.runs_down() ? 4 * kStagedRows + 16 : 4;
+    const auto offset = [&](int layer, Position at) {
+      return layer * staging_bytes(kStagedRows) + at.row * row_bytes + at.col * col_bytes;
+    };
     const auto read_run = [&](Position at, Run::Values& values) {
       HALFTILE_UNROLL
-      for (int i = 0; i < Run::kLength; i += 4) {
-        const auto chunk = load_shared<Chunk<float>>(at.row * row_bytes + at.col * col_bytes + 4 * i);
+      for (int index = 0; index < kWavesK * Run::kLength; index += 4) {
+        const int layer = index / Run::kLength;
+        const int i = index % Run::kLength;
+        const auto chunk = load_shared<Chunk<float>>(offset(layer, at) + 4 * i);
         HALFTILE_UNROLL
-        for (int j = 0; j < 4; ++j) values[i + j] = chunk.items[j];
+        for (int j = 0; j < 4; ++j) values[i + j] = layer == 0 ? chunk.items[j] : values[i + j] + chunk.items[j];
       }
     };
     HALFTILE_NO_UNROLL
@@ -218,7 +242,7 @@ struct Matmul {
       barrier();  // Nobody still reads the stages, or the rows staged before.
       if (place.wave_row / kStagedRows == top / kStagedRows) {
         for_each_sum(sums, place.lane, [&](float& sum, int, Position at) {
-          store_shared((place.wave_row - top + at.row) * row_bytes + (place.wave_col + at.col) * col_bytes, sum);
+          store_shared(offset(place.layer, {place.wave_row - top + at.row, place.wave_col + at.col}), sum);
         });
       }
       barrier();

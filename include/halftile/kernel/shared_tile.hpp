@@ -39,28 +39,33 @@ struct SharedTile {
   }
 };
 
-/// Whole blocks of the packing.
+/// Blocks of the packing, or a slice of 16 or 32 rows of each. The three parts of a block (two of values, then the
+/// positions) all go by rows, so a slice is a block with shorter parts.
 template <int kRows, int kDepth>
 struct SharedTile<Layout::packed, kRows, kDepth> {
   static constexpr bool kKMajor = true;
   static constexpr unsigned kSide = Packing::kSide;
-  static constexpr int kLineBytes = kDepth / kSide * Packing::kBlockBytes;
-  static constexpr int kBytes = kRows / kSide * kLineBytes;
-  static_assert(kRows % kSide == 0 && (kDepth == kSide || kDepth == 2 * kSide),
-                "a sparse tile is made of packed blocks: make kM a multiple of 64, and kK 64 or 128");
+  static constexpr int kSlices = kRows < Packing::kSide ? Packing::kSide / kRows : 1;
+  static constexpr int kPartBytes = Packing::kValueBytes / 2 / kSlices;
+  static constexpr int kBlockBytes = Packing::kBlockBytes / kSlices;
+  static constexpr int kLineBytes = kDepth / kSide * kBlockBytes;
+  static constexpr int kLines = kRows * kSlices / kSide;
+  static constexpr int kBytes = kLines * kLineBytes;
+  static_assert((kRows == 16 || kRows == 32 || kRows % kSide == 0) && (kDepth == 64 || kDepth == 128 || kDepth == 256),
+                "a sparse tile is made of packed blocks: make kM 16, 32 or a multiple of 64, and kK 64, 128 or 256");
 
   int base;
 
   /// The kept values and the positions of the strip that holds (row, k).
   [[nodiscard]] HALFTILE_DEVICE int offset(unsigned row, unsigned k) const {
-    return block(row, k) + Packing::values_offset(row % kSide, k % kSide);
+    return block(row, k) + static_cast<int>(k / 32 % 2) * kPartBytes + Packing::values_offset(row % kSide, k % 32);
   }
   [[nodiscard]] HALFTILE_DEVICE int positions(unsigned row, unsigned k) const {
-    return block(row, k) + Packing::positions_offset(row % kSide, k % kSide);
+    return block(row, k) + 2 * kPartBytes - Packing::kValueBytes + Packing::positions_offset(row % kSide, k % kSide);
   }
 
   [[nodiscard]] HALFTILE_DEVICE int block(unsigned row, unsigned k) const {
-    return base + static_cast<int>(row / kSide * kLineBytes + k / kSide * Packing::kBlockBytes);
+    return base + static_cast<int>(row / kSide * kLineBytes + k / kSide * kBlockBytes);
   }
 };
 
@@ -128,14 +133,27 @@ class TileLoader<Layout::packed, kRows, kDepth, kThreads> {
       : line_stride_(Packing::blocks_across(operand.cols) * Packing::kBlockBytes),
         next_(static_cast<const char*>(operand.data) + row / Packing::kSide * line_stride_ +
               k / Packing::kSide * Packing::kBlockBytes + 16 * thread_index()),
-        lines_left_(Packing::blocks_down(operand.rows - row)) {}
+        lines_left_(Packing::blocks_down(operand.rows - row)),
+        blocks_left_(Packing::blocks_across(operand.cols) - k / Packing::kSide),
+        slice_(static_cast<int>(row / kRows % Tile::kSlices)) {}
 
   HALFTILE_DEVICE void start(Tile tile) {
-    // Past the last row, the first block is loaded again: zeros would not be valid positions.
+    // Zeros would not be valid positions. So past the last row, the first block is loaded again; and past the last pair
+    // of blocks, that pair's positions are.
     for_each_copy(tile, [&](ChunkCopy& copy, int offset, int line, int skip) {
-      copy.start(offset, next_ + (line < lines_left_ ? line * line_stride_ : 0) + skip, 16);
+      const char* from = next_ + (line < lines_left_ ? line * line_stride_ : 0) + skip;
+      const unsigned in_line = 16 * thread_index() + skip;
+      const int block = in_line / Tile::kBlockBytes;
+      const int part = in_line % Tile::kBlockBytes / Tile::kPartBytes;
+      if constexpr (Tile::kSlices > 1) {
+        const int slice_bytes = part < 2 ? Tile::kPartBytes : Tile::kBlockBytes - 2 * Tile::kPartBytes;
+        from += (Tile::kSlices - 1) * (block * Tile::kBlockBytes + part * Tile::kPartBytes) + slice_ * slice_bytes;
+      }
+      const bool past = kBlocks > 2 && block >= 2 && blocks_left_ == 2;
+      copy.start(offset, past ? from - 2 * Packing::kBlockBytes : from, past && part < 2 ? 0 : 16);
     });
-    next_ += Tile::kLineBytes;
+    next_ += kBlocks * Packing::kBlockBytes;
+    blocks_left_ -= kBlocks;
   }
 
   HALFTILE_DEVICE void finish(Tile tile) {
@@ -143,7 +161,8 @@ class TileLoader<Layout::packed, kRows, kDepth, kThreads> {
   }
 
  private:
-  static constexpr int kLines = kRows / Packing::kSide;
+  static constexpr int kLines = Tile::kLines;
+  static constexpr int kBlocks = kDepth / Packing::kSide;
   static constexpr int kCopies = ceil_div(Tile::kLineBytes, 16 * kThreads);
 
   template <class Body>
@@ -164,6 +183,8 @@ class TileLoader<Layout::packed, kRows, kDepth, kThreads> {
   std::int64_t line_stride_;
   const char* next_;
   std::int64_t lines_left_;
+  std::int64_t blocks_left_;
+  int slice_;
   ChunkCopy copies_[kLines][kCopies];
 };
 

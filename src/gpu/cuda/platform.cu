@@ -28,12 +28,12 @@ Platform::Slot open_device(int index) {
   if (properties.major < 8) return {{}, description + " has no sparse tensor cores, which came with sm_80"};
 
   const gpu::Chip chip = describe_chip(index, properties);
+  auto runtime = std::make_unique<gpu::DeviceRuntime>(index, description);
   gpu::Families families;
   if (properties.major == 9) {
-    families.push_back(gpu::hopper::make_tiled_family(chip));
-    families.push_back(gpu::hopper::make_streaming_family(chip));
+    families.push_back(gpu::hopper::make_tiled_family(chip, *runtime));
+    families.push_back(gpu::hopper::make_streaming_family(chip, *runtime));
   }
-  auto runtime = std::make_unique<gpu::DeviceRuntime>(index, description);
   return {gpu::make_backend<kernel::Target::cuda>(std::move(runtime), chip, std::move(families)), {}};
 }
 

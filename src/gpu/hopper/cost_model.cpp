@@ -1,6 +1,7 @@
 #include "gpu/hopper/cost_model.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <initializer_list>
 #include <utility>
@@ -32,8 +33,9 @@ void for_each_width(std::int64_t n, int least, int most, Body body) {
   }
 }
 
-// The constants below are in microseconds. They were fitted to 7,000 timings of 114 shapes on an H100, from the GPU
-// benchmark's --sweep, so that the configuration with the lowest prediction is close to the fastest.
+// Times are in microseconds. The constants were fitted to 15,000 timings of 600 products on an H100, from the GPU
+// benchmark's --sweep, so that the configuration with the lowest prediction is close to the fastest. They rank
+// configurations; one alone is not a measurement of the hardware.
 
 /// A maximum with a rounded corner, as limits that are close to each other overlap imperfectly.
 double slowest(std::initializer_list<double> times) {
@@ -46,8 +48,8 @@ double slowest(std::initializer_list<double> times) {
 }
 
 /// Lines that start inside a cache line take more requests.
-double misalignment(const ConstMatrixView& operand) {
-  return std::max(operand.row_stride, operand.col_stride) % 64 == 0 ? 1 : 1.45;
+bool starts_on_cache_lines(const ConstMatrixView& operand) {
+  return std::max(operand.row_stride, operand.col_stride) % 64 == 0;
 }
 
 /// What both kernels' times follow from, for one size of tile. A step is 64 of K.
@@ -58,32 +60,49 @@ class TileCosts {
         problem_(problem),
         rows_(rows),
         cols_(cols),
-        a_bytes_(rows * kSide * bytes_per_weight(problem) * misalignment(problem.a)),
-        b_bytes_(b_block_bytes(layout_of_b(problem), cols) * misalignment(problem.b)) {}
+        a_bytes_(rows * kSide * bytes_per_weight(problem)),
+        b_bytes_(b_block_bytes(layout_of_b(problem), cols)) {
+    if (!starts_on_cache_lines(problem.a)) a_bytes_ *= 1.87;
+    // Tiles of an N-major B can start inside a cache line, or even inside a 32-byte sector of one.
+    const bool cut_anywhere = layout_of_b(problem) == Layout::mn_major && cols % kSide != 0 && cols < problem.n();
+    if (cut_anywhere && cols % 16 != 0) {
+      b_bytes_ *= 2.07;
+    } else if (cut_anywhere || !starts_on_cache_lines(problem.b)) {
+      b_bytes_ *= 1.42;
+    }
+  }
 
-  [[nodiscard]] double multiply_step() const { return cycles(cols_) * (problem_.sparse ? 4.6e-4 : 5.2e-4); }
+  [[nodiscard]] double multiply_step() const { return cycles(cols_) * (problem_.sparse ? 3.21e-4 : 7.12e-4); }
 
   /// The SM's link to L2, or its shared memory, which is written once and from which each block of A reads all of B.
   [[nodiscard]] double load_step() const {
     const double a = rows_ * kSide * bytes_per_weight(problem_);
     const double b = 2.0 * kSide * cols_;
-    const double shared_bytes = a + b * rows_ / kSide + (problem_.sparse ? 0.38 : 1) * (a + b);
-    return slowest({6.5e-6 * (a_bytes_ + b_bytes_), 5.3e-6 * shared_bytes});
+    const double shared_bytes = a + b * rows_ / kSide + (problem_.sparse ? 0.922 : 1.11) * (a + b);
+    return slowest({4.27e-6 * (a_bytes_ + b_bytes_), 4.18e-6 * shared_bytes});
   }
 
-  /// The limits that all SMs share: memory, L2 and power.
-  [[nodiscard]] double whole_chip(int sharers, int splits) const {
+  /// A bare read of both operands.
+  [[nodiscard]] double memory() const {
     const auto m = static_cast<double>(problem_.m());
     const auto n = static_cast<double>(problem_.n());
-    const auto across = static_cast<double>(ceil_div(problem_.n(), cols_));
-    const double steps = across * static_cast<double>(round_up(ceil_div(problem_.m(), rows_), sharers)) *
-                         static_cast<double>(ceil_div(problem_.k(), kSide));
-    // The hardware merges some of the reads that neighbouring SMs make: fewer when they are multicast, or K is split.
-    const double l2_bytes = steps * (a_bytes_ + (sharers > 1 ? 0.77 : 1) * b_bytes_) * (splits > 1 ? 1.5 : 1);
-    const double memory_bytes = static_cast<double>(problem_.k()) * (m * bytes_per_weight(problem_) + 2 * n);
-    const double power = steps * cycles(n / across) * (problem_.sparse ? 7.5e-4 : 6.45e-4) + 7.7e-7 * l2_bytes;
-    return slowest({memory_bytes / chip_.memory_bytes_per_microsecond, 1.06e-5 * l2_bytes / chip_.processors,
-                    power / chip_.processors});
+    const double bytes = static_cast<double>(problem_.k()) * (m * bytes_per_weight(problem_) + 2 * n);
+    return bytes / chip_.memory_bytes_per_microsecond;
+  }
+
+  /// The limits that all SMs share: memory, L2 and power. `unmerged` scales the reads that reach L2.
+  [[nodiscard]] double whole_chip(Sharers sharers, double unmerged = 1) const {
+    const std::int64_t across = ceil_div(problem_.n(), cols_);
+    const auto column_steps = static_cast<double>(round_up(ceil_div(problem_.m(), rows_), sharers.down)) *
+                              static_cast<double>(ceil_div(problem_.k(), kSide));
+    const double a_share = sharers.across == 1 ? 1 : sharers.across == 2 ? 0.707 : 0.489;
+    const double b_share = sharers.down == 1 ? 1 : sharers.down == 2 ? 0.514 : 0.307;
+    const double l2_bytes = column_steps * static_cast<double>(round_up(across, sharers.across)) *
+                            (a_share * a_bytes_ + b_share * b_bytes_) * unmerged;
+    const auto columns = static_cast<double>(across);
+    const double all_cycles = column_steps * columns * cycles(static_cast<double>(problem_.n()) / columns);
+    const double power = (all_cycles * (problem_.sparse ? 2.94e-4 : 2.79e-4) + 6.72e-7 * l2_bytes) / chip_.processors;
+    return slowest({1.07 * memory(), 1.4e-5 * l2_bytes / chip_.processors, power + 0.0924 * memory()});
   }
 
  private:
@@ -101,27 +120,55 @@ class TileCosts {
 };
 
 /// For each element of a result that is not `aligned_result`.
-constexpr double kUnalignedWrite = 4e-4;
+constexpr double kUnalignedWrite = 3e-4;
 
 double tiled_time(const Chip& chip, const Problem& problem, const Config& config, bool aligned) {
   const auto [rows, cols, stages, splits, sharers, unknown] = config;
   const TileCosts costs(chip, problem, rows, cols);
-  const std::int64_t tiles = ceil_div(problem.m(), rows * sharers) * ceil_div(problem.n(), cols);
-  const auto waves = static_cast<double>(ceil_div(tiles, chip.processors / sharers));
-  const double step = slowest({costs.multiply_step(), costs.load_step(), sharers > 1 ? 0.21 : 0.185, 0.75 / stages});
-  const double loop = waves * static_cast<double>(ceil_div(problem.k(), kSide)) * step;
-  const int boxes = rows / kConsumers / kSide * ceil_div(cols, kSide);
-  const bool waits_for_addend =
-      problem.addend.data != nullptr && tiled::buffers(stages * stage_bytes(problem, rows, cols, 1)) < boxes;
-  const double write = rows * cols * (!aligned ? kUnalignedWrite : waits_for_addend ? 6e-5 : 3.1e-5);
-  return (sharers > 1 ? 2.75 : 2.15) + 1.2e-5 * rows * cols + slowest({costs.whole_chip(sharers, 1), loop}) +
-         waves * write + (waves - 1) * 0.5;
+  const std::int64_t tiles = ceil_div(problem.m(), rows * sharers.down) * ceil_div(problem.n(), cols * sharers.across);
+  const auto waves = static_cast<double>(ceil_div(tiles, chip.seats(sharers.count())));
+  const bool shares = sharers.count() > 1;
+  // A sparse step is not started before the last has ended.
+  const double multiply = costs.multiply_step() + (!problem.sparse ? 0 : shares ? 0.112 : 0.0678);
+  // The shared parts of an N-major B are many small boxes.
+  const double refill = sharers.down == 1 ? 1.23 : layout_of_b(problem) == Layout::k_major ? 1.15 : 1.96;
+  const double step = slowest({multiply, costs.load_step(), shares ? 0.193 : 0.113, refill / stages});
+  const double loop = waves * static_cast<double>(ceil_div(problem.k(), kSide)) * step +
+                      (sharers.count() > 2 ? 0.147 : 0.379) * costs.memory();
+  const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
+  const double aligned_write = splits_cache_lines ? 3.61e-5 : rows > 128 ? 6.2e-5 : 3.1e-5;
+  const double write = rows * cols * (aligned ? aligned_write : kUnalignedWrite);
+  const double start = (shares ? 2.32 : 2.27) + 3.4e-6 * rows * cols;
+  return start + slowest({costs.whole_chip(sharers), loop}) + waves * write + (waves - 1) * 0.418;
 }
 
-/// The blocks that the busiest SM gets. Large clusters leave a few SMs of each group unused.
+constexpr std::array<Sharers, 8> kClusters{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}};
+
+/// As many as leave each consumer two boxes of its own. But if a tile takes less than a round of the ring, it could be
+/// lent a stage while the tile before still has its own.
+int tiled_stages(const Problem& problem, Config config, bool aligned) {
+  constexpr int kRingBytes = kDataBytes - kConsumers * tiled::kMinBoxes * kDenseBlockBytes;
+  config.stages = std::min(kMaxStages, kRingBytes / stage_bytes(problem, config.rows, config.cols, 1));
+  for (; aligned; --config.stages) {
+    const int lent = tiled::Staging(problem, config).lent_stages;
+    if (lent == 0 || ceil_div(problem.k(), kSide) + lent >= config.stages) break;
+  }
+  return config.stages;
+}
+
+/// The blocks that the busiest SM gets.
 std::int64_t streaming_load(const Chip& chip, const Problem& problem, const Config& config) {
   return ceil_div(ceil_div(problem.m(), config.rows) * ceil_div(problem.n(), config.cols) * config.splits,
-                  config.splits > 2 ? chip.processors * 10 / 11 : chip.processors);
+                  chip.seats(config.splits) * config.splits);
+}
+
+/// Successive blocks go to different groups of SMs. A group's reads of the same lines are merged on their way to L2,
+/// and there are more of those if the number of tiles along the grid's fast side fits the number of groups.
+double unmerged_share(const Chip& chip, const Problem& problem, const Config& config) {
+  if (config.splits > 1) return config.splits > 2 ? 1.59 : 1.25;
+  if (streaming_load(chip, problem, config) > 1) return 0.985;
+  const std::int64_t fast = std::min(ceil_div(problem.m(), config.rows), ceil_div(problem.n(), config.cols));
+  return 8 % fast == 0 ? 0.749 : 0.852;
 }
 
 double streaming_time(const Chip& chip, const Problem& problem, const Config& config, int resident, bool aligned) {
@@ -129,12 +176,14 @@ double streaming_time(const Chip& chip, const Problem& problem, const Config& co
   const auto blocks = static_cast<double>(streaming_load(chip, problem, config));
   const double rounds = std::ceil(blocks / resident);
   const double multiply = streaming::kKBlocks * costs.multiply_step();
-  const double refill = (0.915 + multiply * kConsumers * kSide / config.rows) / config.stages;
-  const double loop = static_cast<double>(ceil_div(problem.k(), streaming::kKBlocks * kSide * config.splits)) *
-                      slowest({blocks * multiply, blocks * streaming::kKBlocks * costs.load_step(), rounds * refill});
-  const double ending = config.cols * (0.0076 + (aligned ? 0 : kUnalignedWrite * config.rows / config.splits)) +
-                        (config.splits > 1 ? 0.37 + 0.0146 * config.cols : 0);
-  return 2 + slowest({costs.whole_chip(1, config.splits), loop}) + 0.02 * loop + (rounds - 1) * 1.8 + blocks * ending;
+  const double refill = (config.rows == kSide ? 0.692 + kConsumers * multiply : 1.7 + multiply) / config.stages;
+  const double step = slowest({0.567 * blocks * multiply, 1.516 * blocks * costs.load_step(), rounds * refill});
+  const double loop = static_cast<double>(ceil_div(problem.k(), streaming::kKBlocks * kSide * config.splits)) * step;
+  const double write = config.cols * (0.0147 + (aligned ? 0 : kUnalignedWrite * config.rows / config.splits));
+  const double meeting = config.splits == 1 ? 0 : (0.055 + 5e-4 * config.cols) * config.splits + 0.0018 * config.rows;
+  const double start = lets_next_kernel_start(chip, problem, config) ? 1.67 : 1.38;
+  const double whole_chip = costs.whole_chip({}, unmerged_share(chip, problem, config));
+  return start + slowest({whole_chip, loop}) + 0.012 * loop + (rounds - 1) * 1.42 + blocks * (write + meeting);
 }
 
 /// The most stages that let `resident` blocks share an SM, or 0. Consumers that take turns need an even number.
@@ -156,9 +205,15 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
   for (const int rows : {128, 256}) {
     if (rows == 256 && !(problem.sparse && aligned)) break;
     for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
-      constexpr int kRingBytes = kDataBytes - kConsumers * tiled::kMinBuffers * kDenseBlockBytes;
-      Config config{rows, cols, std::min(kMaxStages, kRingBytes / stage_bytes(problem, rows, cols, 1))};
-      for (; config.sharers <= 2; ++config.sharers) {
+      Config config{rows, cols};
+      config.stages = tiled_stages(problem, config, aligned);
+      const std::int64_t down = ceil_div(problem.m(), rows);
+      const std::int64_t across = ceil_div(problem.n(), cols);
+      for (const Sharers sharers : kClusters) {
+        // Over several waves, the SMs that a large cluster leaves unused count for more than the loads it saves.
+        if (sharers.count() > 2 && (rows > 128 || down * across > 2 * chip.processors)) break;
+        if (sharers.down > down || sharers.across > across || chip.seats(sharers.count()) == 0) continue;
+        config.sharers = sharers;
         config.microseconds = tiled_time(chip, problem, config, aligned);
         offer(config);
       }
@@ -175,6 +230,7 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
     for_each_width(problem.n(), narrowest, streaming::kMaxCols, [&](int cols) {
       if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > streaming::kMaxTiles) return;
       for (Config config{rows, cols}; config.splits <= std::min<std::int64_t>(rows / 16, steps); config.splits *= 2) {
+        if (chip.seats(config.splits) == 0) break;
         const std::int64_t load = streaming_load(chip, problem, config);
         if (config.splits > 1 && load > 2) break;
         int offered_stages = 0;

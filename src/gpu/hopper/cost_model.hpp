@@ -1,7 +1,7 @@
 // The configurations of the Hopper kernels that suit a problem, each with its predicted time.
 #pragma once
 
-#include "gpu/config.hpp"
+#include "gpu/hopper/chip.hpp"
 
 namespace halftile::gpu::hopper {
 

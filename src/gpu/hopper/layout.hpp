@@ -42,14 +42,25 @@ namespace tiled {
 /// With 200 columns of 256 rows, ptxas is one register away from serialising the main loop.
 constexpr int max_cols(int rows) { return rows == 128 ? 256 : 192; }
 
-/// Results leave through buffers of one block each.
-inline constexpr int kMinBuffers = 2;
-inline constexpr int kMaxBuffers = 6;
+inline constexpr int kMinBoxes = 2;
+inline constexpr int kMaxBoxes = 6;
 
-/// For each consumer, in the room that the stages leave.
-constexpr int buffers(int ring_bytes) {
-  return std::min(kMaxBuffers, (kDataBytes - ring_bytes) / (kConsumers * kDenseBlockBytes));
-}
+/// Where a consumer's results wait to be stored, in boxes of one block each. Those that do not fit in the room that the
+/// stages leave go to stages that are lent for that, once for each tile.
+struct Staging {
+  Staging(const Problem& problem, const Config& config) {
+    const int bytes = stage_bytes(problem, config.rows, config.cols, 1);
+    const int boxes = config.rows / kConsumers / kSide * ceil_div(config.cols, kSide);
+    own_boxes =
+        std::min(std::max(boxes, kMinBoxes), (kDataBytes - config.stages * bytes) / (kConsumers * kDenseBlockBytes));
+    boxes_per_stage = bytes / (kConsumers * kDenseBlockBytes);
+    lent_stages = own_boxes >= boxes ? 0 : ceil_div(boxes - own_boxes, boxes_per_stage);
+  }
+
+  int own_boxes;
+  int boxes_per_stage;
+  int lent_stages;
+};
 
 }  // namespace tiled
 

@@ -10,6 +10,8 @@
 
 #include "gpu/dispatch.hpp"
 #include "gpu/hopper/layout.hpp"
+#include "gpu/hopper/neighbours.cuh"
+#include "gpu/hopper/plan.hpp"
 #include "gpu/hopper/tensor_map.hpp"
 
 namespace halftile::gpu::hopper {
@@ -53,14 +55,14 @@ struct Ring {
   [[nodiscard]] HALFTILE_DEVICE Mbarrier empty() const { return {(2 * stage + 1) * Mbarrier::kBytes}; }
 
   /// One thread calls this. A fixed number of barriers in straight code share one fence; a loop pays for one each.
-  HALFTILE_DEVICE void init(int reading_warps) const {
+  HALFTILE_DEVICE void init(int readers) const {
     HALFTILE_UNROLL
     for (int i = 0; i < kMaxStages; ++i) Ring{stages, stage_bytes, i}.full().init(1);
     HALFTILE_UNROLL
-    for (int i = 0; i < kMaxStages; ++i) Ring{stages, stage_bytes, i}.empty().init(reading_warps);
+    for (int i = 0; i < kMaxStages; ++i) Ring{stages, stage_bytes, i}.empty().init(readers);
   }
 
-  /// `count` must divide `stages`.
+  /// By at most one round.
   HALFTILE_DEVICE void advance(int count = 1) {
     stage += count;
     if (stage < stages) return;
@@ -73,20 +75,20 @@ struct Ring {
 template <class T, Layout kLayoutA, Layout kLayoutB, int kKBlocks, bool kCanShare>
 class Operands {
  public:
-  /// If `kCanShare`, each of `config.sharers` blocks loads its part of B for all of them.
-  Operands(const Problem& problem, const Config& config, bool a_is_read_once)
-      : a_map_(kSparse ? CUtensorMap{}
-                       : make_tensor_map(kLayoutA == Layout::k_major ? problem.a : problem.a.transposed(), kSide)),
-        b_map_(kLayoutB == Layout::k_major ? make_tensor_map(problem.b.transposed(), config.cols / config.sharers)
-                                           : make_tensor_map(problem.b, kSide / config.sharers)),
+  /// If `kCanShare`, each of `config.sharers` loads its part of the lines of every box for all that need them.
+  Operands(const Problem& problem, const Config& config, ReadOnce read_once)
+      : neighbours_(config.sharers),
+        a_lines_((kAIsOneBox ? config.rows : kSide) / config.sharers.across),
+        b_lines_((kLayoutB == Layout::k_major ? config.cols : kSide) / config.sharers.down),
+        a_map_(kSparse ? CUtensorMap{}
+                       : make_tensor_map(kLayoutA == Layout::k_major ? problem.a : problem.a.transposed(), a_lines_)),
+        b_map_(make_tensor_map(kLayoutB == Layout::k_major ? problem.b.transposed() : problem.b, b_lines_)),
         packed_(static_cast<const std::byte*>(problem.a.data)),
         packed_row_bytes_(Packing::blocks_across(problem.k()) * Packing::kBlockBytes),
         last_block_row_(static_cast<unsigned>(Packing::blocks_down(problem.m()) - 1)),
-
         cols_(config.cols),
         b_block_bytes_(b_block_bytes(kLayoutB, config.cols)),
-        sharers_(config.sharers),
-        a_is_read_once_(a_is_read_once) {}
+        read_once_(read_once) {}
 
   HALFTILE_DEVICE void prefetch_maps() const {
     if (!kSparse) prefetch_map(a_map_);
@@ -97,11 +99,9 @@ class Operands {
   /// which lets the compiler keep the loop in uniform registers.
   template <int kBlockRows>
   HALFTILE_DEVICE void produce(Ring& ring, Position corner, int first, int steps) const {
-    if (a_is_read_once_) {
-      fill_stages<kBlockRows>(ring, corner, first, steps, EvictFirst{});
-    } else {
-      fill_stages<kBlockRows>(ring, corner, first, steps);
-    }
+    if (read_once_ == ReadOnce::a) return fill_stages<kBlockRows, ReadOnce::a>(ring, corner, first, steps);
+    if (read_once_ == ReadOnce::b) return fill_stages<kBlockRows, ReadOnce::b>(ring, corner, first, steps);
+    return fill_stages<kBlockRows, ReadOnce::neither>(ring, corner, first, steps);
   }
 
   /// What a consumer takes from the ring.
@@ -110,6 +110,11 @@ class Operands {
     int cols;  ///< A multiple of 8.
     int steps;
     int every = 1;  ///< Consumers that take turns use every second stage.
+    /// One consumer can be made to end `kLead` steps before the other, so that each writes its results while the other
+    /// multiplies. The leader must not get a whole tile ahead: there must be at least as many steps as stages,
+    /// and more stages than `kLead`.
+    bool leads = false;
+    bool follows = false;
   };
 
   /// Sets a warpgroup's sums to the product of kBlockRows blocks of A with B. Each block has kMaxCols / 2 of the sums.
@@ -124,7 +129,10 @@ class Operands {
   }
 
  private:
+  static constexpr int kLead = 2;
+  static constexpr int kLeadBarrier = 3;
   static constexpr bool kSparse = kLayoutA == Layout::packed;
+  static constexpr bool kAIsOneBox = kLayoutA == Layout::k_major && kKBlocks == 1;
   static constexpr int kABlockBytes = a_block_bytes(kLayoutA);
   static constexpr int kABytes = kKBlocks * kABlockBytes;  ///< Of one row of blocks in a stage.
   static constexpr int kDepth = kKBlocks * kSide;
@@ -144,32 +152,39 @@ class Operands {
   }
 
   /// A small tile's stage lasts only a few hundred cycles, so all that can be is worked out before the loop.
-  template <int kBlockRows>
-  HALFTILE_DEVICE void fill_stages(Ring& ring, Position corner, int first, int steps, auto... a_policy) const {
+  template <int kBlockRows, ReadOnce kReadOnce>
+  HALFTILE_DEVICE void fill_stages(Ring& ring, Position corner, int first, int steps) const {
+    const Sharers sharers = kCanShare ? neighbours_.sharers() : Sharers{};
+    const Position place = kCanShare ? neighbours_.place() : Position{};
+    const Part a{place.col * a_lines_,
+                 {sharers.across > 1 ? neighbours_.row() : std::uint16_t{0}, kReadOnce == ReadOnce::a}};
+    const Part b{place.row * b_lines_,
+                 {sharers.down > 1 ? neighbours_.column() : std::uint16_t{0}, kReadOnce == ReadOnce::b}};
+    const int a_skip = a.line * (kABlockBytes / kSide);
+    const int packed_bytes = kCanShare ? a_lines_ * (kABytes / kSide) : kABytes;
     const std::byte* packed[kBlockRows];
     HALFTILE_UNROLL
     for (int i = 0; i < kBlockRows; ++i) {
       // Past the last row, the last block is loaded again; those sums are never stored.
       const unsigned block_row = min(static_cast<unsigned>(corner.row) / kSide + i, last_block_row_);
-      packed[i] = packed_ + block_row * packed_row_bytes_ + std::int64_t{first} * kABytes;
+      packed[i] = packed_ + block_row * packed_row_bytes_ + std::int64_t{first} * kABytes + a_skip;
     }
-    const int b_line = sharers_ == 1 ? 0 : cluster_rank() * (kLayoutB == Layout::k_major ? cols_ / 2 : kSide / 2);
     HALFTILE_NO_UNROLL
     for (int k = first * kDepth; k < (first + steps) * kDepth; k += kDepth) {
       const int stage = ring.offset();
       const Mbarrier full = ring.full();
-      ring.empty().wait(ring.parity ^ 1);  // In all the sharers, as the loads of B write to them too.
+      ring.empty().wait(ring.parity ^ 1);  // In all the neighbours, as the loads write to them too.
       if (elect_one()) {
         full.arrive_expecting(ring.stage_bytes);
         HALFTILE_UNROLL
-        for (int i = 0; i < kBlockRows; ++i) {
+        for (int i = 0; i < (kAIsOneBox ? 1 : kBlockRows); ++i) {
           if constexpr (kSparse) {
-            load_bytes(stage + a_offset(i), packed[i], kABytes, full, a_policy...);
+            load_bytes(stage + a_offset(i) + a_skip, packed[i], packed_bytes, full, a.options);
           } else {
-            load_dense_a(stage + a_offset(i), corner.row + i * kSide, k, full, a_policy...);
+            load_dense_a(stage + a_offset(i) + a_skip, corner.row + i * kSide, k, a, full);
           }
         }
-        load_b(stage, corner.col, k, b_line, full);
+        load_b(stage + 2 * kSide * b.line, corner.col, k, b, full);
       }
       HALFTILE_UNROLL
       for (const std::byte*& blocks : packed) blocks += kABytes;
@@ -177,38 +192,42 @@ class Operands {
     }
   }
 
-  HALFTILE_DEVICE void load_dense_a(int offset, int row, int k, Mbarrier landed, auto... policy) const {
+  /// This block's part of every box of an operand.
+  struct Part {
+    int line;
+    LoadOptions options;
+  };
+
+  HALFTILE_DEVICE void load_dense_a(int offset, int row, int k, Part part, Mbarrier landed) const {
     HALFTILE_UNROLL
-    for (int i = 0; i < kKBlocks; ++i, k += kSide) {
-      load_box(offset + i * kABlockBytes, a_map_, kLayoutA == Layout::k_major ? Corner{k, row} : Corner{row, k}, landed,
-               policy...);
+    for (int i = 0; i < kKBlocks; ++i, k += kSide, offset += kABlockBytes) {
+      const Corner at = kLayoutA == Layout::k_major ? Corner{k, row + part.line} : Corner{row, k + part.line};
+      load_box(offset, a_map_, at, landed, part.options);
     }
   }
 
-  /// Sharers each load half of the lines of every box, this one from `line`.
-  HALFTILE_DEVICE void load_b(int offset, int col, int k, int line, Mbarrier landed) const {
-    const auto load = [&](int to, Corner at) {
-      if (!kCanShare || sharers_ == 1) return load_box(to, b_map_, at, landed);
-      return multicast_box(to + 2 * kSide * line, b_map_, {at.inner, at.outer + line}, landed, 2);
-    };
+  HALFTILE_DEVICE void load_b(int offset, int col, int k, Part part, Mbarrier landed) const {
     HALFTILE_UNROLL
     for (int i = 0; i < kKBlocks; ++i, k += kSide, offset += b_block_bytes_) {
       if constexpr (kLayoutB == Layout::k_major) {
-        load(offset, {k, col});
+        load_box(offset, b_map_, {k, col + part.line}, landed, part.options);
       } else {
         HALFTILE_NO_UNROLL
-        for (int j = 0; j < cols_; j += kSide) load(offset + 2 * kSide * j, {col + j, k});
+        for (int j = 0; j < cols_; j += kSide) {
+          load_box(offset + 2 * kSide * j, b_map_, {col + j, k + part.line}, landed, part.options);
+        }
       }
     }
   }
 
-  HALFTILE_DEVICE void release(Mbarrier empty) const {
-    const int lane = lane_index();
-    if constexpr (kCanShare) {
-      if (lane < sharers_) empty.arrive_in(lane);
-    } else {
-      if (lane == 0) empty.arrive();
-    }
+  /// The four warps of an instruction read their operands together, so one thread speaks for them to each neighbour.
+  [[nodiscard]] HALFTILE_DEVICE bool releases() const {
+    return kCanShare ? warpgroup_thread() % 16 == 0 && neighbours_.includes(warpgroup_thread() / 16)
+                     : warpgroup_thread() == 0;
+  }
+
+  static HALFTILE_DEVICE void release(Mbarrier empty) {
+    kCanShare ? empty.arrive_in(warpgroup_thread() / 16) : empty.arrive();
   }
 
   /// Where a consumer's operands are in one stage.
@@ -227,21 +246,26 @@ class Operands {
     // Leaving a step in flight keeps the tensor cores fed, but holds its stage longer. A sparse step cannot be left, as
     // the next would overwrite its positions.
     constexpr bool kOverlapSteps = !kSparse && kCanShare;
+    const bool speaks = releases();
     Mbarrier previous{};
     HALFTILE_NO_UNROLL
     for (int step = 0; step < share.steps; ++step) {
       const Addresses at = first_stage.plus(ring.stage * ring.stage_bytes);
       const Mbarrier empty = ring.empty();
+      if (kOverlapSteps && share.follows && step + kLead == share.steps)
+        named_barrier<kConsumers * kWarpgroupThreads>(kLeadBarrier);
       ring.full().wait(ring.parity);
       multiply_stage<kBlockRows, kN, kBlockSums>(at, step > 0);
+      if (kOverlapSteps && share.leads && step + 1 == share.steps)
+        named_arrive<kConsumers * kWarpgroupThreads>(kLeadBarrier);
       ring.advance(share.every);
       wgmma_wait<kOverlapSteps ? 1 : 0>();
-      if (!kOverlapSteps || step > 0) release(kOverlapSteps ? previous : empty);
+      if (speaks && (!kOverlapSteps || step > 0)) release(kOverlapSteps ? previous : empty);
       previous = empty;
     }
     if constexpr (kOverlapSteps) {
       wgmma_wait<0>();
-      release(previous);
+      if (speaks) release(previous);
     }
   }
 
@@ -272,6 +296,9 @@ class Operands {
     wgmma_commit();
   }
 
+  Neighbours neighbours_;
+  int a_lines_;  ///< Of a box, that one sharer loads.
+  int b_lines_;
   CUtensorMap a_map_;
   CUtensorMap b_map_;
   const std::byte* packed_;
@@ -279,8 +306,7 @@ class Operands {
   unsigned last_block_row_;
   int cols_;
   int b_block_bytes_;
-  int sharers_;
-  bool a_is_read_once_;
+  ReadOnce read_once_;
 };
 
 }  // namespace halftile::gpu::hopper

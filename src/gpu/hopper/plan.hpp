@@ -5,18 +5,25 @@
 
 #include <halftile/kernel/tile_order.hpp>
 
-#include "gpu/config.hpp"
+#include "gpu/hopper/chip.hpp"
 
 namespace halftile::gpu::hopper {
 
-/// Whether A is better dropped from L2 first, which leaves the cache to B.
-bool a_is_read_once(const Chip& chip, const Problem& problem);
+/// The operand that L2 should drop first, which leaves the cache to the other.
+enum class ReadOnce : std::uint8_t { neither, a, b };
 
-/// Which blocks of the tiled kernel take which tiles.
+ReadOnce read_once(const Chip& chip, const Problem& problem);
+
+/// Whether the streaming kernel lets the next kernel start early.
+bool lets_next_kernel_start(const Chip& chip, const Problem& problem, const Config& config);
+
+/// Which clusters of the tiled kernel take which tiles.
 struct Schedule {
   kernel::SnakeOrder order;
   int workers;
-  bool a_is_read_once;
+  int waves_per_launch;
+  ReadOnce read_once;
+  bool lets_next_kernel_start;
 };
 
 Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& config);

@@ -6,27 +6,27 @@
 namespace halftile::gpu::hopper {
 namespace {
 
-class StreamingFamily final : public Family {
+class StreamingFamily final : public HopperFamily {
  public:
-  explicit StreamingFamily(const Chip& chip) : chip_(chip) {}
+  using HopperFamily::HopperFamily;
 
   [[nodiscard]] std::string_view name() const override { return "hopper-streaming"; }
 
-  void propose(const Problem& problem, const Offer& offer) const override { propose_streaming(chip_, problem, offer); }
+  void propose(const Problem& problem, const Offer& offer) const override { propose_streaming(chip(), problem, offer); }
 
   void launch(const Problem& problem, const Config& config, std::byte* /*scratch*/, void* stream) const override {
     with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
-      const StreamingKernel<T, kLayoutA, kLayoutB> streaming(problem, config, a_is_read_once(chip_, problem));
+      const StreamingKernel<T, kLayoutA, kLayoutB> streaming(problem, config, read_once(chip(), problem),
+                                                             lets_next_kernel_start(chip(), problem, config));
       launch_clusters_early(streaming, streaming.grid(), stream, config.splits);
     });
   }
-
- private:
-  Chip chip_;
 };
 
 }  // namespace
 
-std::unique_ptr<Family> make_streaming_family(const Chip& chip) { return std::make_unique<StreamingFamily>(chip); }
+std::unique_ptr<Family> make_streaming_family(const gpu::Chip& chip, const detail::Runtime& runtime) {
+  return std::make_unique<StreamingFamily>(chip, runtime);
+}
 
 }  // namespace halftile::gpu::hopper

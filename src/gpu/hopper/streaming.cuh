@@ -20,8 +20,8 @@ class StreamingKernel {
   static constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads;
   static constexpr int kThreads = kConsumerThreads + 32;
 
-  StreamingKernel(const Problem& problem, const Config& config, bool a_is_read_once)
-      : operands_(problem, config, a_is_read_once),
+  StreamingKernel(const Problem& problem, const Config& config, ReadOnce read_once, bool lets_next_start)
+      : operands_(problem, config, read_once),
         ring_{config.stages, stage_bytes(problem, config.rows, config.cols, streaming::kKBlocks)},
         tile_{config.rows, config.cols},
         tiles_{static_cast<int>(ceil_div(problem.m(), config.rows)),
@@ -30,6 +30,7 @@ class StreamingKernel {
         steps_(static_cast<int>(ceil_div(problem.k(), streaming::kKBlocks * kSide))),
         split_bits_(std::countr_zero<unsigned>(config.splits)),
         meeting_(config.rows, config.cols, config.splits),
+        lets_next_start_(lets_next_start),
         own_inbox_(streaming::has_own_inbox(ring_.bytes(), meeting_, config.splits)),
         inbox_{kBarrierBytes + (own_inbox_ ? ring_.bytes() : 0), fragment_column_bytes(meeting_.strips)},
         chunk_writer_(problem, part(), inbox_),
@@ -79,7 +80,7 @@ class StreamingKernel {
     Ring ring = ring_;
     if (elect_one()) {
       operands_.prefetch_maps();
-      ring.init(tile_.row >> 4);
+      ring.init(tile_.row >> 6);
       inbox_full().init(1);
       Mbarrier::publish();
     }
@@ -126,9 +127,7 @@ class StreamingKernel {
     Ring ring = ring_;
     ring.stage = turn;
     operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, steps, every});
-    // A kernel that starts early gets its SMs in no fixed order, which spoils the merging of reads that wide products
-    // need.
-    if (tiles_.col * tile_.col <= 64) kernel::allow_next_kernel();
+    if (lets_next_start_) kernel::allow_next_kernel();
     send_sums(destination, mine.rank, steps > 0);
 
     if (is_split()) inbox_full().wait(0);
@@ -180,6 +179,7 @@ class StreamingKernel {
   int steps_;
   int split_bits_;
   streaming::Meeting meeting_;
+  bool lets_next_start_;
   bool own_inbox_;
   ParkedFragments inbox_;
   ChunkWriter<T, kConsumerThreads> chunk_writer_;

@@ -1,14 +1,14 @@
-// The tiled kernel's epilogue. A consumer works on its sums in registers and leaves 64x64 boxes of results in a few
-// buffers; a thread of its own brings the addend into those buffers beforehand and stores them afterwards, both by bulk
-// copy. So a consumer never waits for global memory, and starts its next tile while the last one is still leaving.
+// The tiled kernel's epilogue. A consumer works on its sums in registers and leaves 64x64 boxes of results in shared
+// memory; a thread of its own, the mover, brings the addend into those boxes beforehand and stores them afterwards,
+// both by bulk copy. So a consumer never waits for global memory, and starts its next tile while the last is still
+// leaving.
 //
-// Results that bulk copies cannot write (f32, unaligned, or laid out unlike the addend) go through FusedEpilogue. Only
-// consumers with one block of rows have the registers for that.
+// Other results go through ElementWriter. Only consumers with one block of rows have the registers for that.
 #pragma once
 
 #include <cstdint>
 
-#include "gpu/hopper/fragments.cuh"
+#include "gpu/hopper/element_writer.cuh"
 #include "gpu/hopper/pipeline.cuh"
 #include "gpu/hopper/plan.hpp"
 
@@ -21,18 +21,36 @@ struct Patch {
   int tile_col;
 };
 
+/// The parities that one thread has reached, of up to 32 neighbouring mbarriers.
+class Phases {
+ public:
+  HALFTILE_DEVICE void wait(Mbarrier barrier) {
+    const unsigned bit = static_cast<unsigned>(barrier.offset) / Mbarrier::kBytes % 32;
+    barrier.wait(parities_ >> bit & 1);
+    parities_ ^= 1U << bit;
+  }
+
+ private:
+  std::uint32_t parities_ = 0;
+};
+
 template <class T, int kBlockRows, int kMaxCols>
 class TileWriter {
  public:
   TileWriter(const Problem& problem, const Config& config, int ring_bytes)
-      : epilogue_(epilogue_of(problem)),
-        first_buffer_(kBarrierBytes + ring_bytes),
-        buffers_(tiled::buffers(ring_bytes)),
+      : terms_(epilogue_of(problem).terms()),
+        element_writer_(problem),
+        staging_(problem, config),
+        first_own_box_(kBarrierBytes + ring_bytes),
+        neighbours_(config.sharers),
         last_tile_col_(static_cast<int>((problem.n() - 1) / config.cols)),
         bias_by_columns_(problem.bias.data != nullptr && problem.bias.col_stride != 0) {
     const std::optional<AlignedResult> bulk = aligned_result(problem);
     by_bulk_copy_ = bulk.has_value();
-    if (!bulk) return;
+    if (!bulk) {
+      staging_.lent_stages = 0;
+      return;
+    }
     column_major_ = bulk->column_major;
     if (bulk->addend.data != nullptr) addend_map_ = make_tensor_map(bulk->addend, kSide);
 
@@ -47,21 +65,37 @@ class TileWriter {
     d_maps_[1] = make_tensor_map(tile, kSide);
   }
 
-  [[nodiscard]] int shared_bytes() const { return first_buffer_ + kConsumers * buffers_ * kDenseBlockBytes; }
+  [[nodiscard]] int shared_bytes() const { return first_own_box_ + kConsumers * staging_.own_boxes * kDenseBlockBytes; }
+  [[nodiscard]] HALFTILE_DEVICE int lent_stages() const { return staging_.lent_stages; }
 
   /// One thread calls this.
   HALFTILE_DEVICE void init() const {
+    lent().init(neighbours_.count());
     HALFTILE_UNROLL
-    for (int buffer = 0; buffer < kConsumers * tiled::kMaxBuffers; ++buffer) {
-      ready(buffer).init(1);
-      filled(buffer).init(kWarpgroupThreads / 32);
+    for (int consumer = 0; consumer < kConsumers; ++consumer) {
+      ready(consumer).init(1);
+      HALFTILE_UNROLL
+      for (int box = 0; box < tiled::kMaxBoxes; ++box) filled(consumer, box).init(kWarpgroupThreads / 32);
     }
     if (by_bulk_copy()) prefetch_map(d_maps_[last_tile_col_ > 0 ? 0 : 1]);
   }
 
-  /// The copying thread's side of a patch. Bit i of `parities` follows buffer i, as each patch starts at the first.
-  HALFTILE_DEVICE void move(int consumer, Patch patch, std::uint32_t& parities) const {
-    if (!by_bulk_copy()) return prefetch_addend(consumer, patch, parities);
+  /// The producer's side of a patch: it leaves out the next stages. Its neighbours must know too, or they could give a
+  /// stage back while this block still counts the readers from before.
+  HALFTILE_DEVICE void lend(Ring& ring) const {
+    if (lent_stages() == 0) return;
+    HALFTILE_NO_UNROLL
+    for (int i = 0; i < lent_stages(); ++i, ring.advance()) {
+      ring.empty().wait(ring.parity ^ 1);
+      if (elect_one()) ring.full().arrive();
+    }
+    warp_barrier();
+    if (neighbours_.includes(lane_index())) lent().arrive_in(lane_index());
+  }
+
+  /// The mover's side of a patch, with `ring` at the first lent stage. Its stores may still be reading the boxes.
+  HALFTILE_DEVICE void move(int consumer, Patch patch, Ring ring, Phases& phases) const {
+    if (!by_bulk_copy()) return prefetch_addend(consumer, patch, phases);
     const int across = ceil_div(patch.cols, kSide);
     const int boxes = kBlockRows * across;
     const auto corner = [&](int box, int first_col, int plane) {
@@ -70,33 +104,43 @@ class TileWriter {
       const int col = first_col + (box - block_row * across) * kSide;
       return column_major_ ? Corner{row, col, plane} : Corner{col, row, plane};
     };
-    const auto prepare = [&](int box, int buffer) {
-      if (!has_addend()) return ready(buffer).arrive();
-      ready(buffer).arrive_expecting(kDenseBlockBytes);
-      load_box(offset(buffer), addend_map_, corner(box, patch.corner.col, 0), ready(buffer));
+    const auto prepare = [&](int box, int offset) {
+      kernel::store_shared(box_place(consumer, box), offset);
+      if (has_addend()) load_box(offset, addend_map_, corner(box, patch.corner.col, 0), ready(consumer));
     };
 
-    int buffer = consumer * buffers_;
+    wait_for_store_reads();  // Of the patch before.
+
+    // The boxes in lent stages come first, so that those are given back soon.
+    const int lent_boxes = max(boxes - staging_.own_boxes, 0);
     HALFTILE_NO_UNROLL
     for (int box = 0; box < boxes; ++box) {
-      if (box < buffers_) {
-        prepare(box, buffer + box);
+      if (box >= lent_boxes) {
+        prepare(box, own_box(consumer, box - lent_boxes));
       } else if (has_addend()) {
         prefetch_box(addend_map_, corner(box, patch.corner.col, 0));
       }
     }
+    if (lent_stages() > 0) phases.wait(lent());
+    Ring stage = ring;
+    HALFTILE_NO_UNROLL
+    for (int box = 0, within = 0; box < lent_boxes; ++box) {
+      prepare(box, stage.offset() + (within * kConsumers + consumer) * kDenseBlockBytes);
+      if (++within < staging_.boxes_per_stage) continue;
+      within = 0;
+      stage.advance();
+    }
+    ready(consumer).arrive_expecting(has_addend() ? boxes * kDenseBlockBytes : 0);
+
     const bool last = patch.tile_col == last_tile_col_;
     HALFTILE_NO_UNROLL
     for (int box = 0; box < boxes; ++box) {
-      wait_and_flip(filled(buffer), buffer, parities);
-      store_box(offset(buffer), d_maps_[last ? 1 : 0], corner(box, 0, last ? 0 : patch.tile_col));
-      if (box + buffers_ < boxes) {
-        wait_for_store_reads();
-        prepare(box + buffers_, buffer);
-      }
-      buffer = next(buffer, consumer);
+      if (box == lent_boxes) give_back(ring);
+      phases.wait(filled(consumer, box));
+      store_box(kernel::load_shared<int>(box_place(consumer, box)), d_maps_[last ? 1 : 0],
+                corner(box, 0, last ? 0 : patch.tile_col));
     }
-    wait_for_store_reads();  // Before the buffers are prepared again, or vanish with the block.
+    if (boxes == lent_boxes) give_back(ring);
   }
 
   /// The bias of a thread's two rows in each block, if it goes by rows. Loaded before the main loop, to hide the wait.
@@ -105,7 +149,7 @@ class TileWriter {
   };
 
   [[nodiscard]] HALFTILE_DEVICE RowBias load_row_bias(Patch patch) const {
-    const ConstMatrixView& bias = terms().bias;
+    const ConstMatrixView& bias = terms_.bias;
     RowBias result{};
     if (!by_bulk_copy() || bias.data == nullptr || bias_by_columns_) return result;
     const int first = patch.corner.row + warpgroup_thread() / 32 * 16 + lane_index() / 4;
@@ -118,37 +162,50 @@ class TileWriter {
   }
 
   /// The consumer's side of a patch.
-  HALFTILE_DEVICE void write(int consumer, Patch patch, RowBias bias, std::uint32_t& parities) const {
-    if (!by_bulk_copy()) return write_by_runs(consumer, patch, parities);
+  HALFTILE_DEVICE void write(int consumer, Patch patch, RowBias bias, Phases& phases) const {
+    phases.wait(ready(consumer));
+    if (!by_bulk_copy()) return write_elements(consumer, patch);
     if (column_major_) {
-      write_boxes<true>(consumer, patch, bias, parities);
+      write_boxes<true>(consumer, patch, bias);
     } else {
-      write_boxes<false>(consumer, patch, bias, parities);
+      write_boxes<false>(consumer, patch, bias);
     }
   }
 
  private:
   /// The sums are taken half a box at a time, which is what the registers have room for.
-  static constexpr int kPieceCols = 32;
+  static constexpr int kPieceCols = ElementWriter<T>::kCols;
   static constexpr int kPieces = kMaxCols / kPieceCols;
   static_assert(kMaxCols % kSide == 0, "a block of sums must be made of whole boxes");
   using Piece = float[kPieceCols / 2];
 
-  [[nodiscard]] HALFTILE_DEVICE const auto& terms() const { return epilogue_.terms(); }
   [[nodiscard]] HALFTILE_DEVICE bool by_bulk_copy() const { return kBlockRows > 1 || by_bulk_copy_; }
-  [[nodiscard]] HALFTILE_DEVICE bool has_addend() const { return terms().addend.data != nullptr; }
+  [[nodiscard]] HALFTILE_DEVICE bool has_addend() const { return terms_.addend.data != nullptr; }
 
-  /// A buffer is ready when it is free and holds its addend, and filled when all four warps have written their results.
-  static HALFTILE_DEVICE Mbarrier ready(int buffer) { return {Ring::kBarriersEnd + 2 * buffer * Mbarrier::kBytes}; }
-  static HALFTILE_DEVICE Mbarrier filled(int buffer) { return {ready(buffer).offset + Mbarrier::kBytes}; }
-  [[nodiscard]] HALFTILE_DEVICE int offset(int buffer) const { return first_buffer_ + buffer * kDenseBlockBytes; }
-  [[nodiscard]] HALFTILE_DEVICE int next(int buffer, int consumer) const {
-    return buffer + 1 == (consumer + 1) * buffers_ ? consumer * buffers_ : buffer + 1;
+  /// Boxes are ready when they are free and hold their addend. One is filled when all four warps have written to it.
+  static HALFTILE_DEVICE Mbarrier lent() { return {Ring::kBarriersEnd}; }
+  static HALFTILE_DEVICE Mbarrier ready(int consumer) { return {lent().offset + (1 + consumer) * Mbarrier::kBytes}; }
+  static HALFTILE_DEVICE Mbarrier filled(int consumer, int box) { return ready(kConsumers * (1 + box) + consumer); }
+  /// Where the mover leaves the offset of a box.
+  static HALFTILE_DEVICE int box_place(int consumer, int box) {
+    return filled(consumer, box).offset + kBarrierBytes / 2;
   }
 
-  static HALFTILE_DEVICE void wait_and_flip(Mbarrier barrier, int buffer, std::uint32_t& parities) {
-    barrier.wait(parities >> buffer & 1);
-    parities ^= 1U << buffer;
+  [[nodiscard]] HALFTILE_DEVICE int own_box(int consumer, int index) const {
+    return first_own_box_ + (consumer * staging_.own_boxes + index) * kDenseBlockBytes;
+  }
+
+  /// Does for the lent stages what the consumer does for the others.
+  HALFTILE_DEVICE void give_back(Ring ring) const {
+    if (lent_stages() == 0) return;
+    wait_for_store_reads();
+    HALFTILE_NO_UNROLL
+    for (int i = 0; i < lent_stages(); ++i, ring.advance()) {
+      HALFTILE_NO_UNROLL
+      for (int rank = 0; rank < neighbours_.sharers().count(); ++rank) {
+        if (neighbours_.includes(rank)) ring.empty().arrive_in(rank);
+      }
+    }
   }
 
   template <int kIndex>
@@ -187,26 +244,25 @@ class TileWriter {
   }
 
   template <bool kColumnMajor>
-  HALFTILE_DEVICE void write_boxes(int consumer, Patch patch, RowBias bias, std::uint32_t& parities) const {
-    int buffer = consumer * buffers_;
+  HALFTILE_DEVICE void write_boxes(int consumer, Patch patch, RowBias bias) const {
+    int box = 0;
     const auto write_piece = [&](int block_row, int col, Piece& values, bool ends_box, auto finish) {
-      if (col % kSide == 0) wait_and_flip(ready(buffer), buffer, parities);
       const std::uint32_t row_pair = block_row == 0 ? bias.pairs[0] : bias.pairs[kBlockRows - 1];
       HALFTILE_UNROLL
       for (int i = 0; i < kPieceCols / 2; ++i) {
-        values[i] = terms().alpha * values[i] + kernel::unpack_pair<T>(row_pair, i / 2 % 2);
+        values[i] = terms_.alpha * values[i] + kernel::unpack_pair<T>(row_pair, i / 2 % 2);
       }
-      const BoxPiece<kColumnMajor> piece{offset(buffer), col % kSide};
-      if (has_addend()) piece.add_to(values, terms().beta);
+      const BoxPiece<kColumnMajor> piece{kernel::load_shared<int>(box_place(consumer, box)), col % kSide};
+      if (has_addend()) piece.add_to(values, terms_.beta);
       finish();
       piece.store(values);
       if (!ends_box) return;
       async_proxy_fence();
       warp_barrier();
-      if (lane_index() == 0) filled(buffer).arrive();
-      buffer = next(buffer, consumer);
+      if (lane_index() == 0) filled(consumer, box).arrive();
+      ++box;
     };
-    if (terms().function == Activation::none && !bias_by_columns_) {
+    if (terms_.function == Activation::none && !bias_by_columns_) {
       return unroll_pieces(patch, [&](int block_row, int col, Piece& values) {
         write_piece(block_row, col, values, col % kSide != 0, [] {});
       });
@@ -214,14 +270,14 @@ class TileWriter {
     loop_over_pieces(patch, [&](int block_row, int col, Piece& values) {
       write_piece(block_row, col, values, col % kSide != 0 || col + kPieceCols >= patch.cols, [&] {
         if (bias_by_columns_) add_column_bias(values, patch.corner.col + col);
-        kernel::activate(terms().function, values);
+        kernel::activate(terms_.function, values);
       });
     });
   }
 
   /// For the piece that starts at column `col` of d.
   HALFTILE_DEVICE void add_column_bias(Piece& values, int col) const {
-    const ConstMatrixView& bias = terms().bias;
+    const ConstMatrixView& bias = terms_.bias;
     HALFTILE_UNROLL
     for (int i = 0; i < kPieceCols / 4; ++i) {
       const int at = min(col + i / 2 * 8 + lane_index() % 4 * 2 + i % 2, static_cast<int>(bias.cols) - 1);
@@ -268,10 +324,10 @@ class TileWriter {
     }
   };
 
-  /// Brings the addend of a patch that goes by runs into L2, while its sums are being made.
-  HALFTILE_DEVICE void prefetch_addend(int consumer, Patch patch, std::uint32_t& parities) const {
-    const bool by_rows = terms().addend.col_stride == 1;
-    const ConstMatrixView lines = by_rows ? terms().addend : terms().addend.transposed();
+  /// Brings the addend of a patch that goes by elements into L2, while its sums are being made.
+  HALFTILE_DEVICE void prefetch_addend(int consumer, Patch patch, Phases& phases) const {
+    const bool by_rows = terms_.addend.col_stride == 1;
+    const ConstMatrixView lines = by_rows ? terms_.addend : terms_.addend.transposed();
     if (has_addend() && lines.col_stride == 1) {
       const Position first = by_rows ? patch.corner : Position{patch.corner.col, patch.corner.row};
       const int end = min(first.row + (by_rows ? kSide : patch.cols), static_cast<int>(lines.rows));
@@ -286,34 +342,29 @@ class TileWriter {
     }
     // Keeps this thread one patch ahead of its consumer, and no further.
     ready(consumer).arrive();
-    wait_and_flip(filled(consumer), consumer, parities);
+    phases.wait(filled(consumer, 0));
   }
 
-  HALFTILE_DEVICE void write_by_runs(int consumer, Patch patch, std::uint32_t& parities) const {
-    wait_and_flip(ready(consumer), consumer, parities);
-    if (lane_index() == 0) filled(consumer).arrive();
-    const int thread = warpgroup_thread();
-    const ParkedFragments parked{offset(consumer * buffers_), fragment_column_bytes(kSide / 16)};
-    loop_over_pieces(patch, [&](int block_row, int col, Piece& values) {
-      named_barrier<kWarpgroupThreads>(1 + consumer);  // The piece before has been read.
-      HALFTILE_UNROLL
-      for (int i = 0; i < kPieceCols / 2; i += 4) {
-        kernel::store_shared(parked.lane_offset(thread / 32, i / 4),
-                             kernel::Chunk<float>{{values[i], values[i + 1], values[i + 2], values[i + 3]}});
-      }
-      named_barrier<kWarpgroupThreads>(1 + consumer);
-      epilogue_.finish_tile<kWarpgroupThreads>(
-          patch.corner.row + block_row * kSide, patch.corner.col + col, {kSide, min(kPieceCols, patch.cols - col)},
-          thread,
-          [&](Position at, auto& run) { ParkedFragments::read(parked.offset(at), epilogue_.runs_down(), 1, 0, run); });
+  HALFTILE_DEVICE void write_elements(int consumer, Patch patch) const {
+    if (lane_index() == 0) filled(consumer, 0).arrive();
+    const auto share_at = [&](int col) {
+      return element_writer_.share({patch.corner.row, patch.corner.col + col}, patch.corner.col + patch.cols);
+    };
+    auto next = element_writer_.load_addend(share_at(0));
+    loop_over_pieces(patch, [&](int /*block_row*/, int col, Piece& values) {
+      const auto addend = next;
+      next = element_writer_.load_addend(share_at(col + kPieceCols));
+      element_writer_.write(share_at(col), values, addend, own_box(consumer, 0), 1 + consumer);
     });
   }
 
   CUtensorMap d_maps_[2] = {};  ///< All columns of tiles but the last, and the last.
   CUtensorMap addend_map_{};
-  kernel::FusedEpilogue<> epilogue_;
-  int first_buffer_;
-  int buffers_;
+  kernel::FusedEpilogue<>::Terms terms_;
+  ElementWriter<T> element_writer_;
+  tiled::Staging staging_;
+  int first_own_box_;
+  Neighbours neighbours_;
   int last_tile_col_;
   bool bias_by_columns_;
   bool by_bulk_copy_ = false;

@@ -6,31 +6,35 @@
 namespace halftile::gpu::hopper {
 namespace {
 
-class TiledFamily final : public Family {
+class TiledFamily final : public HopperFamily {
  public:
-  explicit TiledFamily(const Chip& chip) : chip_(chip) {}
+  using HopperFamily::HopperFamily;
 
   [[nodiscard]] std::string_view name() const override { return "hopper-tiled"; }
 
-  void propose(const Problem& problem, const Offer& offer) const override { propose_tiled(chip_, problem, offer); }
+  void propose(const Problem& problem, const Offer& offer) const override { propose_tiled(chip(), problem, offer); }
 
   void launch(const Problem& problem, const Config& config, std::byte* /*scratch*/, void* stream) const override {
-    const Schedule schedule = make_schedule(chip_, problem, config);
-    with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
-      const auto start = [&](const auto& tiled) { launch_clusters_early(tiled, tiled.grid(), stream, config.sharers); };
-      if constexpr (kLayoutA == Layout::packed) {
-        if (config.rows == 256) return start(TiledKernel<T, kLayoutA, kLayoutB, 256>(problem, config, schedule));
-      }
-      return start(TiledKernel<T, kLayoutA, kLayoutB, 128>(problem, config, schedule));
-    });
+    const Schedule schedule = make_schedule(chip(), problem, config);
+    for (int wave = 0; wave * schedule.workers < schedule.order.size(); wave += schedule.waves_per_launch) {
+      with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
+        const auto start = [&]<int kRows>() {
+          const TiledKernel<T, kLayoutA, kLayoutB, kRows> tiled(problem, config, schedule, wave);
+          launch_clusters_early(tiled, tiled.grid(), stream, config.sharers.count());
+        };
+        if constexpr (kLayoutA == Layout::packed) {
+          if (config.rows == 256) return start.template operator()<256>();
+        }
+        return start.template operator()<128>();
+      });
+    }
   }
-
- private:
-  Chip chip_;
 };
 
 }  // namespace
 
-std::unique_ptr<Family> make_tiled_family(const Chip& chip) { return std::make_unique<TiledFamily>(chip); }
+std::unique_ptr<Family> make_tiled_family(const gpu::Chip& chip, const detail::Runtime& runtime) {
+  return std::make_unique<TiledFamily>(chip, runtime);
+}
 
 }  // namespace halftile::gpu::hopper

@@ -1,13 +1,16 @@
 // The Hopper kernel for large products: persistent, with one block on each SM.
 //
 // d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 128 or 256 rows
-// and any multiple of 8 columns, which lets the host pick the width that loads all SMs evenly. Two blocks, one below
-// the other, can share their loads of B.
+// and any multiple of 8 columns, which lets the host pick the width that loads all SMs evenly. The blocks of a cluster
+// take neighbouring tiles, and share their loads.
 //
 //   warp 0          fills the ring of stages
 //   warps 1 and 2   move a consumer's addend in and its results out
 //   warps 4 to 11   two consumers, each multiplying half of the rows
 #pragma once
+
+#include <algorithm>
+#include <bit>
 
 #include "gpu/hopper/pipeline.cuh"
 #include "gpu/hopper/tile_writer.cuh"
@@ -19,97 +22,138 @@ class TiledKernel {
  public:
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
 
-  TiledKernel(const Problem& problem, const Config& config, const Schedule& schedule)
-      : operands_(problem, config, schedule.a_is_read_once),
+  TiledKernel(const Problem& problem, const Config& config, const Schedule& schedule, int first_wave)
+      : operands_(problem, config, schedule.read_once),
         writer_(problem, config, config.stages * stage_bytes(problem, kRows, config.cols, 1)),
         ring_{config.stages, stage_bytes(problem, kRows, config.cols, 1)},
         order_(schedule.order),
         workers_(schedule.workers),
-        sharers_(config.sharers),
+        begin_(first_wave * workers_),
+        end_(std::min(order_.size(), begin_ + schedule.waves_per_launch * workers_)),
+        neighbours_(config.sharers),
+        cluster_bits_(std::countr_zero<unsigned>(config.sharers.count())),
+        lets_next_start_(schedule.lets_next_kernel_start),
         tile_cols_(config.cols),
         cols_(static_cast<int>(round_up(problem.n(), 8))),
-        steps_(static_cast<int>(ceil_div(problem.k(), kSide))) {}
+        steps_(static_cast<int>(ceil_div(problem.k(), kSide))),
+        odd_steps_(steps_ % config.stages) {}
 
-  [[nodiscard]] kernel::Grid grid() const { return {workers_ * sharers_, writer_.shared_bytes()}; }
+  [[nodiscard]] kernel::Grid grid() const {
+    return {std::min(workers_, end_ - begin_) << cluster_bits_, writer_.shared_bytes()};
+  }
 
   HALFTILE_DEVICE void operator()() const {
     declare_sums();
     const int warp = warp_index();
-    if (warp < 2 && elect_one()) {
+    if (warp < 3 && elect_one()) {
       if (warp == 0) {
-        operands_.prefetch_maps();
-        ring_.init(sharers_ * kConsumers * kWarpgroupThreads / 32);
-      } else {
+        ring_.init(kConsumers * neighbours_.count());
+      } else if (warp == 1) {
         writer_.init();
+      } else {
+        operands_.prefetch_maps();
       }
       Mbarrier::publish();
     }
-    kernel::barrier();
-    meet_sharers();  // Nobody loads into a block, or arrives in it, before its mbarriers are ready.
+    // Nobody loads into a block, or arrives in it, before its mbarriers are ready.
+    if (cluster_bits_ > 0) cluster_arrive();
+    const Patch first = warp == 0 ? patch_at(first_work()) : Patch{};  // Only the producer is in a hurry.
+    cluster_bits_ > 0 ? cluster_wait() : kernel::barrier();
     kernel::wait_for_earlier_kernels();
+    if (lets_next_start_)
+      kernel::allow_next_kernel();  // Its blocks need whole SMs, and follow as each of these leaves.
     if (warp < kWarpgroupThreads / 32) {
-      shrink_registers<24>();
-      copy(warp);
+      shrink_registers<kCopyRegisters>();
+      if (warp == 0) {
+        produce(first);
+      } else if (warp <= kConsumers && lane_index() == 0) {
+        move(warp - 1);
+      }
+      warp_barrier();
     } else {
-      grow_registers<240>();
+      grow_registers<(kAllRegisters - kCopyRegisters) / kConsumers>();
       consume(warp / 4 - 1);
     }
-    meet_sharers();  // Nobody leaves while the other block may still arrive in it.
+    // Nobody leaves while another block may still arrive in it, or stores still read from it.
+    if (cluster_bits_ > 0) cluster_arrive();
+    wait_for_store_reads();
+    if (cluster_bits_ > 0) cluster_wait();
   }
 
  private:
   static constexpr int kBlockRows = kRows / kConsumers / kSide;
   static constexpr int kMaxCols = tiled::max_cols(kRows);
+  static constexpr int kAllRegisters = 504;  ///< Of one thread of each warpgroup.
+  static constexpr int kCopyRegisters = kRows == 256 ? 24 : 40;
 
-  HALFTILE_DEVICE void meet_sharers() const {
-    if (sharers_ == 1) return;
-    cluster_arrive();
-    cluster_wait();
+  [[nodiscard]] HALFTILE_DEVICE int first_work() const { return begin_ + (kernel::block_index() >> cluster_bits_); }
+
+  /// The first consumer's patch. A block whose tile lies outside d still has to load for its neighbours.
+  [[nodiscard]] HALFTILE_DEVICE Patch patch_at(int work) const {
+    const Position cluster = order_.at(work);
+    const int tile_row = cluster.row * neighbours_.sharers().down + neighbours_.place().row;
+    const int tile_col = cluster.col * neighbours_.sharers().across + neighbours_.place().col;
+    const int col = tile_col * tile_cols_;
+    return {{tile_row * kRows, col}, max(8, min(tile_cols_, cols_ - col)), tile_col};
   }
 
   /// Calls `body` with a consumer's patch of each of this block's tiles.
   template <class Body>
-  HALFTILE_DEVICE void for_each_patch(int consumer, Body body) const {
+  HALFTILE_DEVICE void for_each_patch(int consumer, Patch patch, Body body) const {
     HALFTILE_NO_UNROLL
-    for (int work = kernel::block_index() >> (sharers_ - 1); work < order_.size(); work += workers_) {
-      const Position tile = order_.at(work);
-      const int col = tile.col * tile_cols_;
-      body(Patch{{(tile.row * sharers_ + cluster_rank()) * kRows + consumer * kBlockRows * kSide, col},
-                 min(tile_cols_, cols_ - col),
-                 tile.col});
+    for (int work = first_work() + workers_;; work += workers_) {
+      patch.corner.row += consumer * kBlockRows * kSide;
+      body(patch);
+      if (work >= end_) return;
+      patch = patch_at(work);
     }
   }
 
-  HALFTILE_DEVICE void copy(int warp) const {
-    if (warp == 0) {
-      Ring ring = ring_;
-      for_each_patch(0, [&](Patch patch) { operands_.template produce<kRows / kSide>(ring, patch.corner, 0, steps_); });
-    } else if (warp <= kConsumers && elect_one()) {
-      std::uint32_t parities = 0;
-      for_each_patch(warp - 1, [&](Patch patch) { writer_.move(warp - 1, patch, parities); });
-    }
-    warp_barrier();
+  HALFTILE_DEVICE void produce(Patch first) const {
+    Ring ring = ring_;
+    for_each_patch(0, first, [&](Patch patch) {
+      operands_.template produce<kRows / kSide>(ring, patch.corner, 0, steps_);
+      writer_.lend(ring);
+    });
+  }
+
+  HALFTILE_DEVICE void move(int consumer) const {
+    Ring ring = ring_;
+    Phases phases;
+    for_each_patch(consumer, patch_at(first_work()), [&](Patch patch) {
+      ring.advance(odd_steps_);
+      writer_.move(consumer, patch, ring, phases);
+      ring.advance(writer_.lent_stages());
+    });
   }
 
   HALFTILE_DEVICE void consume(int consumer) const {
     Ring ring = ring_;
-    std::uint32_t parities = 0;
-    for_each_patch(consumer, [&](Patch patch) {
+    Phases phases;
+    const bool staggers = steps_ >= ring.stages;
+    for_each_patch(consumer, patch_at(first_work()), [&](Patch patch) {
       const auto bias = writer_.load_row_bias(patch);
-      operands_.template consume<kBlockRows, kMaxCols>(ring, {consumer * kBlockRows, patch.cols, steps_});
-      writer_.write(consumer, patch, bias, parities);
+      operands_.template consume<kBlockRows, kMaxCols>(
+          ring, {consumer * kBlockRows, patch.cols, steps_, 1, staggers && consumer == 0, staggers && consumer == 1});
+      writer_.write(consumer, patch, bias, phases);
+      ring.advance(writer_.lent_stages());
     });
   }
 
   Operands<T, kLayoutA, kLayoutB, 1, true> operands_;
   TileWriter<T, kBlockRows, kMaxCols> writer_;
   Ring ring_;
-  kernel::SnakeOrder order_;  ///< The tiles of the blocks that share B count as one.
+  kernel::SnakeOrder order_;  ///< The tiles of a cluster count as one.
   int workers_;
-  int sharers_;  ///< 1 or 2
+  int begin_;  ///< The part of the order that this launch takes.
+  int end_;
+  Neighbours neighbours_;
+  int cluster_bits_;
+  bool lets_next_start_;
   int tile_cols_;
   int cols_;
   int steps_;
+  int odd_steps_;  ///< Beyond whole rounds of the ring.
 };
 
 }  // namespace halftile::gpu::hopper

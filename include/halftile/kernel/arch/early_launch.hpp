@@ -33,8 +33,12 @@ template <class Kernel>
 void launch_early(const Kernel& kernel, Grid grid, void* stream) {
 #if defined(__CUDACC__)
   // The code decides, not the chip: a newer one that runs the PTX of sm_80 would not wait.
-  cudaFuncAttributes code{};
-  cuda_detail::check_launch(cudaFuncGetAttributes(&code, cuda_detail::entry<Kernel>));
+  thread_local int asked_device = -1;
+  thread_local cudaFuncAttributes code{};
+  int device = 0;
+  cuda_detail::check_launch(cudaGetDevice(&device));
+  if (device != asked_device) cuda_detail::check_launch(cudaFuncGetAttributes(&code, cuda_detail::entry<Kernel>));
+  asked_device = device;
   cudaLaunchAttribute early = cuda_detail::kEarly;
   cuda_detail::launch(kernel, grid, stream, grid.shared_bytes, {&early, code.ptxVersion >= 90 ? 1U : 0U});
 #else

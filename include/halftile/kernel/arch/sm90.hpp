@@ -127,32 +127,45 @@ HALFTILE_DEVICE void store_remote(int offset, int rank, const Chunk<float>& chun
                : "memory");
 }
 
-/// Tells L2 to drop the lines that a copy reads before any others. Other copies must carry no policy at all: with an
-/// explicit `evict_normal`, products that are bound by L2 took a third longer.
-struct EvictFirst {
-  HALFTILE_DEVICE EvictFirst() { asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits)); }
-
-  std::uint64_t bits;
+/// Options of a load. Each is a variant of its instruction, as no value of an operand means "none": with an explicit
+/// `evict_normal`, products that are bound by L2 took a third longer.
+struct LoadOptions {
+  /// A bit for each block of the cluster that gets the bytes, at the same offset and barrier. 0 is this block alone.
+  std::uint16_t receivers = 0;
+  /// Whether L2 should drop these lines before any others.
+  bool evict_first = false;
 };
+
+HALFTILE_DEVICE std::uint64_t evict_first_policy() {
+  std::uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+// Loads to `offset` and counts on `landed`, in the variant for `options`. `source` names the operands from %4 on.
+#define HALFTILE_BULK_LOAD_AS(kind, source, suffixes, operands, ...)                                                 \
+  asm volatile("cp.async.bulk" kind ".shared::cluster.global.mbarrier::complete_tx::bytes" suffixes " [%0], " source \
+               ", [%1]" operands ";" ::"r"(shared_address(offset)),                                                  \
+               "r"(landed.address()), "h"(options.receivers), "l"(evict_first_policy()), __VA_ARGS__                 \
+               : "memory")
+#define HALFTILE_BULK_LOAD(kind, source, ...)                                                           \
+  if (options.receivers == 0 && !options.evict_first) {                                                 \
+    HALFTILE_BULK_LOAD_AS(kind, source, "", "", __VA_ARGS__);                                           \
+  } else if (options.receivers == 0) {                                                                  \
+    HALFTILE_BULK_LOAD_AS(kind, source, ".L2::cache_hint", ", %3", __VA_ARGS__);                        \
+  } else if (!options.evict_first) {                                                                    \
+    HALFTILE_BULK_LOAD_AS(kind, source, ".multicast::cluster", ", %2", __VA_ARGS__);                    \
+  } else {                                                                                              \
+    HALFTILE_BULK_LOAD_AS(kind, source, ".multicast::cluster.L2::cache_hint", ", %2, %3", __VA_ARGS__); \
+  }
 
 /// `from` and `bytes` are multiples of 16.
 HALFTILE_DEVICE void prefetch_bytes(const void* from, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
-HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   shared_address(offset)),
-               "l"(from), "r"(bytes), "r"(landed.address())
-               : "memory");
-}
-
-HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed, EvictFirst policy) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-          "r"(shared_address(offset)),
-      "l"(from), "r"(bytes), "r"(landed.address()), "l"(policy.bits)
-      : "memory");
+HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed, LoadOptions options = {}) {
+  HALFTILE_BULK_LOAD("", "[%4], %5", "l"(from), "r"(bytes));
 }
 
 /// The corner of a box in a three-dimensional tensor map.
@@ -170,31 +183,13 @@ HALFTILE_DEVICE void prefetch_box(const CUtensorMap& map, Corner at) {
 }
 
 /// What lies outside the tensor arrives as zeros, and counts as bytes.
-HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
-          "r"(shared_address(offset)),
-      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(landed.address())
-      : "memory");
+HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed,
+                              LoadOptions options = {}) {
+  HALFTILE_BULK_LOAD(".tensor.3d", "[%4, {%5, %6, %7}]", "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane));
 }
 
-HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed, EvictFirst policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(offset)),
-      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(landed.address()), "l"(policy.bits)
-      : "memory");
-}
-
-/// As `load_box`, to the same offset and barrier in each of the cluster's first `blocks`.
-HALFTILE_DEVICE void multicast_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed, int blocks) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(offset)),
-      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(landed.address()),
-      "h"(static_cast<std::uint16_t>((1 << blocks) - 1))
-      : "memory");
-}
+#undef HALFTILE_BULK_LOAD
+#undef HALFTILE_BULK_LOAD_AS
 
 /// What lies outside the tensor is dropped.
 HALFTILE_DEVICE void store_box(int offset, const CUtensorMap& map, Corner at) {

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include <halftile/kernel/arch/sm90.hpp>
+#include <halftile/kernel/tile_order.hpp>
+
+#include "gpu/config.hpp"
+
+namespace halftile::gpu::hopper {
+
+/// The blocks of a cluster that this one exchanges loads with, itself included. Sides are 1, 2 or 4; ranks go down
+/// first.
+class Neighbours {
+ public:
+  explicit Neighbours(Sharers sharers) : sharers_(sharers) {
+    for (int col = 0; col < sharers.across; ++col) first_row_ |= 1U << col * sharers.down;
+  }
+
+  [[nodiscard]] HALFTILE_HOST_DEVICE Sharers sharers() const { return sharers_; }
+  [[nodiscard]] HALFTILE_DEVICE int count() const { return sharers_.down + sharers_.across - 1; }
+
+  [[nodiscard]] HALFTILE_DEVICE kernel::Position place() const {
+    const int rank = kernel::sm90::cluster_rank();
+    return {rank & (sharers_.down - 1), rank >> (sharers_.down >> 1)};
+  }
+
+  /// A bit for each rank that has the same A, or the same B.
+  [[nodiscard]] HALFTILE_DEVICE std::uint16_t row() const { return first_row_ << place().row; }
+  [[nodiscard]] HALFTILE_DEVICE std::uint16_t column() const {
+    return ((1U << sharers_.down) - 1) << place().col * sharers_.down;
+  }
+
+  [[nodiscard]] HALFTILE_DEVICE bool includes(int rank) const { return ((row() | column()) >> rank & 1) != 0; }
+
+ private:
+  Sharers sharers_;
+  unsigned first_row_ = 0;
+};
+
+}  // namespace halftile::gpu::hopper
