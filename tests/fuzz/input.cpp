@@ -48,7 +48,7 @@ std::vector<std::string> seed_inputs() {
                          {"scalar é", {"F64", {}, "12345678"}},
                          {"w", weight(DType::f16, 2, 5, true)}};
   const RawTensors ragged{{"p.compressed", floats(DType::f16, {1, 4}, {1, 2, 3, 0})},
-                          {"p.bitmask", {"U8", {1, 1}, "\x3a"}},
+                          {"p.bitmask", {"U8", {1, 1}, {0x3a}}},
                           {"p.shape", shape_part(1, 5)}};
   const RawTensors empty{{"p.compressed", {"BF16", {1000, 0}, ""}},
                          {"p.bitmask", {"U8", {1000, 0}, ""}},
