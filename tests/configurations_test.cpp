@@ -93,11 +93,28 @@ TEST_P(Configurations, OnTilesThatFollowEachOther) {
   }
 }
 
-// Narrow tiles make several waves, and at this depth each is a launch of its own.
+// Stores keep a block's link busy, so what it tells its neighbours last can be late. That shows in few calls of many.
+TEST_P(Configurations, OnManyCallsThatMostlyWrite) {
+  if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
+  Cases cases;
+  cases.shapes({{8192, 8192, 256}}).each(&Case::operation, {Operation::matmul}).each(&Case::addend, {Addend::separate});
+  check(cases, [](Trial& trial) -> std::string {
+    for (const std::string& configuration : trial.configurations()) {
+      if (configuration.find("x256/stages4/down2") == std::string::npos) continue;
+      watch(configuration);
+      for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 5000); ++i)
+        trial.call({.kernel = configuration});
+    }
+    trial.call({});
+    return trial.faults();
+  });
+}
+
+// Narrow tiles make five waves. At this depth, a launch takes three and another the rest.
 TEST_P(Configurations, OnSeveralLaunches) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
   check(
-      Cases().shapes({{1160, 856, 50'200}}).each(&Case::sparse, {false, true}).each(&Case::addend, {Addend::in_place}),
+      Cases().shapes({{2440, 1384, 30'200}}).each(&Case::sparse, {false, true}).each(&Case::addend, {Addend::in_place}),
       [](Trial& trial) { return first_faulty_configuration(trial, 6, "128x48"); });
 }
 

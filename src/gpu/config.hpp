@@ -54,7 +54,7 @@ class Family {
 
   [[nodiscard]] virtual std::string_view name() const = 0;
   /// Offers nothing if the family cannot run the problem. Offers may depend on the shapes, strides, types and alignment
-  /// of the operands, the result and the addend, but on nothing else, as choices are remembered.
+  /// of the operands, the result and the addend, and on the activation, but on nothing else, as choices are remembered.
   virtual void propose(const Problem& problem, const Offer& offer) const = 0;
   [[nodiscard]] virtual std::size_t scratch_bytes(const Problem& /*problem*/, const Config& /*config*/) const {
     return 0;

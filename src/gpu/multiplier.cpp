@@ -49,11 +49,14 @@ struct Signature {
 
   Signature() = default;
   explicit Signature(const Problem& problem)
-      : views{View(problem.a), View(problem.b), View(problem.d), View(problem.addend)}, sparse(problem.sparse) {}
+      : views{View(problem.a), View(problem.b), View(problem.d), View(problem.addend)},
+        activation(problem.activation),
+        sparse(problem.sparse) {}
 
   bool operator==(const Signature&) const = default;
 
   std::array<View, 4> views;
+  Activation activation{};
   bool sparse = false;
 };
 

@@ -8,6 +8,7 @@ namespace halftile::gpu {
 void propose_portable(const Chip& chip, const Problem& problem, PortableTile tile, const Family::Offer& offer) {
   constexpr std::int64_t kMaxCount = 1 << 30;
   constexpr int kMaxSplits = 32;
+  constexpr std::int64_t kMaxScratchBytes = 64'000'000;
   const std::int64_t tiles = ceil_div(problem.m(), tile.rows) * ceil_div(problem.n(), tile.cols);
   const std::int64_t steps = ceil_div(problem.k(), tile.depth);
   if (tiles > kMaxCount || steps > kMaxCount) return;
@@ -23,6 +24,8 @@ void propose_portable(const Chip& chip, const Problem& problem, PortableTile til
   for (int splits = 1; splits <= kMaxSplits; splits += std::max(1, splits / 3)) {
     // Splitting only helps to fill the chip, which also keeps the partial sums within a few tiles for each processor.
     if (splits > 1 && (tiles * splits > std::int64_t{5} * chip.processors || splits > steps)) break;
+    // Tiles whose waves divide K have several sums for each element, but are too small to come near this.
+    if (splits > 1 && tiles * splits * (4 * tile.rows * tile.cols + 8) > kMaxScratchBytes) break;
     const auto blocks = static_cast<double>(ceil_div(tiles * splits, chip.processors));
     const double step = std::max(blocks * busy_step, std::ceil(blocks / resident) * lone_step);
     const double ending = blocks * tile.rows * tile.cols / 8000.0;

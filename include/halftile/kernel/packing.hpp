@@ -18,7 +18,7 @@ struct Packing {
   static constexpr int kValueBytes = kSide * kSide;
   static constexpr int kBlockBytes = kValueBytes + kValueBytes / 8;
 
-  /// Rows are padded with zeros to whole blocks, and columns to pairs of blocks: the deepest step that a kernel takes.
+  /// Rows are padded with zeros to whole blocks, and columns to pairs of blocks, which kernels load whole.
   static HALFTILE_HOST_DEVICE constexpr std::int64_t blocks_down(std::int64_t rows) { return ceil_div(rows, kSide); }
   static HALFTILE_HOST_DEVICE constexpr std::int64_t blocks_across(std::int64_t cols) {
     return 2 * ceil_div(cols, 2 * kSide);

@@ -16,7 +16,12 @@ int count_seats(unsigned blocks) {
   const cudaLaunchConfig_t config{dim3(blocks), dim3(32), kBytes, nullptr, &cluster, 1};
   int seats = 0;
   check(cudaFuncSetAttribute(occupant, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes), "querying a device");
-  check(cudaOccupancyMaxActiveClusters(&seats, occupant, &config), "querying a device");
+  const cudaError_t status = cudaOccupancyMaxActiveClusters(&seats, occupant, &config);
+  if (status == cudaErrorInvalidClusterSize) {  // A small partition of a GPU.
+    cudaGetLastError();
+    return 0;
+  }
+  check(status, "querying a device");
   return seats;
 }
 

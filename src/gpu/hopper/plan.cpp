@@ -9,8 +9,11 @@ namespace halftile::gpu::hopper {
 
 namespace {
 
-/// A kernel that starts early gets its SMs in no fixed order. That spoils the merging of reads on their way to L2,
-/// which costs more than the early start gains once there is much to read.
+// A kernel that starts early gets its SMs in no fixed order. That spoils the merging of reads on their way to L2, which
+// costs more than the early start gains once an SM reads more bytes than these.
+constexpr double kShortStreaming = 300e3;
+constexpr double kShortTiled = 1.5e6;
+
 double bytes_per_processor(const Chip& chip, const Problem& problem, const Config& config) {
   const auto tiles = static_cast<double>(ceil_div(problem.m(), config.rows) * ceil_div(problem.n(), config.cols));
   const double a = config.rows * bytes_per_weight(problem) / config.sharers.across;
@@ -28,7 +31,7 @@ ReadOnce read_once(const Chip& chip, const Problem& problem) {
 }
 
 bool lets_next_kernel_start(const Chip& chip, const Problem& problem, const Config& config) {
-  return problem.n() <= 64 || bytes_per_processor(chip, problem, config) <= 300e3;
+  return problem.n() <= 64 || bytes_per_processor(chip, problem, config) <= kShortStreaming;
 }
 
 Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& config) {
@@ -52,7 +55,7 @@ Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& c
           .workers = ceil_div(down * across, waves),  // No more than are needed: the others' power goes into the clock.
           .waves_per_launch = static_cast<int>(ceil_div(std::int64_t{waves}, launches)),
           .read_once = once,
-          .lets_next_kernel_start = bytes_per_processor(chip, problem, config) <= 1.5e6};
+          .lets_next_kernel_start = bytes_per_processor(chip, problem, config) <= kShortTiled};
 }
 
 std::optional<AlignedResult> aligned_result(const Problem& problem) {

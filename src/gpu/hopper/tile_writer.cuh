@@ -346,6 +346,7 @@ class TileWriter {
   }
 
   HALFTILE_DEVICE void write_elements(int consumer, Patch patch) const {
+    warp_barrier();  // All lanes have seen `ready`, which this arrival lets flip again.
     if (lane_index() == 0) filled(consumer, 0).arrive();
     const auto share_at = [&](int col) {
       return element_writer_.share({patch.corner.row, patch.corner.col + col}, patch.corner.col + patch.cols);

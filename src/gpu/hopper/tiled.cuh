@@ -24,8 +24,8 @@ class TiledKernel {
 
   TiledKernel(const Problem& problem, const Config& config, const Schedule& schedule, int first_wave)
       : operands_(problem, config, schedule.read_once),
-        writer_(problem, config, config.stages * stage_bytes(problem, kRows, config.cols, 1)),
         ring_{config.stages, stage_bytes(problem, kRows, config.cols, 1)},
+        writer_(problem, config, ring_.bytes()),
         order_(schedule.order),
         workers_(schedule.workers),
         begin_(first_wave * workers_),
@@ -74,10 +74,6 @@ class TiledKernel {
       grow_registers<(kAllRegisters - kCopyRegisters) / kConsumers>();
       consume(warp / 4 - 1);
     }
-    // Nobody leaves while another block may still arrive in it, or stores still read from it.
-    if (cluster_bits_ > 0) cluster_arrive();
-    wait_for_store_reads();
-    if (cluster_bits_ > 0) cluster_wait();
   }
 
  private:
@@ -115,6 +111,11 @@ class TiledKernel {
       operands_.template produce<kRows / kSide>(ring, patch.corner, 0, steps_);
       writer_.lend(ring);
     });
+    // A neighbour that arrives in a block that has left faults, so this warp stays until every stage has come back. A
+    // cluster barrier would not do: it can overtake an arrival that is queued behind stores.
+    if (cluster_bits_ == 0) return;
+    HALFTILE_NO_UNROLL
+    for (int i = 0; i < ring.stages; ++i, ring.advance()) ring.empty().wait(ring.parity ^ 1);
   }
 
   HALFTILE_DEVICE void move(int consumer) const {
@@ -125,6 +126,7 @@ class TiledKernel {
       writer_.move(consumer, patch, ring, phases);
       ring.advance(writer_.lent_stages());
     });
+    wait_for_store_reads();  // The boxes vanish with the block.
   }
 
   HALFTILE_DEVICE void consume(int consumer) const {
@@ -141,8 +143,8 @@ class TiledKernel {
   }
 
   Operands<T, kLayoutA, kLayoutB, 1, true> operands_;
-  TileWriter<T, kBlockRows, kMaxCols> writer_;
   Ring ring_;
+  TileWriter<T, kBlockRows, kMaxCols> writer_;
   kernel::SnakeOrder order_;  ///< The tiles of a cluster count as one.
   int workers_;
   int begin_;  ///< The part of the order that this launch takes.
