@@ -61,7 +61,7 @@ def draw(panel: Panel, axes: Axes) -> None:
     axes.set_title(panel.title, fontsize="medium", parse_math=False)
     axes.set(xlabel="tokens", ylabel="speed-up")
     axes.grid(alpha=0.3)
-    axes.legend(title="weight", fontsize="small")
+    axes.legend(title="weight", fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def main() -> None:
