@@ -24,7 +24,8 @@ void Target::declare(Arguments& arguments) {
 Device Target::device() const {
   const Device device = device_.empty() ? best_device() : find_device(device_);
   const std::vector<std::string> names = kernels(device);
-  if (!kernel_.empty() && std::ranges::count(names, kernel_) == 0) {
+  // A configuration follows the colon. Only the product itself can tell whether that fits.
+  if (!kernel_.empty() && std::ranges::count(names, kernel_.substr(0, kernel_.find(':'))) == 0) {
     fail(Error::Kind::value, name(device), " has no kernel \"", kernel_, "\"; it has ", list_text(names));
   }
   return device;

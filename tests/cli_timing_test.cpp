@@ -44,6 +44,15 @@ TEST(Usage, DevicesAreListedAndTheDefaultIsReal) {
   EXPECT_EQ(Names(report.at("devices").at(0).at("kernels")), kernels({}));
 }
 
+TEST(Usage, TheReportedConfigurationCanBeForced) {
+  const Scratch scratch;
+  const std::string call = "matmul 8 8 64 --device emulator:sm80";
+  const std::string reported = report_of(scratch, call).at("kernel");
+  ASSERT_TRUE(reported.starts_with("portable:"));
+  EXPECT_EQ(report_of(scratch, call + " --kernel " + reported).at("kernel"), reported);
+  EXPECT_TRUE(ends_with(run_command(scratch, call + " --kernel portable:1x1"), 1, {"portable:1x1"}));
+}
+
 class TimingCommand : public DeviceTest {
  protected:
   static std::string on_device(const std::string& arguments) { return arguments + " --device " + name(device()); }
