@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "join.hpp"
 #include "measure/table.hpp"
 #include "target.hpp"
 
@@ -20,9 +21,7 @@ class Devices : public Command {
     for (const Device device : devices()) {
       const std::vector<std::string> names = kernels(device);
       report.json["devices"].push_back({{"name", name(device)}, {"description", describe(device)}, {"kernels", names}});
-      std::string list;
-      for (const std::string& kernel : names) list += kernel + ' ';
-      rows.push_back({name(device) + (device == best ? " (default)" : ""), describe(device), list});
+      rows.push_back({name(device) + (device == best ? " (default)" : ""), describe(device), detail::join(names, " ")});
     }
     constexpr auto kLeft = Table::Align::left;
     report.text = Table({{"device", kLeft}, {"hardware", kLeft}, {"kernels", kLeft}}).render(rows);

@@ -71,7 +71,7 @@ class Inspect : public Command {
                          {"linear", linear},
                          {"transposed", transposed}});
       rows.push_back(
-          {printable(tensor.name), tensor.dtype, shape_text(shape), size_text(bytes), form,
+          {checkpoint::printable(tensor.name), tensor.dtype, shape_text(shape), size_text(bytes), form,
            concat(linear ? "linear" : "", linear && transposed ? ", " : "", transposed ? "transposed" : "")});
       ++forms[form];
       prunable += linear && form == "dense" ? 1 : 0;

@@ -1,8 +1,8 @@
 #include "text.hpp"
 
-#include <algorithm>
-
+#include "checkpoint/file.hpp"
 #include "fail.hpp"
+#include "join.hpp"
 #include "measure/table.hpp"
 
 namespace halftile::cli {
@@ -22,23 +22,13 @@ std::string count_text(std::size_t count, std::string_view noun) {
 }
 
 std::string shape_text(std::span<const std::int64_t> shape) {
-  std::string text;
-  for (const std::int64_t size : shape) text += concat(text.empty() ? "" : "x", size);
-  return shape.empty() ? "scalar" : text;
+  return shape.empty() ? "scalar" : detail::join(shape, "x");
 }
 
 std::string list_text(std::span<const std::string> names) {
   const std::size_t shown = names.size() <= 5 ? names.size() : 4;
-  std::string text;
-  for (const std::string& name : names.first(shown)) text += (text.empty() ? "" : ", ") + printable(name);
+  const std::string text = checkpoint::printable(detail::join(names.first(shown)));
   return shown == names.size() ? text : concat(text, " and ", names.size() - shown, " more");
-}
-
-std::string printable(std::string_view name) {
-  std::string text(name);
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char c) { return c < ' '; }, '?');
-  return text;
 }
 
 }  // namespace halftile::cli

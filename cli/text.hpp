@@ -20,7 +20,4 @@ std::string shape_text(std::span<const std::int64_t> shape);
 /// The first few names between commas, and how many more there are.
 std::string list_text(std::span<const std::string> names);
 
-/// A name from a file, without the control characters that would steer a terminal.
-std::string printable(std::string_view name);
-
 }  // namespace halftile::cli

@@ -4,15 +4,13 @@
 #include <cmath>
 #include <string>
 
+#include "join.hpp"
+
 namespace halftile::detail {
 namespace {
 
 /// "(3, 4)"
-std::string text_of(const Shape& shape) {
-  std::string text;
-  for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "(" + text + ")";
-}
+std::string text_of(const Shape& shape) { return concat("(", join(shape), ")"); }
 
 /// Keeps the products of sizes and strides far from overflow. Doubles are exact enough for that.
 void check_extent(const char* name, const ConstArrayView& view) {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "fail.hpp"
+#include "join.hpp"
 
 namespace halftile::detail {
 
@@ -26,9 +27,7 @@ Scratch::~Scratch() {
 }
 
 void Multiplier::fail_unknown_kernel(const Context& context) const {
-  std::string known;
-  for (const std::string& kernel : kernels()) known += (known.empty() ? "" : ", ") + kernel;
-  fail(Error::Kind::value, "this device has no kernel \"", context.kernel, "\"; it has ", known);
+  fail(Error::Kind::value, "this device has no kernel \"", context.kernel, "\"; it has ", join(kernels()));
 }
 
 }  // namespace halftile::detail

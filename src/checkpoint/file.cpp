@@ -69,12 +69,16 @@ void fail_with_errno(const char* action, const fs::path& path) {
   fail(Error::Kind::io, "cannot ", action, " ", path.string(), ": ", cause);
 }
 
+std::string printable(std::string_view name) {
+  std::string text(name);
+  for (char& c : text) c = static_cast<unsigned char>(c) < ' ' ? '?' : c;
+  return text;
+}
+
 std::string quote(std::string_view name) {
   std::size_t length = std::min<std::size_t>(name.size(), 200);
   while (length < name.size() && (name[length] & 0xc0) == 0x80) ++length;  // To the end of a UTF-8 character.
-  std::string text(name.substr(0, length));
-  for (char& c : text) c = static_cast<unsigned char>(c) < ' ' ? '?' : c;
-  return '"' + text + (length < name.size() ? "...\"" : "\"");
+  return '"' + printable(name.substr(0, length)) + (length < name.size() ? "...\"" : "\"");
 }
 
 }  // namespace halftile::checkpoint

@@ -53,7 +53,10 @@ template <class... Parts>
   fail(Error::Kind::value, concat(path.string(), ": ", parts...));
 }
 
-/// A name from a file, quoted and cut to a length that suits a message.
+/// A name from a file, without the control characters that would steer a terminal.
+std::string printable(std::string_view name);
+
+/// The same, quoted and cut to a length that suits a message.
 std::string quote(std::string_view name);
 
 /// Runs `action`, and turns what std::filesystem throws into an `Error`.

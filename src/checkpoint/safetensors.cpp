@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/json.hpp"
+#include "join.hpp"
 
 namespace halftile::checkpoint {
 namespace {
@@ -169,10 +170,6 @@ void write_header(const File& file, Header& header) {
   for (Entry& entry : header.entries) entry.offset += kLengthBytes + length;
 }
 
-std::string to_string(std::span<const std::int64_t> shape) {
-  std::string text;
-  for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
-}
+std::string to_string(std::span<const std::int64_t> shape) { return concat("[", detail::join(shape), "]"); }
 
 }  // namespace halftile::checkpoint

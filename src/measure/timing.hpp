@@ -23,7 +23,6 @@ struct Effort {
   int rounds = 6;
 };
 
-inline constexpr Effort kShort{0.03};
 /// Long enough for a large product to meet a GPU's power limit.
 inline constexpr Effort kSustained{0.5};
 
