@@ -7,6 +7,7 @@ nanobind_add_module(halftile_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/checkpoint.cpp
   binding/matmul.cpp
   binding/module.cpp
+  binding/packed.cpp
   binding/reduce.cpp
   binding/sparse.cpp)
 set_target_properties(halftile_python PROPERTIES OUTPUT_NAME _core)

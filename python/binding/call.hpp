@@ -57,6 +57,7 @@ class Call {
 };
 
 void bind_checkpoints(nb::module_& module);
+void bind_packed_math(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_reductions(nb::module_& module);
 void bind_sparsity(nb::module_& module);

@@ -4,6 +4,7 @@ target_sources(halftile PRIVATE
   api.cpp
   config.cpp
   file.cpp
+  index.cpp
   json.cpp
   models.cpp
   parts.cpp

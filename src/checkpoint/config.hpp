@@ -1,8 +1,6 @@
-// The JSON files of a model folder: config.json and the index of its shards.
+// A model folder's config.json.
 #pragma once
 
-#include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -28,15 +26,5 @@ struct Config {
   std::string model_type;
   bool declares_bitmask = false;
 };
-
-/// From the names of stored tensors to their shards' paths, relative to the folder. As text, since a path takes memory
-/// for each of its parts.
-using WeightMap = std::map<std::string, std::string>;
-
-/// Refuses a shard outside the folder.
-WeightMap read_index(const fs::path& path);
-
-/// The index at `path`, with new tensors of `total_bytes` in all.
-std::string index_text(const fs::path& path, const WeightMap& shards, std::uint64_t total_bytes);
 
 }  // namespace halftile::checkpoint

@@ -97,6 +97,11 @@ const Json& member(const Json& object, const char* key) {
   return found == object.end() ? kNull : *found;
 }
 
+std::string member_text(const std::string& key, const Json& value) {
+  const std::string object = Json{{key, value}}.dump(2);
+  return object.substr(1, object.size() - 3);
+}
+
 void refuse_lfs_pointer(std::string_view start, const fs::path& source) {
   if (start.starts_with("version https://git-lfs")) {
     refuse(source, "a Git LFS pointer, not the file itself; run `git lfs pull` in its repository");

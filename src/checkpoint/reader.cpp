@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "checkpoint/index.hpp"
 #include "checkpoint/models.hpp"
 #include "checkpoint/parts.hpp"
 #include "checkpoint/tensor.hpp"

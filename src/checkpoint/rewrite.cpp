@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/index.hpp"
 #include "checkpoint/parts.hpp"
 #include "checkpoint/staging.hpp"
 #include "checkpoint/writer.hpp"
