@@ -10,7 +10,8 @@ install(DIRECTORY include/halftile TYPE INCLUDE)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/halftile)
 install(EXPORT halftile NAMESPACE halftile:: FILE halftile-targets.cmake DESTINATION ${package_dir})
 install(FILES cmake/halftile-config.cmake cmake/Hip.cmake cmake/Kernels.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(halftile-config-version.cmake COMPATIBILITY SameMinorVersion)
+# Public names are kept for good, so a project that asks for one release builds with every later one.
+write_basic_package_version_file(halftile-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/halftile-config-version.cmake DESTINATION ${package_dir})
 
 if(HALFTILE_CLI)

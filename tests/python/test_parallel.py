@@ -34,7 +34,7 @@ def work(rank, store):
         whole = make(rows, cols, "relu")
         column = ColumnParallelLinear(whole)
         assert_same(column, whole, *shapes)
-        assert_equal(column.local.bias.grad, whole.bias.grad[column.share])
+        assert_equal(column.local.bias.grad, whole.bias.grad[column._share])
         whole = make(rows, cols, "relu")
         row = RowParallelLinear(whole)
         assert_same(row, whole, *shapes)

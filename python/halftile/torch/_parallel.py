@@ -17,9 +17,9 @@ class _ParallelLinear(nn.Module):
         self.out_features, self.in_features = shape = dense_weight(layer).shape
         # Whole groups of four, on either axis, so that a column layer's slices are what a row layer takes.
         groups, size = (shape[axis] + 3) // 4, dist.get_world_size(group)
-        self.bounds = [min(4 * (groups * rank // size), shape[axis]) for rank in range(size + 1)]
+        self._bounds = [min(4 * (groups * rank // size), shape[axis]) for rank in range(size + 1)]
         rank = dist.get_rank(group)
-        self.share = slice(self.bounds[rank], self.bounds[rank + 1])
+        self._share = slice(self._bounds[rank], self._bounds[rank + 1])
 
 
 class ColumnParallelLinear(_ParallelLinear):
@@ -34,17 +34,17 @@ class ColumnParallelLinear(_ParallelLinear):
     def __init__(self, layer: nn.Module, group: Any = None, *, gather_output: bool = True) -> None:
         super().__init__(layer, group, axis=0)
         self.gather_output = gather_output
-        weight, bias = dense_weight(layer)[self.share], _copy_of_bias(layer, self.share)
+        weight, bias = dense_weight(layer)[self._share], _copy_of_bias(layer, self._share)
         self.local = SparseLinear.from_dense(weight, bias, activation=getattr(layer, "activation", None))
 
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
         """`addend` has the shape of the result."""
         if addend is not None and self.gather_output:
             _check_width(addend, "addend", self.out_features)
-            addend = _Share.apply(addend, self.group)[..., self.share]
+            addend = _Share.apply(addend, self.group)[..., self._share]
         y: Tensor = self.local(_Share.apply(input, self.group), addend)
         if self.gather_output:
-            y = _Gather.apply(y, self.group, self.bounds, self.share)
+            y = _Gather.apply(y, self.group, self._bounds, self._share)
         return y
 
 
@@ -61,14 +61,14 @@ class RowParallelLinear(_ParallelLinear):
         super().__init__(layer, group, axis=1)
         self.input_is_parallel = input_is_parallel
         self.activation = getattr(layer, "activation", None)
-        self.local = SparseLinear.from_dense(dense_weight(layer)[:, self.share])
+        self.local = SparseLinear.from_dense(dense_weight(layer)[:, self._share])
         self.bias = _copy_of_bias(layer, slice(None))
 
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
         """`addend` has the shape of the result."""
         if not self.input_is_parallel:
             _check_width(input, "the input", self.in_features)
-            input = _Share.apply(input, self.group)[..., self.share]
+            input = _Share.apply(input, self.group)[..., self._share]
         y = _Sum.apply(self.local(input), self.group)
         for term in (addend, self.bias):
             if term is not None:
