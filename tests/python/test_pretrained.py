@@ -67,6 +67,30 @@ def test_options_and_the_generation_config_arrive(tmp_path):
     assert torch.equal(loaded.generate(models.TOKENS), dense.generate(models.TOKENS, max_new_tokens=3))
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["lf", "crlf"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_json_files_load_as_editors_save_them(tmp_path, encoding, newline):
+    sparse, _ = twins("llama")
+    sparse.generation_config.max_new_tokens = 3
+    sparse.save_pretrained(tmp_path, max_shard_size="20KB")
+    for name in ("config.json", "generation_config.json", "model.safetensors.index.json"):
+        (tmp_path / name).write_text((tmp_path / name).read_text(), encoding=encoding, newline=newline)
+    saved = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    loaded = from_pretrained(tmp_path, use_cache=False)
+    assert_same_model(loaded, sparse)
+    assert (loaded.generation_config.max_new_tokens, loaded.config.use_cache) == (3, False)
+    assert loaded.config.name_or_path == str(tmp_path)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == saved
+
+
+def test_a_config_in_utf_16_is_refused_with_the_remedy(tmp_path):
+    twins("llama")[0].save_pretrained(tmp_path)
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text(), encoding="utf-16")
+    with pytest.raises(ValueError, match=r"config\.json.*save it as UTF-8"):
+        from_pretrained(tmp_path)
+
+
 def test_the_options_of_the_hub_reach_the_download(tmp_path):
     sparse, _ = twins("llama")
     repository, commit = tmp_path / "models--example--pruned", "0" * 40

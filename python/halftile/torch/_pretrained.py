@@ -6,10 +6,13 @@ weight it is given a placeholder of one element, which is then found in the mode
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import copy
 import os
+import tempfile
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,7 +86,8 @@ def from_pretrained(
     model = _assemble(reader, _list_tensors(reader, model_class, config), build, chosen, target).to(target)
     model.config.name_or_path = model.name_or_path = os.fspath(id_or_path)
     if model.can_generate() and (folder / "generation_config.json").exists():
-        model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+        with _without_byte_order_mark(folder / "generation_config.json") as source:
+            model.generation_config = transformers.GenerationConfig.from_pretrained(source)
     sparsify(model)  # For 2:4 weights that transformers converted on their way in.
     if not hasattr(model.config, "quantization_config"):
         warnings.warn(f"{id_or_path} has no 2:4 layer, so it stays dense: see sparsify(prune=True)", stacklevel=2)
@@ -123,11 +127,24 @@ def _find_parent(folder: Path) -> str | None:
     return None
 
 
+@contextlib.contextmanager
+def _without_byte_order_mark(file: Path) -> Iterator[Path]:
+    """A folder that holds the file. Some editors start a file with this mark, and transformers takes it for damage."""
+    content = file.read_bytes()
+    if not content.startswith(codecs.BOM_UTF8):
+        yield file.parent
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, file.name).write_bytes(content.removeprefix(codecs.BOM_UTF8))
+        yield Path(folder)
+
+
 def _read_config(folder: Path, options: dict[str, Any]) -> Any:
     """Takes the options that belong to the config out of `options`."""
     from transformers import AutoConfig
 
-    config, rest = AutoConfig.from_pretrained(folder, return_unused_kwargs=True, **options)
+    with _without_byte_order_mark(folder / "config.json") as source:
+        config, rest = AutoConfig.from_pretrained(source, return_unused_kwargs=True, **options)
     for option in options.keys() - rest.keys():
         del options[option]
     for key in ("quantization_config", "compression_config"):  # The quantizer of transformers 5 cannot read this form.
@@ -149,7 +166,7 @@ def _is_float_matrix(info: _core.TensorInfo) -> bool:
 
 
 def _list_tensors(reader: _core.Reader, model_class: Any, config: Any) -> list[_core.TensorInfo]:
-    """The reader knows the Conv1D layers of GPT-2 alone, and `save_pretrained` cannot mark those of other models."""
+    """The reader knows the Conv1D layers of a few models alone, and `save_pretrained` cannot mark the others."""
     if not config.architectures:
         return reader.tensors()
     with torch.device("meta"):
