@@ -93,29 +93,10 @@ add_test(NAME cpu_kernels_share_no_function
   COMMAND ${CMAKE_NM} $<TARGET_OBJECTS:halftile_cpu_kernels> COMMAND_EXPAND_LISTS)
 set_tests_properties(cpu_kernels_share_no_function PROPERTIES FAIL_REGULAR_EXPRESSION " W _Z")
 
-# The example in docs/cpp.md is its one C++ block, and prints the text block after it.
-set(page ${PROJECT_SOURCE_DIR}/docs/cpp.md)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
-file(READ ${page} text)
-string(REGEX MATCH "```cpp\n([^`]+)```[^`]*```text\n([^`]+)```" example "${text}")
-file(CONFIGURE OUTPUT docs_example.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
-add_executable(halftile_docs_example ${CMAKE_CURRENT_BINARY_DIR}/docs_example.cpp)
-target_link_libraries(halftile_docs_example PRIVATE halftile::halftile)
-add_test(NAME docs_example COMMAND halftile_docs_example)
-set_tests_properties(docs_example PROPERTIES PASS_REGULAR_EXPRESSION "^${CMAKE_MATCH_2}$")
-
-# The one in docs/format.md needs a model, so it is only compiled.
-set(page ${PROJECT_SOURCE_DIR}/docs/format.md)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
-file(READ ${page} text)
-string(REGEX MATCH "```cpp\n([^`]+)```" example "${text}")
-file(CONFIGURE OUTPUT docs_format.cpp @ONLY
-  CONTENT "#include <array>\n#include <halftile/halftile.hpp>\nint main() {\n@CMAKE_MATCH_1@}\n")
-add_executable(halftile_docs_format ${CMAKE_CURRENT_BINARY_DIR}/docs_format.cpp)
-target_link_libraries(halftile_docs_format PRIVATE halftile::halftile)
+include(docs.cmake)
 
 add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
   -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DHIP=${HALFTILE_HIP}
-  -DEXAMPLE=${CMAKE_CURRENT_BINARY_DIR}/docs_example.cpp
+  -DEXAMPLE=${snippets}/cpp.cpp
   -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake)

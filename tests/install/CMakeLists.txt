@@ -7,15 +7,27 @@ find_package(halftile 0.1 REQUIRED)
 add_executable(example ${EXAMPLE})
 target_link_libraries(example PRIVATE halftile::halftile)
 
-# The kernel in docs/kernels.md, from the blocks that start with their file's name.
+# The project in docs/kernels.md: its CMake block, and the blocks that start with their file's name.
 file(READ ${PROJECT_SOURCE_DIR}/../../docs/kernels.md page)
 foreach(name reverse.hpp reverse.cu main.cpp)
   string(REGEX MATCH "// ${name}\n([^`]+)```" block "${page}")
-  file(CONFIGURE OUTPUT ${name} CONTENT "@CMAKE_MATCH_1@" @ONLY)
+  file(CONFIGURE OUTPUT manual/${name} CONTENT "@CMAKE_MATCH_1@" @ONLY)
 endforeach()
-add_executable(reverse ${PROJECT_BINARY_DIR}/main.cpp)
-target_link_libraries(reverse PRIVATE halftile::emulator)
-halftile_add_kernels(reverse SOURCES ${PROJECT_BINARY_DIR}/reverse.cu)
+string(REGEX MATCH "```cmake\n([^`]+)```" block "${page}")
+file(CONFIGURE OUTPUT manual/CMakeLists.txt CONTENT "@CMAKE_MATCH_1@" @ONLY)
+add_subdirectory(${PROJECT_BINARY_DIR}/manual manual)
+
+# The same without its barrier, and the error that the page shows for it.
+file(READ ${PROJECT_BINARY_DIR}/manual/reverse.cu kernel)
+string(REPLACE "    barrier();\n" "" kernel "${kernel}")
+file(CONFIGURE OUTPUT racy/reverse.cu CONTENT "@kernel@" @ONLY)
+string(REGEX MATCH "```text\n([^`]+)\n```" block "${page}")
+string(REPLACE "\n" " " error "${CMAKE_MATCH_1}")
+file(CONFIGURE OUTPUT racy/error.txt CONTENT "@error@" @ONLY)
+add_executable(racy_reverse ${PROJECT_BINARY_DIR}/manual/main.cpp)
+target_include_directories(racy_reverse PRIVATE ${PROJECT_BINARY_DIR}/manual)
+target_link_libraries(racy_reverse PRIVATE halftile::emulator)
+halftile_add_kernels(racy_reverse SOURCES ${PROJECT_BINARY_DIR}/racy/reverse.cu FOR cdna3)
 
 # Each host header must compile alone, as must the device headers that also serve the host.
 get_target_property(include_dir halftile::kernel INTERFACE_INCLUDE_DIRECTORIES)

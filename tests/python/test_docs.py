@@ -1,16 +1,95 @@
-import re
-from pathlib import Path
+"""Blocks marked `python` run as they stand. Those marked `py` are fragments, to which a test gives their names."""
 
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import halftile as ht
+import manual
+import models
 import pytest
+import torch
+
+DOWNLOADING = {"docs/pruned-models.md"}
+COMMAND = re.compile(r"^[^#\n]*\bhalftile (.*)", re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def sparse_model():
+    model = models.make("llama")
+    ht.torch.sparsify(model, prune=True)
+    return model
 
 
 @pytest.mark.parametrize(
-    "page", ["../README.md", "python.md", pytest.param("pruned-models.md", marks=pytest.mark.network)]
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.network] if page in DOWNLOADING else [])
+        for page in manual.pages_with("python")
+    ],
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    """Blocks marked `py` are fragments, or need a GPU."""
-    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {})
+def test_the_examples_run(page):
+    exec("\n".join(manual.blocks(page, "python")), {})
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        pytest.param(block, id=page)
+        for page in manual.PAGES
+        for block in manual.blocks(page, "sh")
+        if COMMAND.search(block)
+    ],
+)
+def test_the_commands_run(block):
+    models.make("llama").save_pretrained("model")
+    for arguments in COMMAND.findall(block):
+        subprocess.run([sys.executable, "-m", "halftile", *shlex.split(arguments, comments=True)], check=True)
+    assert isinstance(ht.load("model-24")["model.layers.0.mlp.up_proj.weight"], ht.SparseMatrix)
+
+
+def test_each_fragment_has_a_test():
+    """That of python.md needs two processes, so test_parallel.py runs it. tests/docs.cmake has the C++."""
+    fragments = {page: len(manual.blocks(page, "py")) for page in manual.pages_with("py")}
+    assert fragments == {"docs/pruned-models.md": 2, "docs/python.md": 1}
+    built = (manual.ROOT / "tests/docs.cmake").read_text()
+    assert [page for page in manual.pages_with("cpp") if page not in built] == []
+
+
+def test_a_pruned_model_loads_in_one_call(device, sparse_model):
+    sparse_model.save_pretrained("path/or/name")
+    names = {"ht": ht, "torch": torch}
+    exec(manual.blocks("docs/pruned-models.md", "py")[0].replace('"cuda"', repr(device)), names)
+    assert models.sparse_names(names["model"]) == models.sparse_names(sparse_model)
+
+
+@torch.compiler.set_stance("force_eager")
+def test_the_recipe_generates_what_the_model_does(sparse_model, monkeypatch):
+    """On the CPU, so each step is called where a GPU would replay its graph."""
+    monkeypatch.syspath_prepend(manual.ROOT / "bench/python")
+    import replay
+
+    monkeypatch.setattr(replay, "Captured", lambda step, length, device: step)
+    source = sys.modules[type(sparse_model).__module__]
+    monkeypatch.setattr(source, "apply_rotary_pos_emb", source.apply_rotary_pos_emb)  # The recipe replaces it.
+    prompt = models.TOKENS[:1]
+    want = sparse_model.generate(prompt, max_new_tokens=100)
+    names = vars(replay) | {"model": sparse_model, "prompt": prompt}
+    exec(manual.blocks("docs/pruned-models.md", "py")[1], names)
+    assert torch.equal(names["tokens"], want)
+
+
+def test_the_sparsity_config_is_as_shown(sparse_model):
+    (block,) = manual.blocks("docs/format.md", "json")
+    want = json.loads(f"{{{block}}}")["quantization_config"]
+    got = sparse_model.config.quantization_config
+    for of_the_model in ("global_sparsity", "targets"):
+        want["sparsity_config"][of_the_model] = got["sparsity_config"][of_the_model]
+    assert got == want

@@ -1,5 +1,7 @@
 import datetime
+from types import SimpleNamespace
 
+import manual
 import pytest
 import torch
 import torch.distributed as dist
@@ -46,6 +48,11 @@ def work(rank, store):
     pair = nn.Sequential(ColumnParallelLinear(up, gather_output=False), RowParallelLinear(down, input_is_parallel=True))
     assert pair[0].local.out_features == pair[1].local.in_features == [20, 24][rank]
     assert_same(pair, nn.Sequential(up, down), (3, 16))
+
+    x = torch.tensor(integers(3, 16)).float()
+    names = globals() | {"mlp": SimpleNamespace(up=up, down=down), "group": dist.group.WORLD, "x": x}
+    exec(manual.blocks("docs/python.md", "py")[0], names)
+    assert_equal(names["y"], down(up(x)))
     dist.destroy_process_group()
 
 
