@@ -89,6 +89,7 @@ bool needs_kernel(const Problem& problem, const Context& context) {
 
 void run(Problem problem, const Context& context) {
   // With K = 0 the factors may be null. Kernels read nothing of them, but do add offsets, which null does not allow.
+  // The stand-in is aligned, as null is, so a back end plans what it did for `workspace_bytes` and `kernel_name`.
   alignas(256) static constexpr std::byte kNeverRead{};
   for (ConstMatrixView* factor : {&problem.a, &problem.b}) {
     if (factor->data == nullptr) factor->data = &kNeverRead;
