@@ -66,8 +66,8 @@ TEST(Manual, PackedMathAccumulatesInPlace) {
   std::uint32_t result[count] = {};
   const Device device;
 #include "packed_arrays.inc"
-  EXPECT_EQ(result[0], 8U + 8 * 4);  // The SAD, plus its bytes' dot product with those of `first`.
-  EXPECT_EQ(result[1], 16U + 16 * 16);
+  EXPECT_EQ(result[0], 8U + (4 * 1 + 3 * 2 + 2 * 3 + 1 * 4));  // The SAD, plus the dot product.
+  EXPECT_EQ(result[1], 16U + 16 * 32);
 }
 
 TEST(Manual, BlockMatchingFindsAMovedPixel) {
