@@ -37,16 +37,26 @@ TEST(CpuPlan, OneTokenKeeps64CoresBusy) {
   }
 }
 
-TEST(CpuPlan, ScratchMemoryDoesNotGrowWithTheProduct) {
-  for (const bool sparse : {false, true}) {
-    for (const std::int64_t tokens : {1, 4, 16, 512, 1'000'000}) {
-      EXPECT_LT(plan_of({1'000'000, tokens, 1'000'000}, sparse, 4).worker_words() * sizeof(float), 2 << 20) << tokens;
+using CpuBlocks = DeviceTest;
+INSTANTIATE_TEST_SUITE_P(, CpuBlocks, every_kernel_on(Device::Kind::cpu), testing::PrintToStringParamName());
+
+TEST_P(CpuBlocks, ScratchMemoryDoesNotGrowWithTheProduct) {
+  constexpr std::int64_t kSide = 1'000'000;
+  // A query reads no operand, but refuses those that overlap.
+  const auto far_apart = [](std::uintptr_t i) { return reinterpret_cast<void*>(i << 43); };  // NOLINT(*-int-to-ptr)
+  const Context one_thread{.threads = 1, .kernel = context().kernel};
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    const ConstMatrixView dense{far_apart(1), dtype, kSide, kSide};
+    const SparseView sparse{far_apart(1), dtype, kSide, kSide};
+    for (const Operand& a : {Operand(dense), Operand(dense.transposed()), Operand(sparse)}) {
+      for (const std::int64_t cols : {1, 4, 16, 24, 40, 64, 512, 1'000'000}) {
+        const ConstMatrixView b{far_apart(2), dtype, kSide, cols};
+        const MatrixView d{far_apart(3), dtype, kSide, cols};
+        EXPECT_LT(workspace_bytes(Operation::matmul, a, b, d, {}, one_thread), 3 << 20) << cols << " columns";
+      }
     }
   }
 }
-
-using CpuBlocks = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, CpuBlocks, every_kernel_on(Device::Kind::cpu), testing::PrintToStringParamName());
 
 TEST_P(CpuBlocks, EveryKernelCrossesItsBlocksInEachDirection) {
   check(Cases()
@@ -55,7 +65,10 @@ TEST_P(CpuBlocks, EveryKernelCrossesItsBlocksInEachDirection) {
                      {2100, 3, 70},
                      {1100, 31, 70},
                      {50, 31, 4300},
-                     {1100, 50, 530},
+                     {200, 23, 5600},
+                     {2150, 50, 530},
+                     {75, 85, 1100},
+                     {75, 150, 330},
                      {520, 530, 70}})
             .each(&Case::sparse, {false, true})
             .each(&Case::a_order, kOrders)

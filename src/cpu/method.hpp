@@ -30,8 +30,12 @@ struct Strip {
   float* sums;  ///< Has room for `Method::strip_rows` rows, and for whole `Method::col_unit`s of columns.
   int sums_stride;
   bool first;
+  bool last;  ///< Before this, a kernel may keep the sums in an order of its own.
   float* scratch;
-  Region next;  ///< The part of A that the next call reads, or nothing where prefetching does not pay.
+  bool prefetch;    ///< Whether a kernel that is limited by memory should help the hardware fetch A
+  Region next{};    ///< The part of a sparse A that the next call reads
+  Region addend{};  ///< What the epilogue reads
+  Region result{};  ///< and writes right after this call, if anything
 };
 
 /// One way to multiply, with its block sizes. The order of additions may depend on where a column lies within a
@@ -45,9 +49,10 @@ struct Method {
   int max_cols;      ///< Of that tile, and of a block of B
   int max_depth;     ///< Of a block of B
   int max_b_values;  ///< In a block of B, which is to stay in the level 2 cache
+  int b_copies = 1;  ///< That `pack` writes, in different layouts
   int scratch_words;
   bool sums_are_column_major;
-  /// Fills at most `packed_words(depth, cols)`, with cols rounded up to `col_unit` if the sums are row-major.
+  /// A copy fills at most `packed_words(depth, cols)`, with cols rounded up to `col_unit` if the sums are row-major.
   void (*pack)(const ConstMatrixView& b, float* packed);
   void (*multiply)(const Strip& strip);
 };
@@ -63,12 +68,12 @@ HALFTILE_HOST_DEVICE constexpr std::int64_t packed_words(std::int64_t depth, std
 /// The kernels of one instruction set.
 struct Methods {
   Method sparse_permute;
-  Method sparse_lookup;
+  Method sparse_wide;
   Method dense_dot;
   Method dense_axpy;
   Method dense_outer_rows;     ///< For a row-major A
   Method dense_outer_columns;  ///< For a column-major A
-  int lookup_from_cols;        ///< `sparse_permute` is faster below this.
+  int wide_from_cols;          ///< `sparse_permute` is faster below this.
   int outer_from_cols;         ///< `dense_dot` and `dense_axpy` are faster below this,
   int deep_outer_from_cols;    ///< and `dense_dot` below this if K is large.
   /// Writes the epilogue of `sums`, which is f32 and padded to whole vectors, to `part.d`.

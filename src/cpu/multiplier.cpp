@@ -16,6 +16,14 @@
 namespace halftile::detail::cpu {
 namespace {
 
+/// The memory of a view, if it lies in runs.
+Region region_of(ConstMatrixView view) {
+  if (view.col_stride != 1) view = view.transposed();
+  if (view.col_stride != 1 || view.data == nullptr) return {};
+  return {static_cast<const std::byte*>(view.data), view.row_stride * size_of(view.dtype),
+          static_cast<int>(view.cols * size_of(view.dtype)), static_cast<int>(view.rows)};
+}
+
 /// Computes one tile of D.
 class Tile {
  public:
@@ -31,13 +39,27 @@ class Tile {
   void compute(float* packed_b) const {
     const Method& method = plan_.method;
     float* const scratch = packed_b + plan_.b_words();
+    // AMD's cores stream half as fast again on their own as under a prefetch of each line.
+    const bool prefetch = cols_ > 2 || is_intel();
     for (std::int64_t k = 0; k == 0 || k < problem_.k(); k += plan_.depth) {
       method.pack(slice(problem_.b, k, col_, plan_.depth, cols_), packed_b);
       float* sums = scratch + method.scratch_words;
       for (std::int64_t row = first_row_; row < end_row_; row += method.strip_rows) {
-        const ConstMatrixView a = a_strip(row, k);
-        method.multiply({a, packed_b, cols_, sums, plan_.sums_stride(), k == 0, scratch, region_after(row, k)});
-        if (k + plan_.depth >= problem_.k()) finish(row, a.rows, sums);
+        Strip strip{.a = a_strip(row, k),
+                    .b = packed_b,
+                    .cols = cols_,
+                    .sums = sums,
+                    .sums_stride = plan_.sums_stride(),
+                    .first = k == 0,
+                    .last = k + plan_.depth >= problem_.k(),
+                    .scratch = scratch,
+                    .prefetch = prefetch,
+                    .next = problem_.sparse ? cells_after(row, k) : Region{}};
+        if (strip.last) {
+          multiply_and_finish(strip, row);
+        } else {
+          method.multiply(strip);
+        }
         if (plan_.keeps_sums()) sums += plan_.strip_sums_words();
       }
     }
@@ -56,33 +78,29 @@ class Tile {
     return strip;
   }
 
-  /// The memory of the strip that follows this one, if it lies in runs.
-  [[nodiscard]] Region region_after(std::int64_t row, std::int64_t k) const {
+  /// The memory of the sparse strip that follows this one.
+  [[nodiscard]] Region cells_after(std::int64_t row, std::int64_t k) const {
     row += plan_.method.strip_rows;
     if (row >= end_row_) {
       row = first_row_;
       k += plan_.depth;
     }
-    // With one or two columns, AMD's hardware fetches packed cells better by itself.
-    if (k >= problem_.k() || (problem_.sparse && cols_ <= 2 && !is_intel())) return {};
-    ConstMatrixView a = a_strip(row, k);
-    const auto* data = static_cast<const std::byte*>(a.data);
-    if (problem_.sparse) {
-      return {data, a.row_stride, static_cast<int>(panel_bytes(a.cols, a.dtype)),
-              static_cast<int>(kernel::ceil_div(a.rows, kPanelRows))};
-    }
-    if (a.col_stride != 1) a = a.transposed();
-    if (a.col_stride != 1) return {};
-    return {data, a.row_stride * size_of(a.dtype), static_cast<int>(a.cols * size_of(a.dtype)),
-            static_cast<int>(a.rows)};
+    if (k >= problem_.k()) return {};
+    const ConstMatrixView a = a_strip(row, k);
+    return {static_cast<const std::byte*>(a.data), a.row_stride, static_cast<int>(panel_bytes(a.cols, a.dtype)),
+            static_cast<int>(kernel::ceil_div(a.rows, kPanelRows))};
   }
 
-  void finish(std::int64_t row, std::int64_t rows, const float* sums) const {
+  void multiply_and_finish(Strip strip, std::int64_t row) const {
+    const std::int64_t rows = strip.a.rows;
     Problem part = problem_;
     part.d = slice(part.d, row, col_, rows, cols_);
     part.addend = slice(part.addend, row, col_, rows, cols_);
     part.bias = slice(part.bias, row, col_, rows, cols_);
-    ConstMatrixView view{sums, DType::f32, rows, cols_, plan_.sums_stride(), 1};
+    strip.result = region_of(part.d);
+    if (part.addend.data != part.d.data) strip.addend = region_of(part.addend);
+    plan_.method.multiply(strip);
+    ConstMatrixView view{strip.sums, DType::f32, rows, cols_, plan_.sums_stride(), 1};
     if (plan_.method.sums_are_column_major) std::swap(view.row_stride, view.col_stride);
     methods_.finish(part, view);
   }

@@ -41,7 +41,7 @@ Problem orient(Problem problem) {
 
 const Method& choose(const Problem& problem, const Methods& methods) {
   constexpr std::int64_t kDeep = 1024;  // Enough to repay adding up the lanes of a dot product
-  if (problem.sparse) return problem.n() < methods.lookup_from_cols ? methods.sparse_permute : methods.sparse_lookup;
+  if (problem.sparse) return problem.n() < methods.wide_from_cols ? methods.sparse_permute : methods.sparse_wide;
   if (problem.a.col_stride != 1 && problem.a.row_stride == 1) {
     return problem.n() < methods.outer_from_cols ? methods.dense_axpy : methods.dense_outer_columns;
   }
@@ -88,7 +88,8 @@ Plan::Plan(const Problem& given, const Methods& methods, const Context& context)
 }
 
 std::int64_t Plan::b_words() const {
-  return packed_words(depth, method.sums_are_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
+  return method.b_copies *
+         packed_words(depth, method.sums_are_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
 }
 
 int Plan::sums_stride() const {

@@ -1,4 +1,5 @@
-// AVX-512 F, BW, DQ and VL: 32 registers of 16 floats. The tile sizes come from prototypes on an AMD Zen 4.
+// AVX-512 F, BW, DQ and VL: 32 registers of 16 floats. The tile sizes were measured on an AMD Zen 4 and an Intel
+// Ice Lake.
 #pragma once
 
 #include <immintrin.h>
@@ -15,12 +16,12 @@ struct Avx512Base {
   static constexpr int kLanes = 16;
 
   static constexpr int kBlockWords = 128 * 1024;
-  static constexpr int kOuterRows = 12;
+  static constexpr int kOuterRows = 6;
+  static constexpr int kOuterVectors = 4;
   static constexpr int kOuterFromCols = 9;
-  static constexpr int kDeepOuterFromCols = 13;
-  static constexpr int kDotRows = 4;
-  static constexpr int kPermuteCols = 8;
-  static constexpr int permute_vectors(int /*cols*/) { return 2; }
+  static constexpr int kDeepOuterFromCols = 25;
+  static constexpr int kDotRows = 6;
+  static constexpr int permute_vectors(int cols) { return cols > 8 ? 1 : cols > 4 ? 2 : 4; }
 
   static Floats broadcast(const float* word) { return _mm512_set1_ps(*word); }
   static float add_lanes(Floats x) { return _mm512_reduce_add_ps(x); }

@@ -7,6 +7,7 @@ namespace {
 
 struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
   static constexpr int kValuesPerWord = 2;
+  static constexpr int kPermuteCols = 8;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) {
     return _mm512_dpbf16_ps(sum, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
@@ -25,7 +26,7 @@ struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
 Methods avx512bf16_methods() {
   Methods methods = avx512_methods();
   methods.sparse_permute = SparsePermute<Avx512Bf16>::method();
-  methods.sparse_lookup = methods.sparse_permute;  // A table of pairs is no faster.
+  methods.sparse_wide = methods.sparse_permute;  // A table of pairs is no faster.
   methods.dense_dot = DenseDot<Avx512Bf16>::method();
   methods.dense_axpy = DenseAxpy<Avx512Bf16>::method();
   methods.dense_outer_rows = DenseOuter<Avx512Bf16>::for_rows();

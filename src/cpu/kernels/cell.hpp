@@ -26,4 +26,36 @@ HALFTILE_INLINE typename Arch::Floats kept_values(const Cell<T>& cell, int group
   }
 }
 
+/// One group of each row of a panel, for kernels that read it many times or a row at a time.
+struct Decoded {
+  float values[2][kPanelRows];
+  std::uint32_t places[kPanelRows];  ///< Of the values of B that these meet. The first is in the low half.
+};
+
+/// Decodes a vector of rows from `row` on. A place is `kPositionStep` for each position and `kGroupStep` for each
+/// group.
+template <class Arch, std::uint32_t kPositionStep, std::uint32_t kGroupStep, class T>
+void decode(const Cell<T>* cell, int row, int groups, Decoded* to) {
+  using Words = typename Arch::Words;
+  constexpr std::uint32_t kBothHalves = 1 | 1 << kSecondPositionShift;
+  Words group_places{};
+  for (; groups > 0; groups -= kCellGroups, ++cell) {
+    auto positions = load<Words>(&cell->positions[row]);
+    HALFTILE_UNROLL_FULLY
+    for (int group = 0; group < kCellGroups; ++group, ++to) {
+      store(&to->values[0][row], kept_values<Arch>(*cell, group, row, 0));
+      store(&to->values[1][row], kept_values<Arch>(*cell, group, row, 1));
+      store(&to->places[row], group_places + (positions & 3 * kBothHalves) * kPositionStep);
+      positions >>= 2;
+      group_places += kGroupStep * kBothHalves;
+    }
+  }
+}
+
+HALFTILE_INLINE const std::byte* table_row(const float* table, std::uint64_t place) {
+  const auto* row = reinterpret_cast<const std::byte*>(table) + place;
+  asm("" : "+r"(row));  // Intel splits a multiplication whose address has an index into two operations.
+  return row;
+}
+
 }  // namespace halftile::detail::cpu

@@ -46,6 +46,10 @@ class Reader {
     prefetch_far(reinterpret_cast<std::uintptr_t>(address(row, col)) + rows * kHeight * row_stride_ * sizeof(T));
   }
 
+  HALFTILE_INLINE void prefetch_past(int row, std::int64_t bytes) const {
+    prefetch_far(reinterpret_cast<std::uintptr_t>(address(row, 0)) + bytes);
+  }
+
  private:
   HALFTILE_INLINE const T* address(int row, int col) const {
     return data_ + row * kHeight * row_stride_ + col * kWidth;
@@ -93,6 +97,7 @@ struct Panels {
 
 template <class Arch, class Source>
 void copy_rows(const Source source, const Panels to) {
+  constexpr int kRowsAhead = 8;  // The rows of a block of B are too short for the hardware to fetch ahead.
   for (int row = 0; row < to.rows; ++row) {
     const int whole_cols = row < source.whole_rows() ? source.whole_cols() : 0;
     int col = 0;
@@ -101,7 +106,10 @@ void copy_rows(const Source source, const Panels to) {
 #pragma GCC unroll 4
       for (; col + Arch::kLanes <= whole_cols; col += Arch::kLanes) store(line + col, source.whole(row, col));
     }
-    for (; col + Arch::kLanes <= whole_cols; col += Arch::kLanes) store(to.at(row, col), source.whole(row, col));
+    for (; col + Arch::kLanes <= whole_cols; col += Arch::kLanes) {
+      source.prefetch_below(row, col, kRowsAhead);
+      store(to.at(row, col), source.whole(row, col));
+    }
     for (; col < to.cols; col += Arch::kLanes) store(to.at(row, col), source.partial(row, col));
   }
 }
@@ -116,7 +124,10 @@ void copy_transposed(const Source source, const Panels to) {
     for (; row + kLanes <= whole_rows; row += kLanes) {
       typename Arch::Floats square[kLanes];
       HALFTILE_UNROLL_FULLY
-      for (int i = 0; i < kLanes; ++i) square[i] = source.whole(col + i, row);
+      for (int i = 0; i < kLanes; ++i) {
+        source.prefetch_below(col + i, row, kLanes);
+        square[i] = source.whole(col + i, row);
+      }
       Arch::transpose(square);
       HALFTILE_UNROLL_FULLY
       for (int i = 0; i < kLanes; ++i) store(to.at(row + i, col), square[i]);

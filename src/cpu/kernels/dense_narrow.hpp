@@ -21,10 +21,16 @@ struct NarrowB {
 };
 
 /// For a row-major A. Lanes run along K, and are added up at the end of each block.
+///
+/// The rows of a tile lie far apart, and the next tile takes the rows just below them. Each then continues a long
+/// stream through memory, which the hardware fetches up to half as fast again as it does adjacent rows side by side.
 template <class Arch>
 class DenseDot {
   using Floats = typename Arch::Floats;
-  static constexpr int kStripRows = 48;
+  static constexpr int kRows = Arch::kDotRows;
+  static constexpr int kTileCols = 4;
+  static constexpr int kStripRows = 192;
+  static constexpr int kAheadBytes = 1024;
 
  public:
   static constexpr Method method() {
@@ -32,7 +38,7 @@ class DenseDot {
             .strip_rows = kStripRows,
             .row_unit = 16,
             .col_unit = kNarrowCols,
-            .max_rows = 22 * kStripRows,
+            .max_rows = 6 * kStripRows,
             .max_cols = kNarrowCols,
             .max_depth = 16384,
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
@@ -45,47 +51,55 @@ class DenseDot {
  private:
   static void multiply(const Strip& strip) {
     with_type<Arch>(strip.a.dtype, [&]<class T>(T) {
-      for (int row = 0; row < strip.a.rows; row += Arch::kDotRows) {
-        in_pieces<4>(0, strip.cols, [&]<int kCols>(int col) { multiply_tile<T, kCols>(strip, row, col); });
+      const int gap = static_cast<int>(ceil_div(strip.a.rows, kRows));
+      for (int row = 0; row < gap; ++row) {
+        in_pieces<kTileCols>(0, strip.cols, [&]<int kCols>(int col) { multiply_tile<T, kCols>(strip, row, gap, col); });
       }
     });
   }
 
   template <class T, int kCols>
-  static void multiply_tile(const Strip& strip, int first_row, int first_col) {
-    constexpr int kRows = Arch::kDotRows;
+  [[gnu::noinline]] static void multiply_tile(const Strip& strip, int first_row, int gap, int first_col) {
+    constexpr int kVectorBytes = Arch::kLanes * Arch::kValuesPerWord * sizeof(T);
     const Reader<Arch, T, kDepthAlongRows<Arch>> a(strip.a);
     const std::int64_t b_stride = NarrowB<Arch>::stride(strip.a.cols);
     const float* const b = strip.b + first_col * b_stride;
-    const int last_row = static_cast<int>(strip.a.rows) - 1;  // Stands in for the rows past it.
+    int rows[kRows];  // The last row stands in for those past it.
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kRows; ++i) rows[i] = smaller(first_row + i * gap, strip.a.rows - 1);
+
     Sums<Arch, kRows, kCols> sums;
     const auto add = [&](int word, const auto& read) __attribute__((always_inline)) {
       Floats a_rows[kRows];
       HALFTILE_UNROLL_FULLY
-      for (int row = 0; row < kRows; ++row) a_rows[row] = read(smaller(first_row + row, last_row));
+      for (int i = 0; i < kRows; ++i) a_rows[i] = read(rows[i]);
       HALFTILE_UNROLL_FULLY
       for (int col = 0; col < kCols; ++col) {
         const auto b_col = load<Floats>(b + col * b_stride + word);
         HALFTILE_UNROLL_FULLY
-        for (int row = 0; row < kRows; ++row)
-          sums.at[row][col] = Arch::multiply_add(a_rows[row], b_col, sums.at[row][col]);
+        for (int i = 0; i < kRows; ++i) sums.at[i][col] = Arch::multiply_add(a_rows[i], b_col, sums.at[i][col]);
       }
     };
+    // Several tiles that pass over the same rows share the fetching of the next ones.
+    const int passes = ceil_div(strip.cols, kTileCols);
+    const std::int64_t share = strip.a.row_stride + first_col / kTileCols * strip.a.cols / passes;
+    std::int64_t ahead = passes == 1 ? kAheadBytes : share * sizeof(T);
+    const int advance = ceil_div(kVectorBytes, passes);
+    const bool prefetch = strip.prefetch;
     int word = 0;
-    for (; word + Arch::kLanes <= a.whole_cols(); word += Arch::kLanes) {
+    for (; word + Arch::kLanes <= a.whole_cols(); word += Arch::kLanes, ahead += advance) {
       add(word, [&](int row) {
-        if (first_col == 0) a.prefetch_below(row, word, kRows);
+        if (prefetch) a.prefetch_past(row, ahead);
         return a.whole(row, word);
       });
     }
     for (; word * Arch::kValuesPerWord < strip.a.cols; word += Arch::kLanes) {
       add(word, [&](int row) { return a.partial(row, word); });
     }
-    HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < kRows * kCols; ++i) {
-      float& sum = strip.sums[(first_col + i / kRows) * strip.sums_stride + first_row + i % kRows];
-      sum = (strip.first ? 0 : sum) + Arch::add_lanes(sums.at[i % kRows][i / kRows]);
-    }
+    sums.each([&](Floats lanes, int i, int col) {
+      float& sum = strip.sums[(first_col + col) * strip.sums_stride + first_row + i * gap];
+      sum = (strip.first ? 0 : sum) + Arch::add_lanes(lanes);
+    });
   }
 };
 

@@ -9,15 +9,15 @@
 
 namespace halftile::detail::cpu {
 
-template <class Arch>
+template <class Arch, class SparseWide = SparseLookup<Arch>>
 constexpr Methods methods_for() {
   return {.sparse_permute = SparsePermute<Arch>::method(),
-          .sparse_lookup = SparseLookup<Arch>::method(),
+          .sparse_wide = SparseWide::method(),
           .dense_dot = DenseDot<Arch>::method(),
           .dense_axpy = DenseAxpy<Arch>::method(),
           .dense_outer_rows = DenseOuter<Arch>::for_rows(),
           .dense_outer_columns = DenseOuter<Arch>::for_columns(),
-          .lookup_from_cols = Arch::kLookupFromCols,
+          .wide_from_cols = Arch::kWideFromCols,
           .outer_from_cols = Arch::kOuterFromCols,
           .deep_outer_from_cols = Arch::kDeepOuterFromCols,
           .finish = finish<Arch>};

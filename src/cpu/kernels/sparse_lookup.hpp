@@ -10,17 +10,10 @@ namespace halftile::detail::cpu {
 template <class Arch>
 class SparseLookup {
   using Floats = typename Arch::Floats;
-  using Words = typename Arch::Words;
   static constexpr int kTableCols = Arch::kLookupVectors * Arch::kLanes;
   static constexpr int kTableRows = 64;
   static constexpr int kStripRows = 128;
   static constexpr int kMinDepth = 256;  // Of the widest block
-
-  /// One group of each row of a panel: the kept values, and the byte offsets of their rows in the table.
-  struct Decoded {
-    float values[2][kPanelRows];
-    std::uint32_t offsets[kPanelRows];  // The first is in the low half.
-  };
   static constexpr int kTableGroups = kTableRows / 4;
 
   /// The part of a strip that is decoded at one time.
@@ -67,7 +60,7 @@ class SparseLookup {
     for (int k = 0; k == 0 || k < depth; k += kTableRows) {
       for (int row = 0; row < strip.a.rows; row += chunk_rows) {
         const Chunk chunk{row, smaller(chunk_rows, strip.a.rows - row), k, smaller(kTableRows, depth - k)};
-        with_type<Arch>(strip.a.dtype, [&]<class T>(T) { decode<T>(strip, chunk); });
+        with_type<Arch>(strip.a.dtype, [&]<class T>(T) { decode_chunk<T>(strip, chunk); });
         in_pieces<Arch::kLookupVectors>(0, vectors, [&]<int kVectors>(int vector) {
           multiply_table<kVectors>(strip, chunk, vector * Arch::kLanes, next);
         });
@@ -80,25 +73,11 @@ class SparseLookup {
   }
 
   template <class T>
-  static void decode(const Strip strip, Chunk chunk) {
+  static void decode_chunk(const Strip strip, Chunk chunk) {
     constexpr std::uint32_t kRowBytes = kTableCols * sizeof(float);
-    constexpr std::uint32_t kBothHalves = 1 | 1 << kSecondPositionShift;
-    for (int first_row = 0; first_row < chunk.rows; first_row += Arch::kLanes) {
-      const int row = first_row % kPanelRows;
-      const Cell<T>* cell = panel_of<T>(strip.a, chunk.row + first_row) + chunk.k / kCellCols;
-      Decoded* decoded = decoded_panel(strip, first_row);
-      Words group_offsets{};
-      for (int k = 0; k < chunk.depth; k += kCellCols, ++cell) {
-        auto positions = load<Words>(&cell->positions[row]);
-        HALFTILE_UNROLL_FULLY
-        for (int group = 0; group < kCellGroups; ++group, ++decoded) {
-          store(&decoded->values[0][row], kept_values<Arch>(*cell, group, row, 0));
-          store(&decoded->values[1][row], kept_values<Arch>(*cell, group, row, 1));
-          store(&decoded->offsets[row], group_offsets + (positions & 3 * kBothHalves) * kRowBytes);
-          positions >>= 2;
-          group_offsets += 4 * kRowBytes * kBothHalves;
-        }
-      }
+    for (int row = 0; row < chunk.rows; row += Arch::kLanes) {
+      decode<Arch, kRowBytes, 4 * kRowBytes>(panel_of<T>(strip.a, chunk.row + row) + chunk.k / kCellCols,
+                                             row % kPanelRows, chunk.depth / 4, decoded_panel(strip, row));
     }
   }
 
@@ -129,9 +108,8 @@ class SparseLookup {
       const int row = i / 2;
       const int kept = i % 2;
       const Floats value = Arch::broadcast(group.values[kept] + first_row + row);
-      const std::uint32_t offsets = (group.offsets + first_row)[row];
-      const auto* b = reinterpret_cast<const std::byte*>(table) + (kept == 0 ? offsets & 0xffff : offsets >> 16);
-      asm("" : "+r"(b));  // Intel splits a multiplication whose address has an index into two operations.
+      const std::uint32_t offsets = (group.places + first_row)[row];
+      const std::byte* const b = table_row(table, kept == 0 ? offsets & 0xffff : offsets >> 16);
       HALFTILE_UNROLL_FULLY
       for (int v = 0; v < kVectors; ++v) {
         sums.at[row][v] = Arch::multiply_add(value, load<Floats>(b + v * sizeof(Floats)), sums.at[row][v]);

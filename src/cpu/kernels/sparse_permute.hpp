@@ -16,13 +16,14 @@ class SparsePermute {
   static constexpr int kCellWords = kCellCols / Arch::kValuesPerWord;
   static constexpr int kGroupWords = kCellWords / kCellGroups;
   static constexpr int kPicks = 2 / Arch::kValuesPerWord;  // For each group
-  static constexpr int kStripRows = 32;
+  static constexpr int kStripRows = 64;
+  static constexpr int kAheadBytes = 4096;  // Over all the panels of a tile
 
  public:
   static constexpr Method method() {
     return {.name = "sparse permute",
             .strip_rows = kStripRows,
-            .row_unit = kStripRows,
+            .row_unit = 2 * kPanelRows,
             .col_unit = kChunkCols,
             .max_rows = 1024,
             .max_cols = 128,
@@ -48,21 +49,18 @@ class SparsePermute {
   }
 
   static void multiply(const Strip& strip) {
-    const auto tiles = [&](int cols) { return ceil_div(strip.a.rows, Arch::permute_vectors(cols) * Arch::kLanes); };
-    Prefetcher next(strip.next,
-                    cells_in(strip.a.cols) * ceil_div(strip.cols, kChunkCols) * tiles(smaller(strip.cols, kChunkCols)));
     with_type<Arch>(strip.a.dtype, [&]<class T>(T) {
       in_pieces<kChunkCols>(0, strip.cols, [&]<int kCols>(int col) {
         constexpr int kVectors = Arch::permute_vectors(kCols);
         for (int row = 0; row < strip.a.rows; row += kVectors * Arch::kLanes) {
-          multiply_tile<T, kVectors, kCols>(strip, row, col, next);
+          multiply_tile<T, kVectors, kCols>(strip, row, col);
         }
       });
     });
   }
 
   template <class T, int kVectors, int kCols>
-  [[gnu::noinline]] static void multiply_tile(const Strip& strip, int first_row, std::int64_t col, Prefetcher& next) {
+  [[gnu::noinline]] static void multiply_tile(const Strip& strip, int first_row, std::int64_t col) {
     const int cells = cells_in(strip.a.cols);
     const float* b = strip.b + col * cells * kCellWords;
     const Cell<T>* panels[kVectors];
@@ -78,20 +76,31 @@ class SparsePermute {
     // A small tile keeps two sums for each result, so that it need not wait for the last addition.
     constexpr int kChains = kVectors * kCols <= 4 ? kPicks : 1;
     Sums<Arch, kCols, kVectors> sums[kChains]{};
-    for (int cell = 0; cell < cells; ++cell) {
-      next.step();
+    const bool prefetch = strip.prefetch;
+    // Tiles that each take a part of a panel share the fetching of the next one.
+    constexpr int kPasses = ceil_div(kPanelRows, kVectors * Arch::kLanes);
+    constexpr int kShare = sizeof(Cell<T>) / kPasses;
+    std::int64_t ahead = kPasses == 1 ? kAheadBytes / ceil_div(kVectors * Arch::kLanes, kPanelRows)
+                                      : strip.a.row_stride + rows[0] / Arch::kLanes * cells * kShare;
+    for (int cell = 0; cell < cells; ++cell, ahead += kShare) {
       Words positions[kVectors];
       HALFTILE_UNROLL_FULLY
-      for (int v = 0; v < kVectors; ++v) positions[v] = load<Words>(&panels[v][cell].positions[rows[v]]);
+      for (int v = 0; v < kVectors; ++v) {
+        positions[v] = load<Words>(&panels[v][cell].positions[rows[v]]);
+        if (prefetch && v * Arch::kLanes % kPanelRows == 0) prefetch_past<kShare>(panels[v], ahead);
+      }
 #pragma GCC unroll 1
       for (int group = 0; group < kCellGroups; ++group, b += kGroupWords) {
-        Floats values[kVectors][kPicks];
+        if constexpr (kCols >= 4) prefetch_next_b<kCols>(b, group);
         HALFTILE_UNROLL_FULLY
-        for (int i = 0; i < kVectors * kPicks; ++i) {
-          values[i / kPicks][i % kPicks] =
-              kept_values<Arch>(panels[i / kPicks][cell], group, rows[i / kPicks], i % kPicks);
+        for (int v = 0; v < kVectors; ++v) {
+          Floats values[kPicks];
+          HALFTILE_UNROLL_FULLY
+          for (int kept = 0; kept < kPicks; ++kept)
+            values[kept] = kept_values<Arch>(panels[v][cell], group, rows[v], kept);
+          add_group(sums, v, values, positions[v], b);
+          positions[v] >>= 2;
         }
-        add_group(sums, values, positions, b);
       }
       b += (kCols - 1) * kCellWords;
     }
@@ -99,23 +108,31 @@ class SparsePermute {
     sums[0].add_to(strip.sums + col * strip.sums_stride + first_row, strip.sums_stride, strip.first);
   }
 
+  template <int kBytes>
+  HALFTILE_INLINE static void prefetch_past(const void* panel, std::int64_t bytes) {
+    HALFTILE_UNROLL_FULLY
+    for (int offset = 0; offset < kBytes; offset += kCacheLineBytes)
+      prefetch_far(reinterpret_cast<std::uintptr_t>(panel) + bytes + offset);
+  }
+
+  /// A cell's first group touches all its lines of B at once, so each group fetches its share of the next cell's.
+  template <int kCols>
+  HALFTILE_INLINE static void prefetch_next_b(const float* b, int group) {
+    HALFTILE_UNROLL_FULLY
+    for (int word = 0; word < kCols * kGroupWords; word += kCacheLineWords)
+      __builtin_prefetch(b + kCols * kCellWords + group * (kCols - 1) * kGroupWords + word);
+  }
+
   template <int kChains, int kVectors, int kCols>
-  HALFTILE_INLINE static void add_group(Sums<Arch, kCols, kVectors> (&sums)[kChains],
-                                        const Floats (&values)[kVectors][kPicks], Words (&positions)[kVectors],
-                                        const float* b) {
+  HALFTILE_INLINE static void add_group(Sums<Arch, kCols, kVectors> (&sums)[kChains], int vector,
+                                        const Floats (&values)[kPicks], Words positions, const float* b) {
     HALFTILE_UNROLL_FULLY
-    for (int col = 0; col < kCols; ++col) {
-      HALFTILE_UNROLL_FULLY
-      for (int i = 0; i < kVectors * kPicks; ++i) {
-        const int v = i / kPicks;
-        const int kept = i % kPicks;
-        Floats& sum = sums[kept % kChains].at[col][v];
-        sum = Arch::multiply_add(values[v][kept], Arch::template pick<kCols>(b + col * kCellWords, positions[v], kept),
-                                 sum);
-      }
+    for (int i = 0; i < kCols * kPicks; ++i) {
+      const int col = i / kPicks;
+      const int kept = i % kPicks;
+      Floats& sum = sums[kept % kChains].at[col][vector];
+      sum = Arch::multiply_add(values[kept], Arch::template pick<kCols>(b + col * kCellWords, positions, kept), sum);
     }
-    HALFTILE_UNROLL_FULLY
-    for (int v = 0; v < kVectors; ++v) positions[v] >>= 2;
   }
 };
 
