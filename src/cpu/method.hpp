@@ -38,6 +38,9 @@ struct Strip {
   Region result{};  ///< and writes right after this call, if anything
 };
 
+/// Blocks of B start at multiples of this in K.
+inline constexpr int kDepthUnit = 64;
+
 /// One way to multiply, with its block sizes. The order of additions may depend on where a column lies within a
 /// `col_unit`, and on the depth of the blocks, but on nothing else that the number of threads changes.
 struct Method {
@@ -45,25 +48,22 @@ struct Method {
   int strip_rows;
   int row_unit;
   int col_unit;
-  int max_rows;      ///< Of the tile whose sums a thread keeps
-  int max_cols;      ///< Of that tile, and of a block of B
-  int max_depth;     ///< Of a block of B
-  int max_b_values;  ///< In a block of B, which is to stay in the level 2 cache
-  int b_copies = 1;  ///< That `pack` writes, in different layouts
+  int max_rows;       ///< Of the tile whose sums a thread keeps
+  int max_cols;       ///< Of that tile, and of a block of B
+  int max_depth;      ///< Of a block of B
+  int max_b_values;   ///< In a block of B, which is to stay in the level 2 cache
+  int b_value_bytes;  ///< That a value of B takes once it is packed
   int scratch_words;
   bool sums_are_column_major;
-  /// A copy fills at most `packed_words(depth, cols)`, with cols rounded up to `col_unit` if the sums are row-major.
+  /// Fills at most `packed_words(depth, cols)`, with cols rounded up to `col_unit` if the sums are row-major.
   void (*pack)(const ConstMatrixView& b, float* packed);
   void (*multiply)(const Strip& strip);
+
+  /// The extra cache line keeps the panels of a block from sharing cache sets.
+  [[nodiscard]] std::int64_t packed_words(std::int64_t depth, std::int64_t cols) const {
+    return (kernel::round_up(depth, kDepthUnit) * b_value_bytes / 4 + kCacheLineWords) * cols;
+  }
 };
-
-/// Blocks of B start at multiples of this in K.
-inline constexpr int kDepthUnit = 64;
-
-/// The extra cache line keeps the panels of a block from sharing cache sets.
-HALFTILE_HOST_DEVICE constexpr std::int64_t packed_words(std::int64_t depth, std::int64_t cols) {
-  return (kernel::round_up(depth, kDepthUnit) + kCacheLineWords) * cols;
-}
 
 /// The kernels of one instruction set.
 struct Methods {
@@ -73,9 +73,10 @@ struct Methods {
   Method dense_axpy;
   Method dense_outer_rows;     ///< For a row-major A
   Method dense_outer_columns;  ///< For a column-major A
-  int wide_from_cols;          ///< `sparse_permute` is faster below this.
-  int outer_from_cols;         ///< `dense_dot` and `dense_axpy` are faster below this,
-  int deep_outer_from_cols;    ///< and `dense_dot` below this if K is large.
+  int permute_cols;            ///< `sparse_permute` is the faster up to this many columns.
+  int dot_cols;                ///< `dense_dot` is faster than outer products up to this many columns,
+  int deep_dot_cols;           ///< or this many if K is large,
+  int axpy_cols;               ///< and `dense_axpy` up to this many.
   /// Writes the epilogue of `sums`, which is f32 and padded to whole vectors, to `part.d`.
   void (*finish)(const Problem& part, const ConstMatrixView& sums);
 };

@@ -29,24 +29,25 @@ void clear_unused_strides(View& view) {
   if (view.cols <= 1 || view.rows == 0) view.col_stride = 0;
 }
 
-/// Makes A the larger operand, which is streamed. Where both are large, the sums get the layout of D instead.
+/// Makes A the larger operand, which is streamed. Where both are large or alike, the sums get the layout of D instead.
 Problem orient(Problem problem) {
   constexpr std::int64_t kLarge = 512;
   for (ConstMatrixView* view : {&problem.a, &problem.b, &problem.addend, &problem.bias}) clear_unused_strides(*view);
   clear_unused_strides(problem.d);
   if (problem.sparse) return problem;
-  const bool either = problem.m() == problem.n() || std::min(problem.m(), problem.n()) >= kLarge;
+  const std::int64_t shorter = std::min(problem.m(), problem.n());
+  const bool either = shorter >= kLarge || std::max(problem.m(), problem.n()) <= 2 * shorter;
   return (either ? problem.d.row_stride == 1 : problem.m() < problem.n()) ? problem.transposed() : problem;
 }
 
 const Method& choose(const Problem& problem, const Methods& methods) {
-  constexpr std::int64_t kDeep = 1024;  // Enough to repay adding up the lanes of a dot product
-  if (problem.sparse) return problem.n() < methods.wide_from_cols ? methods.sparse_permute : methods.sparse_wide;
+  constexpr std::int64_t kDeep = 512;  // Enough to repay adding up the lanes of a dot product
+  if (problem.sparse) return problem.n() <= methods.permute_cols ? methods.sparse_permute : methods.sparse_wide;
   if (problem.a.col_stride != 1 && problem.a.row_stride == 1) {
-    return problem.n() < methods.outer_from_cols ? methods.dense_axpy : methods.dense_outer_columns;
+    return problem.n() <= methods.axpy_cols ? methods.dense_axpy : methods.dense_outer_columns;
   }
-  const int outer_from_cols = problem.k() >= kDeep ? methods.deep_outer_from_cols : methods.outer_from_cols;
-  return problem.n() < outer_from_cols ? methods.dense_dot : methods.dense_outer_rows;
+  const int dot_cols = problem.k() >= kDeep ? methods.deep_dot_cols : methods.dot_cols;
+  return problem.n() <= dot_cols ? methods.dense_dot : methods.dense_outer_rows;
 }
 
 /// The size of each of `count` nearly equal pieces.
@@ -88,8 +89,8 @@ Plan::Plan(const Problem& given, const Methods& methods, const Context& context)
 }
 
 std::int64_t Plan::b_words() const {
-  return method.b_copies *
-         packed_words(depth, method.sums_are_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
+  return method.packed_words(depth,
+                             method.sums_are_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
 }
 
 int Plan::sums_stride() const {

@@ -15,13 +15,14 @@ struct Avx2 {
   static constexpr int kBlockWords = 64 * 1024;
   static constexpr int kOuterRows = 6;
   static constexpr int kOuterVectors = 2;
-  static constexpr int kOuterFromCols = 9;
-  static constexpr int kDeepOuterFromCols = 25;
+  static constexpr int kMaxDotCols = 8;
+  static constexpr int kMaxDeepDotCols = 24;
+  static constexpr int kMaxAxpyCols = 8;
   static constexpr int kDotRows = 3;
   static constexpr int kLookupVectors = 8;
   static constexpr int lookup_rows(int vectors) { return vectors > 6 ? 1 : vectors > 3 ? 2 : vectors > 1 ? 4 : 8; }
-  static constexpr int kWideFromCols = 37;
-  static constexpr int kPermuteCols = 8;
+  static constexpr int kMaxPermuteCols = 36;
+  static constexpr int kPermuteTileCols = 8;
   static constexpr int permute_vectors(int cols) { return cols > 2 ? 1 : 2; }
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }

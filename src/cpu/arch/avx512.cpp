@@ -7,8 +7,8 @@ namespace {
 
 struct Avx512 : Avx512Base<Avx512> {
   static constexpr int kValuesPerWord = 1;
-  static constexpr int kWideFromCols = 41;
-  static constexpr int kPermuteCols = 16;
+  static constexpr int kMaxPermuteCols = 40;
+  static constexpr int kPermuteTileCols = 16;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
 

@@ -18,13 +18,19 @@ struct Avx512Base {
   static constexpr int kBlockWords = 128 * 1024;
   static constexpr int kOuterRows = 6;
   static constexpr int kOuterVectors = 4;
-  static constexpr int kOuterFromCols = 9;
-  static constexpr int kDeepOuterFromCols = 25;
+  static constexpr int kMaxDotCols = 14;
+  static constexpr int kMaxDeepDotCols = 24;
+  static constexpr int kMaxAxpyCols = 20;
   static constexpr int kDotRows = 6;
   static constexpr int permute_vectors(int cols) { return cols > 8 ? 1 : cols > 4 ? 2 : 4; }
 
   static Floats broadcast(const float* word) { return _mm512_set1_ps(*word); }
   static float add_lanes(Floats x) { return _mm512_reduce_add_ps(x); }
+
+  /// Reads 1 to 64 bytes, and pads them with zeros.
+  static Floats load_first(const void* from, std::size_t bytes) {
+    return bit_cast<Floats>(_mm512_maskz_loadu_epi8(~std::uint64_t{0} >> (64 - bytes), from));
+  }
 
   static Words load_u16(const void* from) { return bit_cast<Words>(_mm512_cvtepu16_epi32(load<__m256i>(from))); }
   static void store_u16(void* to, Words words) { store(to, _mm512_cvtepi32_epi16(bit_cast<__m512i>(words))); }

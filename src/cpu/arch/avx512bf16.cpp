@@ -7,7 +7,7 @@ namespace {
 
 struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
   static constexpr int kValuesPerWord = 2;
-  static constexpr int kPermuteCols = 8;
+  static constexpr int kPermuteTileCols = 8;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) {
     return _mm512_dpbf16_ps(sum, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));

@@ -14,14 +14,15 @@ struct Portable {
   static constexpr int kBlockWords = 64 * 1024;  ///< Of B: half the level 2 cache
   static constexpr int kOuterRows = 4;
   static constexpr int kOuterVectors = 2;  ///< In a row of the tile
-  static constexpr int kOuterFromCols = 5;
-  static constexpr int kDeepOuterFromCols = 5;
+  static constexpr int kMaxDotCols = 4;
+  static constexpr int kMaxDeepDotCols = 4;
+  static constexpr int kMaxAxpyCols = 4;
   static constexpr int kDotRows = 2;
   static constexpr int kLookupVectors = 8;  ///< In a row of the table
   /// Rows in a tile that is this many vectors wide
   static constexpr int lookup_rows(int vectors) { return vectors > 4 ? 1 : vectors > 2 ? 2 : 4; }
-  static constexpr int kWideFromCols = 3;
-  static constexpr int kPermuteCols = 2;
+  static constexpr int kMaxPermuteCols = 2;
+  static constexpr int kPermuteTileCols = 2;
   /// Vectors of rows in a tile that has this many columns
   static constexpr int permute_vectors(int /*cols*/) { return 4; }
 

@@ -65,11 +65,18 @@ class Reader {
 
   [[gnu::noinline]] static Floats gather(Reader reader, int row, int col) {
     constexpr int kCols = kWidth * Arch::kLanes;
+    const int cols = smaller(kCols, reader.cols_ - col);
     T elements[kHeight * kCols]{};
     for (int i = 0; i < smaller(kHeight, reader.rows_ - row); ++i) {
-      for (int j = 0; j < smaller(kCols, reader.cols_ - col); ++j) {
-        elements[i * kCols + j] = reader.data_[(row + i) * reader.row_stride_ + (col + j) * reader.col_stride_];
+      const T* const from = reader.data_ + (row + i) * reader.row_stride_ + col * reader.col_stride_;
+      if constexpr (requires { Arch::load_first(from, cols); }) {
+        if (reader.col_stride_ == 1) {
+          const Floats bytes = Arch::load_first(from, cols * sizeof(T));
+          __builtin_memcpy(elements + i * kCols, &bytes, kCols * sizeof(T));
+          continue;
+        }
       }
+      for (int j = 0; j < cols; ++j) elements[i * kCols + j] = from[j * reader.col_stride_];
     }
     return words(elements, kCols);
   }

@@ -46,6 +46,7 @@ class DenseOuter {
             .max_cols = Arch::kBlockWords / kMinWords,
             .max_depth = max_words * Arch::kValuesPerWord,
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
+            .b_value_bytes = 4 / Arch::kValuesPerWord,
             .scratch_words = round_up(copied_rows, kCacheLineWords) * copy_stride(max_words),
             .sums_are_column_major = false,
             .pack = pack,

@@ -112,10 +112,11 @@ void finish(const Problem& part, const ConstMatrixView& sums) {
   const auto oriented = [&](const auto& view) { return down_columns ? transpose(view) : view; };
   const MatrixView d = oriented(part.d);
   for (int row = 0; row < d.rows; row += Patch<Arch>::kRows) {
-    for (int col = 0; col < d.cols; col += Patch<Arch>::kCols) {
-      const auto patch = [&](const auto& view) {
-        return slice(oriented(view), row, col, Patch<Arch>::kRows, Patch<Arch>::kCols);
-      };
+    for (int col = 0, cols = 0; col < d.cols; col += cols) {
+      // The last columns get a patch of their own, as only whole vectors are read and written in place.
+      cols = smaller(Patch<Arch>::kCols, d.cols - col);
+      if (cols > Arch::kLanes) cols -= cols % Arch::kLanes;
+      const auto patch = [&](const auto& view) { return slice(oriented(view), row, col, Patch<Arch>::kRows, cols); };
       with_type<Arch>(d.dtype, [&]<class T>(T) {
         finish_patch<Arch, T>(part, patch(part.d), Patch<Arch>(patch(sums)), Patch<Arch>(patch(part.addend)),
                               Patch<Arch>(patch(part.bias)));

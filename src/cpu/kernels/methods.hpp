@@ -17,9 +17,10 @@ constexpr Methods methods_for() {
           .dense_axpy = DenseAxpy<Arch>::method(),
           .dense_outer_rows = DenseOuter<Arch>::for_rows(),
           .dense_outer_columns = DenseOuter<Arch>::for_columns(),
-          .wide_from_cols = Arch::kWideFromCols,
-          .outer_from_cols = Arch::kOuterFromCols,
-          .deep_outer_from_cols = Arch::kDeepOuterFromCols,
+          .permute_cols = Arch::kMaxPermuteCols,
+          .dot_cols = Arch::kMaxDotCols,
+          .deep_dot_cols = Arch::kMaxDeepDotCols,
+          .axpy_cols = Arch::kMaxAxpyCols,
           .finish = finish<Arch>};
 }
 

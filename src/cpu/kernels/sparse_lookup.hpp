@@ -34,6 +34,7 @@ class SparseLookup {
             .max_cols = Arch::kBlockWords / kMinDepth,
             .max_depth = 2 * kMinDepth,
             .max_b_values = Arch::kBlockWords,
+            .b_value_bytes = 4,
             .scratch_words = kStripRows / kPanelRows * kTableGroups * sizeof(Decoded) / sizeof(float),
             .sums_are_column_major = false,
             .pack = pack,

@@ -39,7 +39,7 @@ class SparseMixed {
             .max_cols = 256,
             .max_depth = 512,
             .max_b_values = Arch::kBlockWords / 2,
-            .b_copies = 2,
+            .b_value_bytes = 8,
             .scratch_words = kStripRows / kPairRows * sizeof(Pair) / sizeof(float),
             .sums_are_column_major = false,
             .pack = pack,

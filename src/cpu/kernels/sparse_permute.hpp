@@ -12,7 +12,7 @@ template <class Arch>
 class SparsePermute {
   using Floats = typename Arch::Floats;
   using Words = typename Arch::Words;
-  static constexpr int kChunkCols = Arch::kPermuteCols;
+  static constexpr int kChunkCols = Arch::kPermuteTileCols;
   static constexpr int kCellWords = kCellCols / Arch::kValuesPerWord;
   static constexpr int kGroupWords = kCellWords / kCellGroups;
   static constexpr int kPicks = 2 / Arch::kValuesPerWord;  // For each group
@@ -29,6 +29,7 @@ class SparsePermute {
             .max_cols = 128,
             .max_depth = 16384,
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
+            .b_value_bytes = 4 / Arch::kValuesPerWord,
             .scratch_words = 0,
             .sums_are_column_major = true,
             .pack = pack,
