@@ -32,7 +32,7 @@ def read_panels(path: Path) -> Iterator[Panel]:
     report = json.loads(path.read_text(encoding="utf-8"))
     panels: dict[str, Panel] = {}
     for row in report["rows"]:
-        if row["family"] == "matmul" or not row["peers"]:  # Plain products have no tokens.
+        if row["family"] in ("matmul", "variants") or not row["peers"]:  # Plain products have no tokens.
             continue
         ours, peer = row["ours"][0], row["peers"][0]
         if "microseconds" not in ours or "microseconds" not in peer:

@@ -43,6 +43,9 @@ struct Workload {
 
 /// One library's way to do a workload.
 struct Entrant {
+  /// Makes one call, and marks the entry as failed if its result is wrong.
+  void check(const measure::Reference& reference);
+
   Entry entry;
   measure::Contender contender;
   std::shared_ptr<measure::Matrix> result;

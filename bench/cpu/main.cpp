@@ -12,6 +12,7 @@
 #include "floor.hpp"
 #include "measure/table.hpp"
 #include "options.hpp"
+#include "variants.hpp"
 
 namespace halftile::bench {
 namespace {
@@ -35,12 +36,13 @@ struct Options {
 };
 
 void add_options(CLI::App& app, Options& options) {
-  add_list(app, "--families", options.families, "Sparse layers, dense layers, and D = A*B + X")
-      ->check(CLI::IsMember(options.families));
+  add_list(app, "--families", options.families,
+           "Sparse layers, dense layers, D = A*B + X, and variants of halftile's own A*B")
+      ->check(CLI::IsMember({"sparse", "dense", "matmul", "variants"}));
   add_list(app, "--dtype", options.dtypes, "Element types")->check(CLI::IsMember(options.dtypes));
   add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
   add_list(app, "--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
-  add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul, each MxNxK");
+  add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul and variants, each MxNxK");
   add_list(app, "--kernels", options.kernels, "Kernels to force, each beside the default");
   add_positive(app, "--threads", options.threads, "Threads for every contender");
   add_effort(app, options.effort);
@@ -48,12 +50,7 @@ void add_options(CLI::App& app, Options& options) {
 }
 
 std::vector<Entrant> checked(std::vector<Entrant> entrants, const Workload& workload) {
-  for (Entrant& entrant : entrants) {
-    entrant.contender.call(0, nullptr);
-    const measure::Verdict verdict = workload.reference.check(entrant.result->view());
-    entrant.entry.failed = !verdict.passed();
-    if (entrant.entry.failed) entrant.entry.note += ": " + verdict.failure;
-  }
+  for (Entrant& entrant : entrants) entrant.check(workload.reference);
   return entrants;
 }
 
@@ -95,8 +92,9 @@ class Benchmark {
       if (options_.wants("sparse") || options_.wants("dense")) {
         for (const Weight weight : options_.weights) run_layers(dtype, weight);
       }
-      if (options_.wants("matmul")) {
-        for (const Shape shape : options_.shapes) run_product(dtype, shape);
+      for (const Shape shape : options_.shapes) {
+        if (options_.wants("matmul")) run_product(dtype, shape);
+        if (options_.wants("variants")) run_variants(dtype, shape);
       }
     }
     return report_.finish();
@@ -139,6 +137,16 @@ class Benchmark {
     auto peers = checked(peer_entrants(workload), workload);
     time_together({&dense, &peers}, options_.effort);
     add_row("matmul", dtype, shape, dense, peers);
+  }
+
+  /// The peer of each variant is the plain product.
+  void run_variants(DType dtype, Shape shape) {
+    std::vector<Entrant> variants = variant_entrants(dtype, shape);
+    time_together({&variants}, options_.effort);
+    for (Entry entry : entries_of(variants)) {
+      entry.note = concat(entry.name, "; ", entry.note);
+      report_.add({"variants", std::string(name(dtype)), shape, {entry}, {variants.front().entry}});
+    }
   }
 
   void add_row(const std::string& family, DType dtype, Shape shape, const std::vector<Entrant>& ours,

@@ -17,7 +17,7 @@ struct Avx2 {
   static constexpr int kOuterVectors = 2;
   static constexpr int kMaxDotCols = 8;
   static constexpr int kMaxDeepDotCols = 24;
-  static constexpr int kMaxAxpyCols = 8;
+  static constexpr int kMaxAxpyCols = 12;
   static constexpr int kDotRows = 3;
   static constexpr int kLookupVectors = 8;
   static constexpr int lookup_rows(int vectors) { return vectors > 6 ? 1 : vectors > 3 ? 2 : vectors > 1 ? 4 : 8; }
