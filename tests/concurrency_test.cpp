@@ -103,7 +103,7 @@ TEST_P(ManyThreadsOn, MultiplyWhileOthersCompress) {
       });
     };
     SCOPED_TRACE(kernel);
-    expect_same_bits({repack, product(sparse, 3), product(sparse, 40), product(dense, 3), product(dense, 40)});
+    expect_same_bits({repack, product(sparse, 3), product(sparse, 48), product(dense, 3), product(dense, 48)});
   }
 }
 

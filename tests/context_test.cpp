@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cfenv>
 #include <future>
 
 #include "backend.hpp"
@@ -159,6 +160,18 @@ TEST_P(Threads, TheirNumberChangesNoBit) {
       if (rerun(trial, {.threads = threads}) != alone) return "It differs on " + std::to_string(threads) + " threads.";
     }
     return trial.faults();
+  });
+}
+
+TEST_P(Threads, TheyTakeTheCallersFloatingPointModes) {
+  check(order_sensitive(device()), [](Trial& trial) -> std::string {
+    const auto nearest = rerun(trial, {.threads = 3});  // New threads would inherit the modes.
+    std::fesetround(FE_UPWARD);
+    const auto alone = rerun(trial, {.threads = 1});
+    const auto shared = rerun(trial, {.threads = 3});
+    std::fesetround(FE_TONEAREST);
+    if (alone == nearest) return "The mode changes nothing.";
+    return shared == alone ? "" : "It differs on three threads.";
   });
 }
 

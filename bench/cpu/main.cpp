@@ -43,8 +43,8 @@ void add_options(CLI::App& app, Options& options) {
   add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
   add_list(app, "--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
   add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul and variants, each MxNxK");
-  add_list(app, "--kernels", options.kernels, "Kernels to force, each beside the default");
-  add_positive(app, "--threads", options.threads, "Threads for every contender");
+  add_list(app, "--kernels", options.kernels, "Kernels to force, each beside the default; not for variants");
+  add_positive(app, "--threads", options.threads, "Threads for every contender but the variants");
   add_effort(app, options.effort);
   app.add_option("--json", options.json_path, "File to write the results to");
 }

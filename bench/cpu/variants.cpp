@@ -55,7 +55,7 @@ struct Operands {
   Matrix d;
 };
 
-/// The same random values, in either order.
+/// The same memory, read in either order.
 ConstMatrixView laid_out(const Matrix& matrix, bool column_major) {
   const ConstMatrixView view = matrix.view();
   return column_major ? ConstMatrixView{view.data, view.dtype, view.cols, view.rows}.transposed() : view;

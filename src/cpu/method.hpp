@@ -77,7 +77,7 @@ struct Methods {
   int dot_cols;                ///< `dense_dot` is faster than outer products up to this many columns,
   int deep_dot_cols;           ///< or this many if K is large,
   int axpy_cols;               ///< and `dense_axpy` up to this many.
-  /// Writes the epilogue of `sums`, which is f32 and padded to whole vectors, to `part.d`.
+  /// Writes the epilogue of `sums`, which is f32, to `part.d`.
   void (*finish)(const Problem& part, const ConstMatrixView& sums);
 };
 
@@ -86,6 +86,10 @@ Methods portable_methods();
 Methods avx2_methods();
 Methods avx512_methods();
 Methods avx512bf16_methods();  ///< For products of bf16 with bf16 only
+
+HALFTILE_HOST_DEVICE bool is_column_major(const ConstMatrixView& view) {
+  return view.row_stride == 1 && view.col_stride != 1;
+}
 
 template <class View>
 HALFTILE_HOST_DEVICE View transpose(const View& view) {

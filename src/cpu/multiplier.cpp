@@ -6,7 +6,6 @@
 #include "cpu/multiplier.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "cpu/isa.hpp"
 #include "cpu/packing.hpp"

@@ -43,7 +43,7 @@ Problem orient(Problem problem) {
 const Method& choose(const Problem& problem, const Methods& methods) {
   constexpr std::int64_t kDeep = 512;  // Enough to repay adding up the lanes of a dot product
   if (problem.sparse) return problem.n() <= methods.permute_cols ? methods.sparse_permute : methods.sparse_wide;
-  if (problem.a.col_stride != 1 && problem.a.row_stride == 1) {
+  if (is_column_major(problem.a)) {
     return problem.n() <= methods.axpy_cols ? methods.dense_axpy : methods.dense_outer_columns;
   }
   const int dot_cols = problem.k() >= kDeep ? methods.deep_dot_cols : methods.dot_cols;

@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include <atomic>
+#include <cfenv>
 #include <cstdint>
 
 #include <halftile/device.hpp>
@@ -28,10 +29,17 @@ class Team {
       return;
     }
     std::atomic<std::int64_t> next = 0;
+    // Each thread has its own modes for rounding and subnormals, and the bits must not depend on who takes a task.
+    std::fenv_t callers;
+    std::fegetenv(&callers);
     // Spare threads join and stay idle: libgomp would end them, and the next large call would have to start new ones.
 #pragma omp parallel num_threads(threads_)
     if (const int worker = omp_get_thread_num(); worker < workers_) {
+      std::fenv_t own;
+      std::fegetenv(&own);
+      std::fesetenv(&callers);
       for (std::int64_t task = next++; task < count; task = next++) body(task, worker);
+      std::fesetenv(&own);
     }
   }
 

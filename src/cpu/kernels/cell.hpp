@@ -26,6 +26,10 @@ HALFTILE_INLINE typename Arch::Floats kept_values(const Cell<T>& cell, int group
   }
 }
 
+/// Kernels that look up rows of B take this much of K at a time, to keep their table in the level 1 cache.
+inline constexpr int kTableRows = 64;
+inline constexpr int kTableGroups = kTableRows / 4;
+
 /// One group of each row of a panel, for kernels that read it many times or a row at a time.
 struct Decoded {
   float values[2][kPanelRows];
@@ -38,6 +42,7 @@ template <class Arch, std::uint32_t kPositionStep, std::uint32_t kGroupStep, cla
 void decode(const Cell<T>* cell, int row, int groups, Decoded* to) {
   using Words = typename Arch::Words;
   constexpr std::uint32_t kBothHalves = 1 | 1 << kSecondPositionShift;
+  static_assert(3 * kPositionStep + (kTableGroups - 1) * kGroupStep < 1 << kSecondPositionShift);
   Words group_places{};
   for (; groups > 0; groups -= kCellGroups, ++cell) {
     auto positions = load<Words>(&cell->positions[row]);

@@ -155,7 +155,7 @@ template <class Arch, Word kWord = Word::single>
                                : kWord == Word::column_pair ? Word::row_pair
                                                             : Word::single;
   with_type<Arch>(from.dtype, [&]<class T>(T) {
-    if (from.row_stride == 1 && from.col_stride != 1) {
+    if (is_column_major(from)) {
       copy_transposed<Arch>(Reader<Arch, T, kTransposed>(transpose(from)), to);
     } else {
       copy_rows<Arch>(Reader<Arch, T, kWord>(from), to);

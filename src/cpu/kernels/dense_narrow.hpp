@@ -104,7 +104,7 @@ class DenseDot {
   }
 };
 
-/// For a column-major A. Lanes run down its columns, eight of which are added to the sums at a time.
+/// For a column-major A. Lanes run down its columns, several of which are added to the sums at a time.
 template <class Arch>
 class DenseAxpy {
   using Floats = typename Arch::Floats;

@@ -1,6 +1,6 @@
 // Dense products with many columns: a column of A's values, broadcast, times a few vectors of a row of B.
 // A is read where it lies if its rows already are words, and else from a copy. B lies in panels as wide as a tile, of
-// which the last may be narrower. Each sum runs along K in order.
+// which the last may be narrower.
 #pragma once
 
 #include "cpu/kernels/copy.hpp"
@@ -90,7 +90,6 @@ class DenseOuter {
     }
   }
 
-  static bool by_columns(const ConstMatrixView& a) { return a.col_stride != 1 && a.row_stride == 1; }
   static int element_bytes(const ConstMatrixView& a) { return a.dtype == DType::f32 ? 4 : 2; }
 
   static Rows rows_at(const Strip& strip, int row) {
@@ -102,7 +101,7 @@ class DenseOuter {
       return {static_cast<const std::byte*>(a.data) + row * stride_bytes, stride_bytes};
     }
     // Rows are copied just before their use, into the level 1 cache. Columns are too short for that.
-    const int rows = by_columns(a) ? round_up(static_cast<int>(a.rows), kRows) : kRows;
+    const int rows = is_column_major(a) ? round_up(static_cast<int>(a.rows), kRows) : kRows;
     const int words = words_in(a.cols);
     const std::int64_t stride = copy_stride(words);
     if (row % rows == 0)
@@ -114,7 +113,7 @@ class DenseOuter {
   static Ahead ahead_of(const ConstMatrixView& a, int row) {
     const auto start = reinterpret_cast<std::uintptr_t>(a.data);
     const std::int64_t bytes = element_bytes(a);
-    if (by_columns(a)) {
+    if (is_column_major(a)) {
       const std::int64_t col = row / kRows * (words_in(a.cols) / kWordsPerStep);
       return {start + (kTallRows + col * a.col_stride) * bytes + kCacheLineBytes - 1, kTallRows / kRows * bytes,
               a.col_stride * bytes};

@@ -1,4 +1,5 @@
-// All the kernels, for one `Arch`. arch/portable.cpp says what an `Arch` provides.
+// All the kernels, for one `Arch`. arch/portable.cpp says what an `Arch` provides; AVX-512 adds
+// `load_first` for ragged edges, and `select` for `SparseMixed`.
 #pragma once
 
 #include "cpu/kernels/dense_narrow.hpp"

@@ -1,5 +1,5 @@
 // 2:4 products with lanes along B's columns. Each kept value of A is broadcast, and multiplies the row of B that its
-// position selects, from a table of 64 rows that stays in the level 1 cache. Each sum runs along K in order.
+// position selects, from a table of 64 rows that stays in the level 1 cache.
 #pragma once
 
 #include "cpu/kernels/cell.hpp"
@@ -11,10 +11,8 @@ template <class Arch>
 class SparseLookup {
   using Floats = typename Arch::Floats;
   static constexpr int kTableCols = Arch::kLookupVectors * Arch::kLanes;
-  static constexpr int kTableRows = 64;
   static constexpr int kStripRows = 128;
   static constexpr int kMinDepth = 256;  // Of the widest block
-  static constexpr int kTableGroups = kTableRows / 4;
 
   /// The part of a strip that is decoded at one time.
   struct Chunk {
@@ -110,7 +108,7 @@ class SparseLookup {
       const int kept = i % 2;
       const Floats value = Arch::broadcast(group.values[kept] + first_row + row);
       const std::uint32_t offsets = (group.places + first_row)[row];
-      const std::byte* const b = table_row(table, kept == 0 ? offsets & 0xffff : offsets >> 16);
+      const std::byte* const b = table_row(table, kept == 0 ? offsets & 0xffff : offsets >> kSecondPositionShift);
       HALFTILE_UNROLL_FULLY
       for (int v = 0; v < kVectors; ++v) {
         sums.at[row][v] = Arch::multiply_add(value, load<Floats>(b + v * sizeof(Floats)), sums.at[row][v]);

@@ -1,6 +1,6 @@
 // 2:4 products that run both other sparse kernels at once. Lookups are limited by loads and permutations by the
-// arithmetic pipes, so of two panels the upper is looked up and the lower permuted, in one loop. Each sum runs along K
-// in order, and gets the same bits in either.
+// arithmetic pipes, so of two panels the upper is looked up and the lower permuted, in one loop. A sum gets the same
+// bits in either.
 //
 // B is packed in tables of 64 x 64, each followed by its transpose. Until a strip's last call, the sums of a lower
 // panel lie in transposed squares.
@@ -16,9 +16,8 @@ class SparseMixed {
   using Floats = typename Arch::Floats;
   using Words = typename Arch::Words;
   static_assert(Arch::kLanes == kPanelRows);
-  static constexpr int kTableSide = 64;
+  static constexpr int kTableSide = kTableRows;
   static constexpr int kTableVectors = kTableSide / Arch::kLanes;
-  static constexpr int kTableGroups = kTableSide / 4;
   static constexpr int kTableWords = kTableSide * kTableSide;
   static constexpr int kPairRows = 2 * kPanelRows;
   static constexpr int kStripRows = 128;
@@ -132,7 +131,7 @@ class SparseMixed {
     const Floats values[2] = {load<Floats>(pair.lower[group].values[0]), load<Floats>(pair.lower[group].values[1])};
     std::uint64_t offsets = 0;
     HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < 2 * kRows; ++i, offsets >>= 16) {
+    for (int i = 0; i < 2 * kRows; ++i, offsets >>= kSecondPositionShift) {
       const int row = i / 2;
       const int kept = i % 2;
       if (i % 4 == 0) offsets = load<std::uint64_t>(pair.upper[group].places + first_row + row);
