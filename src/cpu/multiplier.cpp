@@ -23,6 +23,12 @@ Region region_of(ConstMatrixView view) {
           static_cast<int>(view.cols * size_of(view.dtype)), static_cast<int>(view.rows)};
 }
 
+/// To prefetch a result that is in a cache would cost up to a tenth of the time.
+bool is_likely_cached(const ConstMatrixView& view) {
+  constexpr std::int64_t kMostElements = 512 * 512;
+  return view.rows * view.cols <= kMostElements;
+}
+
 /// Computes one tile of D.
 class Tile {
  public:
@@ -96,8 +102,10 @@ class Tile {
     part.d = slice(part.d, row, col_, rows, cols_);
     part.addend = slice(part.addend, row, col_, rows, cols_);
     part.bias = slice(part.bias, row, col_, rows, cols_);
-    strip.result = region_of(part.d);
-    if (part.addend.data != part.d.data) strip.addend = region_of(part.addend);
+    if (!is_likely_cached(problem_.d)) {
+      strip.result = region_of(part.d);
+      if (part.addend.data != part.d.data) strip.addend = region_of(part.addend);
+    }
     plan_.method.multiply(strip);
     ConstMatrixView view{strip.sums, DType::f32, rows, cols_, plan_.sums_stride(), 1};
     if (plan_.method.sums_are_column_major) std::swap(view.row_stride, view.col_stride);

@@ -27,6 +27,11 @@ class DenseOuter {
 
   /// What a tile prefetches: `kRows` cache lines in each step.
   struct Ahead {
+    HALFTILE_INLINE void fetch(std::int64_t step) const {
+      HALFTILE_UNROLL_FULLY
+      for (int line = 0; line < kRows; ++line) prefetch_far(address + step * step_bytes + line * line_stride_bytes);
+    }
+
     std::uintptr_t address;
     std::int64_t line_stride_bytes;
     std::int64_t step_bytes;
@@ -84,8 +89,8 @@ class DenseOuter {
       const Ahead ahead = ahead_of(strip.a, row);
       in_pieces<Arch::kOuterVectors>(0, ceil_div(strip.cols, Arch::kLanes), [&]<int kVectors>(int vector) {
         const float* const b = strip.b + vector / Arch::kOuterVectors * panel_stride(words);
-        multiply_tile<kVectors>(strip, a, b, strip.sums + row * strip.sums_stride + vector * Arch::kLanes, ahead,
-                                epilogue);
+        multiply_tile<kVectors>(strip, a, b, strip.sums + row * strip.sums_stride + vector * Arch::kLanes,
+                                vector == 0 ? &ahead : nullptr, epilogue);
       });
     }
   }
@@ -122,26 +127,33 @@ class DenseOuter {
             kWordsPerStep * Arch::kValuesPerWord * bytes};
   }
 
+  /// One tile of a row of tiles gets `ahead`. A tile with nothing to fetch is up to a tenth faster.
   template <int kVectors>
-  [[gnu::noinline]] static void multiply_tile(const Strip& strip, Rows a, const float* b, float* to, Ahead ahead,
+  [[gnu::noinline]] static void multiply_tile(const Strip& strip, Rows a, const float* b, float* to, const Ahead* ahead,
                                               Prefetcher (&epilogue)[2]) {
     // A narrow tile keeps two sums for each result, so that it need not wait for the last addition.
     constexpr int kChains = kVectors == 1 ? 2 : 1;
+    constexpr int kUnrolled = 4;
     Sums<Arch, kRows, kVectors> sums[kChains]{};
-    sums[0].prefetch(to, strip.sums_stride);
+    const auto add_words = [&](int count) __attribute__((always_inline)) {
+#pragma GCC unroll 1
+      for (; count > 0; count -= kUnrolled) {
+        HALFTILE_UNROLL_FULLY
+        for (int word = 0; word < kUnrolled; ++word) add_outer_product(sums[word % kChains], a, b);
+      }
+    };
+    if (!strip.first) sums[0].prefetch(to, strip.sums_stride);
     int words = words_in(strip.a.cols);
-    for (; words >= kWordsPerStep; words -= kWordsPerStep, ahead.address += ahead.step_bytes) {
-      HALFTILE_UNROLL_FULLY
-      for (int line = 0; line < kRows; ++line) prefetch_far(ahead.address + line * ahead.line_stride_bytes);
-      epilogue[0].step();
-      epilogue[1].step();
-#pragma GCC unroll 4
-      for (int word = 0; word < kWordsPerStep; word += kChains) {
-        add_outer_product(sums[0], a, b);
-        if constexpr (kChains > 1) add_outer_product(sums[1], a, b);
+    if (ahead != nullptr || strip.result.runs + strip.addend.runs > 0) {
+      for (std::int64_t step = 0; words >= kWordsPerStep; words -= kWordsPerStep, ++step) {
+        if (ahead != nullptr) ahead->fetch(step);
+        epilogue[0].step();
+        epilogue[1].step();
+        add_words(kWordsPerStep);
       }
     }
-    for (; words > 0; --words) add_outer_product(sums[0], a, b);
+    add_words(words - words % kUnrolled);
+    for (words %= kUnrolled; words > 0; --words) add_outer_product(sums[0], a, b);
     if constexpr (kChains > 1) sums[0].add(sums[1]);
     sums[0].add_to(to, strip.sums_stride, strip.first);
   }

@@ -108,6 +108,7 @@ struct Sums {
 
   /// Adds these to the sums in memory, or replaces them. They are read last, so no multiplication waits for them.
   HALFTILE_INLINE void add_to(float* to, std::int64_t stride, bool replace) {
+    asm("" : "+r"(to));  // Or the addresses of `prefetch` are kept for this, and spilled.
     const auto address = [&](int line, int vector) { return to + line * stride + vector * Arch::kLanes; };
     if (!replace)
       each([&](auto& sum, int line, int vector) { sum += load<typename Arch::Floats>(address(line, vector)); });
