@@ -13,6 +13,8 @@ struct Avx2 {
   static constexpr int kValuesPerWord = 1;
 
   static constexpr int kBlockWords = 64 * 1024;
+  // Past the level 2 cache: to read B from level 3 costs less than to read A from memory four times as often.
+  static constexpr int kOuterBlockWords = 256 * 1024;
   static constexpr int kOuterRows = 6;
   static constexpr int kOuterVectors = 2;
   static constexpr int kMaxDotCols = 8;

@@ -16,6 +16,7 @@ struct Avx512Base {
   static constexpr int kLanes = 16;
 
   static constexpr int kBlockWords = 128 * 1024;
+  static constexpr int kOuterBlockWords = kBlockWords;
   static constexpr int kOuterRows = 6;
   static constexpr int kOuterVectors = 4;
   static constexpr int kMaxDotCols = 14;

@@ -12,6 +12,7 @@ struct Portable {
   static constexpr int kValuesPerWord = 1;  ///< That `multiply_add` takes from each lane
 
   static constexpr int kBlockWords = 64 * 1024;  ///< Of B: half the level 2 cache
+  static constexpr int kOuterBlockWords = kBlockWords;
   static constexpr int kOuterRows = 4;
   static constexpr int kOuterVectors = 2;  ///< In a row of the tile
   static constexpr int kMaxDotCols = 4;

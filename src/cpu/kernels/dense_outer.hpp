@@ -1,6 +1,6 @@
 // Dense products with many columns: a column of A's values, broadcast, times a few vectors of a row of B.
-// A is read where it lies if its rows already are words, and else from a copy. B lies in panels as wide as a tile, of
-// which the last may be narrower.
+// A is read where it lies if its rows already are words and serve few tiles, and else from a copy. B lies in panels as
+// wide as a tile, of which the last may be narrower.
 #pragma once
 
 #include "cpu/kernels/copy.hpp"
@@ -15,6 +15,9 @@ class DenseOuter {
   static constexpr int kPanelCols = Arch::kOuterVectors * Arch::kLanes;
   static constexpr int kMinWords = 512;  // Along K, in the widest block
   static constexpr int kMaxWords = 1024;
+  static constexpr int kMaxCols = Arch::kOuterBlockWords / kMinWords;
+  static constexpr int kBlockAndSumsWords = 656 * 1024;
+  static constexpr int kRowUnit = 48;
   static constexpr int kWordsPerStep = kCacheLineWords;  // Between prefetches
   /// A column-major A needs tall strips, to be read in runs of several cache lines. A step then prefetches one run.
   static constexpr int kTallRows = kRows * kWordsPerStep * Arch::kValuesPerWord;
@@ -38,19 +41,19 @@ class DenseOuter {
   };
 
  public:
-  static constexpr Method for_rows() { return method(48, kRows, kMaxWords); }
+  static constexpr Method for_rows() { return method(kRowUnit, kRows, kMaxWords); }
   static constexpr Method for_columns() { return method(kTallRows, kTallRows, 256 / Arch::kValuesPerWord); }
 
  private:
   static constexpr Method method(int strip_rows, int copied_rows, int max_words) {
     return {.name = "dense outer",
             .strip_rows = strip_rows,
-            .row_unit = 48,
+            .row_unit = kRowUnit,
             .col_unit = kPanelCols,
-            .max_rows = 2112,
-            .max_cols = Arch::kBlockWords / kMinWords,
+            .max_rows = (kBlockAndSumsWords - Arch::kOuterBlockWords) / kMaxCols / kRowUnit * kRowUnit,
+            .max_cols = kMaxCols,
             .max_depth = max_words * Arch::kValuesPerWord,
-            .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
+            .max_b_values = Arch::kOuterBlockWords * Arch::kValuesPerWord,
             .b_value_bytes = 4 / Arch::kValuesPerWord,
             .scratch_words = round_up(copied_rows, kCacheLineWords) * copy_stride(max_words),
             .sums_are_column_major = false,
@@ -101,7 +104,8 @@ class DenseOuter {
     const ConstMatrixView& a = strip.a;
     const bool are_words = a.col_stride == 1 && element_bytes(a) * Arch::kValuesPerWord == sizeof(float) &&
                            a.cols % Arch::kValuesPerWord == 0;
-    if (are_words && row + kRows <= a.rows) {
+    constexpr int kTilesThatRepayACopy = 16;
+    if (are_words && strip.cols < kTilesThatRepayACopy * kPanelCols && row + kRows <= a.rows) {
       const std::int64_t stride_bytes = a.row_stride * element_bytes(a);
       return {static_cast<const std::byte*>(a.data) + row * stride_bytes, stride_bytes};
     }
