@@ -25,7 +25,8 @@ struct Avx2 {
   static constexpr int lookup_rows(int vectors) { return vectors > 6 ? 1 : vectors > 3 ? 2 : vectors > 1 ? 4 : 8; }
   static constexpr int kMaxPermuteCols = 36;
   static constexpr int kPermuteTileCols = 8;
-  static constexpr int permute_vectors(int cols) { return cols > 2 ? 1 : 2; }
+  // Each panel is a stream from memory, and it takes several to reach a core's bandwidth.
+  static constexpr int permute_vectors(int cols) { return cols > 4 ? 1 : cols > 2 ? 2 : cols > 1 ? 4 : 8; }
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
   static Floats broadcast(const float* word) { return _mm256_set1_ps(*word); }
