@@ -1,5 +1,5 @@
-// The activations, written once for every device. V is float or a GCC vector of floats, and Math supplies its `exp2`
-// and `reciprocal`. Each is within 1e-6 * max(1, |x|) of the exact function, maps -Inf to zero, and passes NaN on.
+// The activations, written once for every device. V is float or a GCC vector of floats, and Math is like ScalarMath
+// for it. Each is within 1e-6 * max(1, |x|) of the exact function, maps -Inf to zero, and passes NaN on.
 #pragma once
 
 #include <halftile/activation.hpp>
@@ -15,17 +15,14 @@ HALFTILE_HOST_DEVICE V relu(V x) {
 /// x Φ(x) = relu(x) - |x| Φ(-|x|), with a minimax polynomial for log2 Φ(-|x|).
 template <class Math = ScalarMath, class V>
 HALFTILE_HOST_DEVICE V gelu(V x) {
-  const V magnitude = x < 0.0F ? -x : x;
-  const V t = magnitude < 12.0F ? magnitude : V{} + 12.0F;  // Φ is 0 from here on; Inf * 0 would be NaN.
-  V log_tail = t * -9.38224957e-07F + 1.67729886e-05F;
-  log_tail = log_tail * t - 8.24269882e-05F;
-  log_tail = log_tail * t - 3.7182885e-04F;
-  log_tail = log_tail * t + 7.34149106e-03F;
-  log_tail = log_tail * t - 5.26634902e-02F;
-  log_tail = log_tail * t - 0.459162921F;
-  log_tail = log_tail * t - 1.1511091F;
+  const V t = Math::magnitude_up_to(x, 16.0F);  // The tail is 0 here, and Inf * 0 would be NaN.
+  V log_tail = t * 2.45631982e-05F - 6.99146884e-04F;
+  log_tail = log_tail * t + 7.86459912e-03F;
+  log_tail = log_tail * t - 5.30975088e-02F;
+  log_tail = log_tail * t - 0.458993226F;
+  log_tail = log_tail * t - 1.15113223F;
   log_tail = log_tail * t - 1.0F;
-  return relu(x) - t * Math::exp2(log_tail);
+  return Math::positive_part(x) - t * Math::exp2(log_tail);
 }
 
 namespace detail {
@@ -35,7 +32,7 @@ inline constexpr float kLog2E = 1.44269504F;
 /// x / (1 + 2^exponent)
 template <class Math, class V>
 HALFTILE_HOST_DEVICE V gate(V x, V exponent) {
-  return exponent > 126.0F ? V{} : x * Math::reciprocal(Math::exp2(exponent) + 1.0F);
+  return (exponent > 126.0F ? V{} : x) * Math::reciprocal(Math::exp2(exponent) + 1.0F);
 }
 
 }  // namespace detail

@@ -29,6 +29,13 @@ struct VectorMath {
   }
 
   HALFTILE_INLINE static Floats reciprocal(Floats x) { return 1.0F / x; }
+
+  HALFTILE_INLINE static Floats magnitude_up_to(Floats x, float limit) {
+    const Floats magnitude = x < 0.0F ? -x : x;
+    return magnitude < limit ? magnitude : Floats{} + limit;
+  }
+
+  HALFTILE_INLINE static Floats positive_part(Floats x) { return x < 0.0F ? Floats{} : x; }
 };
 
 /// A small part of a view, as rows of f32.

@@ -1,4 +1,4 @@
-// The two transcendental instructions that activations are built from.
+// The instructions that activations are built from.
 #pragma once
 
 #include <halftile/kernel/arch/target.hpp>
@@ -25,6 +25,21 @@ struct ScalarMath {
     return __builtin_amdgcn_rcpf(x);
 #else
     return 1 / x;
+#endif
+  }
+
+  /// min(|x|, limit), or the limit for NaN.
+  static HALFTILE_HOST_DEVICE float magnitude_up_to(float x, float limit) {
+    return __builtin_fminf(__builtin_fabsf(x), limit);
+  }
+
+  /// max(x, 0), or NaN for NaN.
+  static HALFTILE_HOST_DEVICE float positive_part(float x) {
+#if defined(__CUDA_ARCH__)
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+    return x;
+#else
+    return x < 0 ? 0 : x;
 #endif
   }
 };
