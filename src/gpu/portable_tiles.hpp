@@ -20,7 +20,8 @@ struct Sm80Kernels {
   template <class T>
   using Sparse = kernel::sm80::SparseMma<T>;
 
-  using DenseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<32, 16, 256, 2, 1, 4, 2>>;
+  using DenseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<32, 16, 256, 2, 1, 4, 2>,
+                                Tile<16, 16, 256, 1, 1, 6, 4>>;
   using SparseTiles = std::tuple<Tile<128, 128, 64, 2, 2, 3>, Tile<64, 64, 64, 2, 2, 4>, Tile<32, 16, 256, 2, 1, 5, 2>,
                                  Tile<16, 16, 256, 1, 1, 6, 4>>;
 };
