@@ -119,7 +119,7 @@ class TileCosts {
   double b_bytes_;
 };
 
-/// One that takes an exponential, and some fifteen instructions.
+/// One that takes an exponential, and some ten instructions.
 bool has_smooth_activation(const Problem& problem) {
   return problem.activation != Activation::none && problem.activation != Activation::relu;
 }
@@ -142,8 +142,8 @@ double tiled_time(const Chip& chip, const Problem& problem, const Config& config
                       (sharers.count() > 2 ? 0.147 : 0.379) * costs.memory();
   const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
   const double aligned_write = splits_cache_lines ? 3.61e-5 : rows > 128 ? 6.2e-5 : 3.1e-5;
-  const double activation = !has_smooth_activation(problem) ? 0 : rows > 128 ? 2.1e-4 : 9e-5;  // Timed with GELU.
-  const double write = rows * cols * ((aligned ? aligned_write : kUnalignedWrite) + activation);
+  const double activation = has_smooth_activation(problem) ? 6e-5 * round_up(cols, kSide) : 0;  // Timed with GELU.
+  const double write = rows * (cols * (aligned ? aligned_write : kUnalignedWrite) + activation);
   const double start = (shares ? 2.32 : 2.27) + 3.4e-6 * rows * cols;
   return start + slowest({costs.whole_chip(sharers), loop}) + waves * write + (waves - 1) * 0.418;
 }
@@ -161,6 +161,9 @@ int tiled_stages(const Problem& problem, Config config, bool aligned) {
   }
   return config.stages;
 }
+
+/// Far more than the streaming kernel is chosen for, and few enough for any grid.
+constexpr int kMaxStreamingTiles = 1 << 16;
 
 /// The blocks that the busiest SM gets.
 std::int64_t streaming_load(const Chip& chip, const Problem& problem, const Config& config) {
@@ -209,13 +212,15 @@ int streaming_stages(const Chip& chip, const Problem& problem, const Config& con
 void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer& offer) {
   if (!fits_tensor_maps(problem)) return;
   const bool aligned = aligned_result(problem).has_value();
-  for (const int rows : {128, 256}) {
+  for (const int rows : {64, 128, 256}) {
+    if (rows == 64 && layout_of_a(problem) != Layout::k_major) continue;
     if (rows == 256 && !(problem.sparse && aligned)) break;
     for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
       Config config{rows, cols};
       config.stages = tiled_stages(problem, config, aligned);
       const std::int64_t down = ceil_div(problem.m(), rows);
       const std::int64_t across = ceil_div(problem.n(), cols);
+      if (rows == 64 && down * across > chip.processors) return;
       for (const Sharers sharers : kClusters) {
         // Over several waves, the SMs that a large cluster leaves unused count for more than the loads it saves.
         if (sharers.count() > 2 && (rows > 128 || down * across > 2 * chip.processors)) break;
@@ -235,7 +240,7 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
   const auto narrowest = static_cast<int>(std::min<std::int64_t>(64, problem.n() / 4));
   for (const int rows : {64, 128}) {
     for_each_width(problem.n(), narrowest, streaming::kMaxCols, [&](int cols) {
-      if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > streaming::kMaxTiles) return;
+      if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > kMaxStreamingTiles) return;
       for (Config config{rows, cols}; config.splits <= std::min<std::int64_t>(rows / 16, steps); config.splits *= 2) {
         if (chip.seats(config.splits) == 0) break;
         const std::int64_t load = streaming_load(chip, problem, config);

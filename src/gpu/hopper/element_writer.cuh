@@ -3,7 +3,6 @@
 // the addend a piece ahead.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 

@@ -5,8 +5,8 @@
 // Partial sums meet in shared memory and are added in a fixed order, so reruns give the same bits.
 #pragma once
 
+#include <algorithm>
 #include <bit>
-#include <cstdint>
 
 #include "gpu/hopper/chunk_writer.cuh"
 #include "gpu/hopper/fragments.cuh"
@@ -26,7 +26,7 @@ class StreamingKernel {
         tile_{config.rows, config.cols},
         tiles_{static_cast<int>(ceil_div(problem.m(), config.rows)),
                static_cast<int>(ceil_div(problem.n(), config.cols))},
-        reciprocal_(ceil_div(std::uint64_t{1} << 32, std::min(tiles_.row, tiles_.col))),
+        fast_side_(std::min(tiles_.row, tiles_.col)),
         steps_(static_cast<int>(ceil_div(problem.k(), streaming::kKBlocks * kSide))),
         split_bits_(std::countr_zero<unsigned>(config.splits)),
         meeting_(config.rows, config.cols, config.splits),
@@ -64,8 +64,8 @@ class StreamingKernel {
   [[nodiscard]] HALFTILE_DEVICE Work work() const {
     const int tile = kernel::block_index() >> split_bits_;
     const int rank = kernel::block_index() - (tile << split_bits_);
-    const auto slow = static_cast<int>(static_cast<unsigned>(tile) * reciprocal_ >> 32);
-    const int fast = tile - slow * min(tiles_.row, tiles_.col);
+    const auto slow = static_cast<int>(fast_side_.quotient(tile));
+    const auto fast = static_cast<int>(fast_side_.remainder(tile));
     const Position at = tiles_.row < tiles_.col ? Position{fast, slow} : Position{slow, fast};
     const int first = rank * steps_ >> split_bits_;
     return {{at.row * tile_.row, at.col * tile_.col}, rank, first, ((rank + 1) * steps_ >> split_bits_) - first};
@@ -175,7 +175,7 @@ class StreamingKernel {
   Ring ring_;
   Position tile_;
   Position tiles_;
-  std::uint64_t reciprocal_;  ///< Of the smaller number of tiles.
+  kernel::detail::Divisor fast_side_;
   int steps_;
   int split_bits_;
   streaming::Meeting meeting_;

@@ -143,26 +143,29 @@ class TileWriter {
     if (boxes == lent_boxes) give_back(ring);
   }
 
-  /// The bias of a thread's two rows in each block, if it goes by rows. Loaded before the main loop, to hide the wait.
-  struct RowBias {
-    std::uint32_t pairs[kBlockRows];
+  /// That of a thread's two rows in each block, or else of a lane's two columns in each box. It is loaded before the
+  /// main loop, to hide the wait.
+  struct Bias {
+    std::uint32_t pairs[kMaxCols / kSide];
   };
 
-  [[nodiscard]] HALFTILE_DEVICE RowBias load_row_bias(Patch patch) const {
-    const ConstMatrixView& bias = terms_.bias;
-    RowBias result{};
-    if (!by_bulk_copy() || bias.data == nullptr || bias_by_columns_) return result;
-    const int first = patch.corner.row + warpgroup_thread() / 32 * 16 + lane_index() / 4;
+  [[nodiscard]] HALFTILE_DEVICE Bias load_bias(Patch patch) const {
+    Bias result{};
+    if (!by_bulk_copy() || terms_.bias.data == nullptr) return result;
+    const ConstMatrixView bias = bias_by_columns_ ? terms_.bias.transposed() : terms_.bias;
+    const int first = bias_by_columns_ ? patch.corner.col + 2 * lane_index()
+                                       : patch.corner.row + warpgroup_thread() / 32 * 16 + lane_index() / 4;
     HALFTILE_UNROLL
-    for (int i = 0; i < 2 * kBlockRows; ++i) {
-      const int row = min(first + i / 2 * kSide + i % 2 * 8, static_cast<int>(bias.rows) - 1);
-      result.pairs[i / 2] |= std::uint32_t{*kernel::address<std::uint16_t>(bias, row, 0)} << (i % 2 * 16);
+    for (int i = 0; i < 2 * kBoxesAcross; ++i) {
+      if (i == 2 * kBlockRows && !bias_by_columns_) break;
+      const int at = min(first + i / 2 * kSide + i % 2 * (bias_by_columns_ ? 1 : 8), static_cast<int>(bias.rows) - 1);
+      result.pairs[i / 2] |= std::uint32_t{*kernel::address<std::uint16_t>(bias, at, 0)} << (i % 2 * 16);
     }
     return result;
   }
 
   /// The consumer's side of a patch.
-  HALFTILE_DEVICE void write(int consumer, Patch patch, RowBias bias, Phases& phases) const {
+  HALFTILE_DEVICE void write(int consumer, Patch patch, Bias bias, Phases& phases) const {
     phases.wait(ready(consumer));
     if (!by_bulk_copy()) return write_elements(consumer, patch);
     if (column_major_) {
@@ -175,7 +178,8 @@ class TileWriter {
  private:
   /// The sums are taken half a box at a time, which is what the registers have room for.
   static constexpr int kPieceCols = ElementWriter<T>::kCols;
-  static constexpr int kPieces = kMaxCols / kPieceCols;
+  static constexpr int kBoxesAcross = kMaxCols / kSide;
+  static constexpr int kBoxSums = kSide / 2;
   static_assert(kMaxCols % kSide == 0, "a block of sums must be made of whole boxes");
   using Piece = float[kPieceCols / 2];
 
@@ -208,51 +212,55 @@ class TileWriter {
     }
   }
 
-  template <int kIndex>
-  static HALFTILE_DEVICE void read_piece(Piece& values) {
-    unrolled<kPieceCols / 2>([&](auto i) { values[i] = read_sum<kIndex * kPieceCols / 2 + decltype(i)::value>(); });
+  /// values = alpha * (the sums from kFirst on) + the bias of their rows
+  template <int kFirst, int kCount>
+  HALFTILE_DEVICE void read_scaled(float (&values)[kCount], Bias bias) const {
+    const std::uint32_t pair = bias_by_columns_ ? 0 : bias.pairs[kFirst / (kMaxCols / 2)];
+    unrolled<kCount>([&](auto i) {
+      values[i] = terms_.alpha * read_sum<kFirst + decltype(i)::value>() + kernel::unpack_pair<T>(pair, i / 2 % 2);
+    });
   }
 
-  /// Calls `body(block_row, col, values)` for each piece, from one copy of its code.
+  /// Calls `body(col, values)` for each piece of each box, in straight code.
   template <class Body>
-  static HALFTILE_DEVICE void loop_over_pieces(Patch patch, Body body) {
-    HALFTILE_NO_UNROLL
-    for (int block_row = 0; block_row < kBlockRows; ++block_row) {
-      HALFTILE_NO_UNROLL
-      for (int piece = 0; piece * kPieceCols < patch.cols; ++piece) {
-        Piece values;
-        with_constant<0, kBlockRows * kPieces - 1>(block_row * kPieces + piece,
-                                                   [&](auto index) { read_piece<decltype(index)::value>(values); });
-        body(block_row, piece * kPieceCols, values);
-      }
-    }
-  }
-
-  /// The same in straight code, for a short body. It goes by whole boxes.
-  template <class Body>
-  static HALFTILE_DEVICE void unroll_pieces(Patch patch, Body body) {
-    unrolled<kBlockRows * kPieces / 2>([&](auto box) {
-      constexpr int kFirst = 2 * decltype(box)::value;
-      if (kFirst % kPieces * kPieceCols >= patch.cols) return;
+  HALFTILE_DEVICE void unroll_pieces(Patch patch, Bias bias, Body body) const {
+    unrolled<kBlockRows * kBoxesAcross>([&](auto box) {
+      constexpr int kBox = decltype(box)::value;
+      if (kBox % kBoxesAcross * kSide >= patch.cols) return;
       unrolled<2>([&](auto half) {
-        constexpr int kIndex = kFirst + decltype(half)::value;
         Piece values;
-        read_piece<kIndex>(values);
-        body(kIndex / kPieces, kIndex % kPieces * kPieceCols, values);
+        read_scaled<(2 * kBox + decltype(half)::value) * kPieceCols / 2>(values, bias);
+        body(kBox % kBoxesAcross * kSide + half * kPieceCols, values);
       });
     });
   }
 
-  template <bool kColumnMajor>
-  HALFTILE_DEVICE void write_boxes(int consumer, Patch patch, RowBias bias) const {
-    int box = 0;
-    const auto write_piece = [&](int block_row, int col, Piece& values, bool ends_box, auto finish) {
-      const std::uint32_t row_pair = block_row == 0 ? bias.pairs[0] : bias.pairs[kBlockRows - 1];
-      HALFTILE_UNROLL
-      for (int i = 0; i < kPieceCols / 2; ++i) {
-        values[i] = terms_.alpha * values[i] + kernel::unpack_pair<T>(row_pair, i / 2 % 2);
+  /// Calls `body(col, values)` for each box, from one copy of its code. With less than a box in a turn, the branches
+  /// would take longer than an activation. The values use the registers of the first box's sums.
+  template <class Body>
+  HALFTILE_DEVICE void loop_over_boxes(Patch patch, Bias bias, Body body) const {
+    float values[kBoxSums];
+    read_scaled<0>(values, bias);
+    HALFTILE_NO_UNROLL
+    for (int first = 0, across = 0;;) {
+      body(across * kSide, values);
+      if (++across * kSide >= patch.cols) {
+        across = 0;
+        first += kBoxesAcross;
+        if (first == kBlockRows * kBoxesAcross) break;
       }
-      const BoxPiece<kColumnMajor> piece{kernel::load_shared<int>(box_place(consumer, box)), col % kSide};
+      with_constant<1, kBlockRows * kBoxesAcross - 1>(
+          first + across, [&](auto box) { read_scaled<decltype(box)::value * kBoxSums>(values, bias); });
+    }
+    unrolled<kBoxSums>([&](auto i) { write_sum<decltype(i)::value>(values[i]); });
+  }
+
+  template <bool kColumnMajor>
+  HALFTILE_DEVICE void write_boxes(int consumer, Patch patch, Bias bias) const {
+    int box = 0;
+    const int first = BoxPiece<kColumnMajor>::first_matrices();
+    const auto write_values = [&](int col, auto& values, bool ends_box, auto finish) {
+      const BoxPiece<kColumnMajor> piece{kernel::load_shared<int>(box_place(consumer, box)), col % kSide, first};
       if (has_addend()) piece.add_to(values, terms_.beta);
       finish();
       piece.store(values);
@@ -263,27 +271,27 @@ class TileWriter {
       ++box;
     };
     if (terms_.function == Activation::none && !bias_by_columns_) {
-      return unroll_pieces(patch, [&](int block_row, int col, Piece& values) {
-        write_piece(block_row, col, values, col % kSide != 0, [] {});
-      });
+      return unroll_pieces(patch, bias,
+                           [&](int col, Piece& values) { write_values(col, values, col % kSide != 0, [] {}); });
     }
-    loop_over_pieces(patch, [&](int block_row, int col, Piece& values) {
-      write_piece(block_row, col, values, col % kSide != 0 || col + kPieceCols >= patch.cols, [&] {
-        if (bias_by_columns_) add_column_bias(values, patch.corner.col + col);
+    loop_over_boxes(patch, bias, [&](int col, float(&values)[kBoxSums]) {
+      write_values(0, values, true, [&] {
+        if (bias_by_columns_) add_column_bias(values, bias, col);
         kernel::activate(terms_.function, values);
       });
     });
   }
 
-  /// For the piece that starts at column `col` of d.
-  HALFTILE_DEVICE void add_column_bias(Piece& values, int col) const {
-    const ConstMatrixView& bias = terms_.bias;
+  /// For the box that starts at column `col` of the patch.
+  static HALFTILE_DEVICE void add_column_bias(float (&values)[kBoxSums], Bias bias, int col) {
+    std::uint32_t mine = bias.pairs[0];
     HALFTILE_UNROLL
-    for (int i = 0; i < kPieceCols / 4; ++i) {
-      const int at = min(col + i / 2 * 8 + lane_index() % 4 * 2 + i % 2, static_cast<int>(bias.cols) - 1);
-      const float term = kernel::to_float(*kernel::address<T>(bias, 0, at));
-      values[i / 2 * 4 + i % 2] += term;
-      values[i / 2 * 4 + i % 2 + 2] += term;
+    for (int box = 1; box < kBoxesAcross; ++box) mine = col == box * kSide ? bias.pairs[box] : mine;
+    HALFTILE_UNROLL
+    for (int i = 0; i < kBoxSums; i += 4) {
+      const std::uint32_t pair = kernel::shuffle(mine, i + lane_index() % 4);
+      HALFTILE_UNROLL
+      for (int j = 0; j < 4; ++j) values[i + j] += kernel::unpack_pair<T>(pair, j % 2);
     }
   }
 
@@ -292,35 +300,43 @@ class TileWriter {
   struct BoxPiece {
     int box;
     int col;
+    int first;  ///< From `first_matrices`.
 
-    HALFTILE_DEVICE void add_to(Piece& values, float scale) const {
+    template <int kCount>
+    HALFTILE_DEVICE void add_to(float (&values)[kCount], float scale) const {
       HALFTILE_UNROLL
-      for (int half = 0; half < 2; ++half) {
+      for (int strip = 0; strip < kCount / 8; ++strip) {
         std::uint32_t pairs[4];
-        kernel::sm80::ldmatrix<kColumnMajor>(pairs, matrices(half));
+        kernel::sm80::ldmatrix<kColumnMajor>(pairs, matrices(strip));
         HALFTILE_UNROLL
-        for (int i = 0; i < 8; ++i) values[8 * half + i] += scale * kernel::unpack_pair<T>(pairs[i / 2], i % 2);
+        for (int i = 0; i < 8; ++i) values[8 * strip + i] += scale * kernel::unpack_pair<T>(pairs[i / 2], i % 2);
       }
     }
 
-    HALFTILE_DEVICE void store(const Piece& values) const {
+    template <int kCount>
+    HALFTILE_DEVICE void store(const float (&values)[kCount]) const {
       HALFTILE_UNROLL
-      for (int half = 0; half < 2; ++half) {
+      for (int strip = 0; strip < kCount / 8; ++strip) {
         std::uint32_t pairs[4];
         HALFTILE_UNROLL
         for (int i = 0; i < 4; ++i)
-          pairs[i] = kernel::pack_pair<T>(values[8 * half + 2 * i], values[8 * half + 2 * i + 1]);
-        stmatrix<kColumnMajor>(matrices(half), pairs);
+          pairs[i] = kernel::pack_pair<T>(values[8 * strip + 2 * i], values[8 * strip + 2 * i + 1]);
+        stmatrix<kColumnMajor>(matrices(strip), pairs);
       }
     }
 
-    /// Lane l addresses line l % 8 of 8x8 matrix l / 8; the four are a warp's 16 rows by 16 columns.
-    [[nodiscard]] HALFTILE_DEVICE int matrices(int half) const {
+    /// Lane l addresses line l % 8 of 8x8 matrix l / 8; the four are a warp's 16 rows by 16 columns. All its addresses
+    /// follow from this one: were more kept in registers, ptxas would take an activation's values one at a time.
+    static HALFTILE_DEVICE int first_matrices() {
       const unsigned thread = warpgroup_thread();
       const unsigned row_chunk = thread / 32 * 2 + thread / 8 % 2;
-      const unsigned col_chunk = col / 8 + 2 * half + thread / 16 % 2;
+      const unsigned col_chunk = thread / 16 % 2;
       const unsigned line = 8 * (kColumnMajor ? col_chunk : row_chunk) + thread % 8;
-      return box + static_cast<int>(128 * line + 16 * ((kColumnMajor ? row_chunk : col_chunk) ^ thread % 8));
+      return static_cast<int>(128 * line + 16 * ((kColumnMajor ? row_chunk : col_chunk) ^ thread % 8));
+    }
+
+    [[nodiscard]] HALFTILE_DEVICE int matrices(int strip) const {
+      return box + (kColumnMajor ? first + 128 * (col + 16 * strip) : first ^ 2 * (col + 16 * strip));
     }
   };
 
@@ -352,11 +368,17 @@ class TileWriter {
       return element_writer_.share({patch.corner.row, patch.corner.col + col}, patch.corner.col + patch.cols);
     };
     auto next = element_writer_.load_addend(share_at(0));
-    loop_over_pieces(patch, [&](int /*block_row*/, int col, Piece& values) {
+    HALFTILE_NO_UNROLL
+    for (int col = 0; col < patch.cols; col += kPieceCols) {
+      Piece values;
+      with_constant<0, kMaxCols / kPieceCols - 1>(col / kPieceCols, [&](auto piece) {
+        unrolled<kPieceCols / 2>(
+            [&](auto i) { values[i] = read_sum<decltype(piece)::value * kPieceCols / 2 + decltype(i)::value>(); });
+      });
       const auto addend = next;
       next = element_writer_.load_addend(share_at(col + kPieceCols));
       element_writer_.write(share_at(col), values, addend, own_box(consumer, 0), 1 + consumer);
-    });
+    }
   }
 
   CUtensorMap d_maps_[2] = {};  ///< All columns of tiles but the last, and the last.

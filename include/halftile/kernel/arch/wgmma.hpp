@@ -25,6 +25,13 @@ HALFTILE_DEVICE float read_sum() {
   return value;
 }
 
+/// An instruction that does not accumulate still counts as reading its sums. So only writing one frees its register
+/// from its last read until then.
+template <int kIndex>
+HALFTILE_DEVICE void write_sum(float value) {
+  asm volatile("mov.f32 sum%0, %1;" ::"n"(kIndex), "f"(value));
+}
+
 /// "sum98, sum99,sum100,sum101": seven characters for each register.
 template <int kFirst, int kCount, class = std::make_index_sequence<7 * kCount>>
 struct SumList;
