@@ -18,6 +18,10 @@ volatile std::sig_atomic_t pending_signal = 0;
 
 void note_signal(int signal) { pending_signal = signal; }
 
+void stop_if_signalled() {
+  if (pending_signal != 0) throw Interrupted{pending_signal};
+}
+
 std::uint64_t total_bytes(std::span<const TensorInfo> tensors) {
   std::uint64_t bytes = 0;
   for (const TensorInfo& tensor : tensors) bytes += checkpoint::stored_bytes(tensor);
@@ -45,9 +49,8 @@ void Conversion::write(const Reader& input, std::span<const TensorInfo> tensors,
   }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
   Progress progress("Writing", total_bytes(input.tensors()));
-  checkpoint::rewrite(input, {output_, force_}, tensors, dtype, [&](std::size_t i) {
+  checkpoint::rewrite(input, {output_, force_, stop_if_signalled}, tensors, dtype, [&](std::size_t i) {
     Tensor tensor = change(i, input.read(input.tensors()[i].name));
-    if (pending_signal != 0) throw Interrupted{pending_signal};
     progress.advance(checkpoint::stored_bytes(input.tensors()[i]));
     return tensor;
   });

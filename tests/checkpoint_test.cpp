@@ -161,6 +161,21 @@ TEST(CheckpointWriter, RefusesWhatCouldNotBeReadBack) {
   EXPECT_TRUE(scratch.list().empty());
 }
 
+TEST(CheckpointWriter, KeepsTheOldFileIfNamesWouldBeTakenForParts) {
+  const Scratch scratch;
+  scratch.write("f", "old");
+  const SparseMatrix matrix = packed(weight(DType::f16, 1, 4, true), DType::f16);
+  for (const Names& names : {Names{"p.weight_scale"}, Names{"p.row_offsets"}, Names{"g.shape", "g.bitmask"}}) {
+    std::vector<TensorInfo> infos{{"p.weight", "F16", {1, 4}, true}};
+    for (const std::string& name : names) infos.push_back({name, "U8", {0}});
+    CheckpointWriter writer(scratch / "f", infos, {.overwrite = true});
+    writer.write("p.weight", matrix);
+    for (const std::string& name : names) writer.write(name, std::span<const std::byte>{});
+    EXPECT_TRUE(refuses([&] { writer.commit(); }, Kind::value, {"could not be read back"})) << names.front();
+    EXPECT_EQ(scratch.read("f"), "old");
+  }
+}
+
 using SparseCheckpoint = DeviceTest;
 INSTANTIATE_TEST_SUITE_P(, SparseCheckpoint, every_device(), testing::PrintToStringParamName());
 

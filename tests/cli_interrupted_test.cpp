@@ -111,5 +111,18 @@ TEST_P(Interrupted, ByARequestToStop) {
   }
 }
 
+TEST_P(Interrupted, ByARequestToStopAtAnyStepBeforeTheRenames) {
+  int last_step = 0;
+  while (last_step < kMostSteps && run_until(last_step + 1, SIGKILL).status != 0) ++last_step;
+  const int renames = old_output.contains(".") ? 2 : 1;
+  const auto inherited = std::signal(SIGTERM, SIG_DFL);
+  for (int step = 1; step < last_step - renames; ++step) {  // The last step syncs the output's parent.
+    EXPECT_EQ(run_until(step, SIGTERM).status, -1) << step;
+    EXPECT_EQ(tree_at(scratch, "work/out"), old_output) << step;
+    EXPECT_TRUE(is_tidy()) << step;
+  }
+  std::signal(SIGTERM, inherited);
+}
+
 }  // namespace
 }  // namespace halftile::test

@@ -62,17 +62,18 @@ class CheckpointReader {
   std::shared_ptr<const State> state_;
 };
 
+struct WriteOptions {
+  /// Replaces an existing file, which is otherwise refused.
+  bool overwrite = false;
+};
+
 /// Writes one safetensors file. Nothing appears under its name before `commit`, and a writer that is destroyed
 /// earlier leaves nothing behind.
 class CheckpointWriter {
  public:
-  struct Options {
-    /// Replaces an existing file, which is otherwise refused.
-    bool overwrite;
-  };
-
   /// Each of `tensors` must then be written, in any order.
-  CheckpointWriter(const std::filesystem::path& path, std::span<const TensorInfo> tensors, const Options& options = {});
+  CheckpointWriter(const std::filesystem::path& path, std::span<const TensorInfo> tensors,
+                   const WriteOptions& options = {});
   ~CheckpointWriter();
 
   /// A dense tensor's elements in row-major order, from host memory.
@@ -80,6 +81,7 @@ class CheckpointWriter {
   /// A sparse tensor, from any device.
   void write(std::string_view name, SparseView matrix, const Context& context = {});
 
+  /// Refuses names that a reader would take for parts of a sparse or quantised tensor.
   void commit();
 
  private:

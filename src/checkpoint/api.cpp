@@ -31,7 +31,7 @@ struct CheckpointWriter::State {
 };
 
 CheckpointWriter::CheckpointWriter(const std::filesystem::path& path, std::span<const TensorInfo> tensors,
-                                   const Options& options)
+                                   const WriteOptions& options)
     : state_(with_io_errors([&] { return std::make_unique<State>(path, tensors, options.overwrite); })) {}
 
 CheckpointWriter::~CheckpointWriter() = default;
@@ -63,7 +63,10 @@ void CheckpointWriter::write(std::string_view name, SparseView matrix, const Con
 
 void CheckpointWriter::commit() {
   state_->writer.check_complete();
-  with_io_errors([&] { state_->staging.commit(); });
+  with_io_errors([&] {
+    checkpoint::check_readable(state_->staging.path(), state_->staging.target());
+    state_->staging.commit();
+  });
 }
 
 }  // namespace halftile

@@ -79,15 +79,6 @@ void check_names(std::span<const TensorInfo> tensors) {
   if (twin != names.end()) fail(Error::Kind::value, "the tensor name ", quote(*twin), " is taken");
 }
 
-/// Beside packed weights, a dense tensor such as "grid.shape" or "p.weight_scale" is taken for a part of one.
-void check_readable(const fs::path& written, const fs::path& output) {
-  try {
-    const Reader reader(written);
-  } catch (const Error& error) {
-    fail(error.kind(), "the output ", output.string(), " is not written, as it could not be read back: ", error.what());
-  }
-}
-
 }  // namespace
 
 OtherFiles other_files(const Reader& input) {
@@ -145,16 +136,22 @@ void rewrite(const Reader& input, const Destination& output, std::span<const Ten
     std::vector<TensorInfo> declared;
     for (const std::size_t i : members[s]) declared.push_back(tensors[i]);
     Writer writer(input.is_folder() ? with_parents(root / shard.name) : root, declared, shard.metadata);
-    for (const std::size_t i : members[s]) writer.write(produce(i));
+    for (const std::size_t i : members[s]) {
+      writer.write(produce(i));
+      output.check_wanted();
+    }
   }
 
   if (!input.index_name().empty()) write_index(input, root, tensors);
   if (const auto& config = input.config()) {
     File::create(root / kConfigName).write_text(0, config->text_for(tensors, dtype));
   }
-  for (const fs::path& name : other_files(input).copied) fs::copy_file(input.path() / name, with_parents(root / name));
+  for (const fs::path& name : other_files(input).copied) {
+    fs::copy_file(input.path() / name, with_parents(root / name));
+    output.check_wanted();
+  }
   check_readable(root, output.path);
-  staging.commit();
+  staging.commit(output.check_wanted);
 }
 
 }  // namespace halftile::checkpoint

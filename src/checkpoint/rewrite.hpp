@@ -13,6 +13,8 @@ namespace halftile::checkpoint {
 struct Destination {
   fs::path path;
   bool overwrite = false;
+  /// Called between the steps of writing. If it throws, nothing is written.
+  std::function<void()> check_wanted = [] {};
 };
 
 /// What else a model folder holds, relative to it.

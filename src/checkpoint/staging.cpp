@@ -52,8 +52,9 @@ Staging::~Staging() {
   fs::remove_all(scratch_, ignored);
 }
 
-void Staging::commit() {
+void Staging::commit(const std::function<void()>& last_chance) {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(scratch_)) File::sync(entry.path());
+  last_chance();
   check(target_, kind_, overwrite_);  // Something may have taken the name meanwhile.
   if (kind_ == Kind::folder && fs::exists(target_)) {
     // A rename cannot replace a folder that has content, so the old one steps aside, and returns on a failure.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "checkpoint/file.hpp"
 
@@ -23,7 +24,10 @@ class Staging {
   /// Where the caller creates the file or folder.
   [[nodiscard]] fs::path path() const { return scratch_ / target_.filename(); }
 
-  void commit();
+  [[nodiscard]] const fs::path& target() const { return target_; }
+
+  /// `last_chance` is called once all is on the disk, and may throw to call the output off.
+  void commit(const std::function<void()>& last_chance = [] {});
 
  private:
   fs::path target_;
