@@ -109,6 +109,8 @@ def _lend_terms(framework: Framework, result: Any, out: Any, bias: Any, addend: 
     if addend is not None:
         _check_shape(framework, addend, "addend", result.shape)
         addend = framework.lend(framework.as_rows(addend), "addend")
+    if getattr(bias, "ndim", 0) > 2 and bias.shape[:-1] not in (result.shape[:-1], (1,) * (bias.ndim - 1)):
+        raise ValueError(f"bias has the shape {tuple(bias.shape)}, but the result has {tuple(result.shape)}")
     lent = framework.describe(result) if out is None else framework.lend_output(out, "out")
     return lent, None if bias is None else framework.lend(bias, "bias"), addend
 

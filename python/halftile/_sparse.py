@@ -18,13 +18,15 @@ class SparseMatrix:
 
     __module__ = "halftile"  # Pickles record this name.
 
-    def __init__(self, packed: Any, shape: tuple[int, int], dtype: Any, device: str) -> None:
-        self._framework = framework_of(packed, "the packed matrix")
-        self._packed = packed
-        self._shape = shape
-        self._dtype = dtype
-        self._device = device
-        self._transposed = False  # Its checkpoint's model holds the dense weight as in x out.
+    _framework: Framework
+    _packed: Any
+    _shape: tuple[int, int]
+    _dtype: Any
+    _device: str
+    _transposed = False  # Its checkpoint's model holds the dense weight as in x out.
+
+    def __init__(self, *arguments: object) -> None:
+        raise TypeError("a SparseMatrix is made by halftile.compress or halftile.load")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -103,6 +105,14 @@ class SparseMatrix:
         return framework.from_bytes(data, self._framework.dtype_name(array.dtype), array.shape, memory_of(device))
 
 
+def wrap(packed: Any, shape: tuple[int, int], dtype: Any, device: str) -> SparseMatrix:
+    """The matrix whose packed bytes these are."""
+    matrix = SparseMatrix.__new__(SparseMatrix)
+    matrix._framework = framework_of(packed, "the packed matrix")
+    matrix._packed, matrix._shape, matrix._dtype, matrix._device = packed, shape, dtype, device
+    return matrix
+
+
 def find_device(device: object) -> str:
     """The canonical name of a device that is present."""
     if type(device).__module__ == "torch":
@@ -123,7 +133,7 @@ def pack(values: Any, bitmask: Any, cols: int, device: object = None) -> SparseM
     size = _core.packed_bytes(values.shape[0], cols, framework.dtype_name(values.dtype), name)
     packed = framework.empty_bytes(values, size)
     _core.compress(*lent, cols, framework.describe(packed), name)
-    return SparseMatrix(packed, (values.shape[0], cols), values.dtype, name)
+    return wrap(packed, (values.shape[0], cols), values.dtype, name)
 
 
 def prune(weight: Array, importance: Array | None = None, *, device: str | None = None) -> Array:

@@ -31,6 +31,27 @@ def test_a_weight_of_more_than_2_to_the_31_elements():
     assert_equal(ht.linear(x, weight), line[:rows] + 3 * line[-rows:])
 
 
+def test_rows_that_start_past_2_to_the_31_elements():
+    stride = 2**31 + 8
+    memory = np.zeros(stride + 8, np.float16)  # Only the pages that are touched take memory.
+    weight = np.lib.stride_tricks.as_strided(memory, (2, 8), (2 * stride, 2))
+    weight[:] = integers(2, 8)
+    x = integers(3, 8)
+    assert_equal(ht.linear(x.astype(np.float16), weight), x @ weight.T.astype(np.float64))
+
+
+def test_a_bias_for_each_token_must_have_their_shape(place):
+    x, weight, bias = integers(2, 3, 8), integers(5, 8), integers(2, 3, 1)
+    assert_equal(ht.linear(place(x), place(weight), place(bias)), x @ weight.T + bias)
+    with pytest.raises(ValueError, match=r"bias has the shape \(3, 2, 1\)"):
+        ht.linear(place(x), place(weight), place(bias.reshape(3, 2, 1)))
+
+
+def test_a_sparse_matrix_is_not_made_directly():
+    with pytest.raises(TypeError, match="compress"):
+        ht.SparseMatrix(np.eye(4))
+
+
 def test_the_least_of_infinities(place):
     x = place(np.full(10, np.inf), "float32")
     assert_equal(ht.min(x), np.float32(np.inf))

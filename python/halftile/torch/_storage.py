@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._frameworks import find_framework
-from .._sparse import SparseMatrix, bitmask_shapes, pack
+from .._sparse import SparseMatrix, bitmask_shapes, pack, wrap
 
 FRAMEWORK = find_framework("torch")
 
@@ -20,7 +20,7 @@ def has_kernel(dtype: torch.dtype, device: torch.device) -> bool:
 
 
 def as_matrix(packed: Tensor, dtype: torch.dtype, rows: int, cols: int) -> SparseMatrix:
-    return SparseMatrix(packed, (rows, cols), dtype, FRAMEWORK.device(packed))
+    return wrap(packed, (rows, cols), dtype, FRAMEWORK.device(packed))
 
 
 def from_bitmask(values: Tensor, bitmask: Tensor, cols: int) -> Tensor:
