@@ -2,6 +2,10 @@
 cmake_minimum_required(VERSION 3.25)
 project(halftile_user LANGUAGES CXX)
 
+if(CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_ARCHITECTURES 75 90)
+  enable_language(CUDA)
+endif()
 find_package(halftile 0.1 REQUIRED)
 
 add_executable(example ${EXAMPLE})
@@ -28,6 +32,17 @@ add_executable(racy_reverse ${PROJECT_BINARY_DIR}/manual/main.cpp)
 target_include_directories(racy_reverse PRIVATE ${PROJECT_BINARY_DIR}/manual)
 target_link_libraries(racy_reverse PRIVATE halftile::emulator)
 halftile_add_kernels(racy_reverse SOURCES ${PROJECT_BINARY_DIR}/racy/reverse.cu FOR cdna3)
+
+# The matmul template, with a user's epilogue. Of the architectures, only the one that is too old must go.
+set(examples ${PROJECT_SOURCE_DIR}/../../examples)
+add_executable(custom_epilogue ${examples}/main.cpp ${examples}/example.cpp)
+target_compile_definitions(custom_epilogue PRIVATE DEFAULT_SIZE=64)
+target_link_libraries(custom_epilogue PRIVATE halftile::emulator)
+halftile_add_kernels(custom_epilogue SOURCES ${examples}/03_custom_epilogue.cu FOR cuda sm80)
+get_target_property(architectures custom_epilogue CUDA_ARCHITECTURES)
+if(CMAKE_CUDA_COMPILER AND NOT architectures STREQUAL "90")
+  message(FATAL_ERROR "Of the architectures 75 and 90, ${architectures} is left")
+endif()
 
 # Each host header must compile alone, as must the device headers that also serve the host.
 get_target_property(include_dir halftile::kernel INTERFACE_INCLUDE_DIRECTORIES)
