@@ -9,11 +9,17 @@ add_library(halftile SHARED
   names.cpp
   packed.cpp
   reduce.cpp
-  sparse.cpp)
+  sparse.cpp
+  team.cpp)
 add_library(halftile::halftile ALIAS halftile)
-target_link_libraries(halftile PUBLIC halftile::kernel)
-# Private headers are open to the command line, tests and benchmarks, but are not installed.
-target_include_directories(halftile PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(halftile PUBLIC halftile::kernel PRIVATE OpenMP::OpenMP_CXX)
+target_include_directories(halftile PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+
+# The library with its private headers, for its modules, the command line, tests and benchmarks.
+add_library(halftile_internal INTERFACE)
+target_link_libraries(halftile_internal INTERFACE halftile)
+target_include_directories(halftile_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)

@@ -44,8 +44,7 @@ constexpr std::array<std::string_view, 2> kEmulators{"cdna3", "sm80"};
 /// Reads what follows the colon in a device's name.
 bool parse_index(std::string_view text, Device& device) {
   if (device.kind == Device::Kind::emulator) {
-    device.index =
-        static_cast<std::int16_t>(std::find(kEmulators.begin(), kEmulators.end(), text) - kEmulators.begin());
+    device.index = static_cast<int>(std::find(kEmulators.begin(), kEmulators.end(), text) - kEmulators.begin());
     return device.index < std::ssize(kEmulators);
   }
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), device.index);
@@ -70,7 +69,7 @@ const detail::Backend& detail::backend(Device device) {
   };
   if (slots.empty()) absent(why_empty);
   if (device.index < 0 || device.index >= std::ssize(slots)) {
-    absent("the last one is " + name(Device{device.kind, static_cast<std::int16_t>(slots.size() - 1)}));
+    absent("the last one is " + name(Device{device.kind, static_cast<int>(slots.size() - 1)}));
   }
   const Platform::Slot& slot = slots[device.index];
   if (!slot.backend.runtime) absent(slot.refusal);
@@ -105,7 +104,7 @@ std::vector<Device> devices() {
     const auto kind = static_cast<Device::Kind>(family);
     const auto& slots = platform(kind).slots;
     for (std::size_t index = 0; index < slots.size(); ++index) {
-      if (slots[index].backend.runtime) found.push_back({kind, static_cast<std::int16_t>(index)});
+      if (slots[index].backend.runtime) found.push_back({kind, static_cast<int>(index)});
     }
   }
   return found;

@@ -8,6 +8,10 @@
 
 namespace halftile::detail {
 
+/// The columns of the two parts of the bitmask form.
+constexpr std::int64_t kept_cols(std::int64_t cols) { return 2 * kernel::ceil_div(cols, 4); }
+constexpr std::int64_t bitmask_cols(std::int64_t cols) { return kernel::ceil_div(cols, 8); }
+
 /// A 2:4 matrix outside any packing: dense if the bitmask's data is null, else kept values and a bitmask.
 template <class View>
 struct Unpacked {

@@ -122,7 +122,7 @@ void packed::fdot2(const ConstArrayView& a, const ConstArrayView& b, const Accum
 }
 
 void packed::cvt_pk_u8_f32(const ConstArrayView& x, const std::variant<int, ConstArrayView>& byte,
-                           const Accumulator& word, const ArrayView& out, const Context& context) {
+                           const std::optional<ConstArrayView>& word, const ArrayView& out, const Context& context) {
   Parameter position{"byte", std::get_if<ConstArrayView>(&byte), DType::u32};
   if (const int* constant = std::get_if<int>(&byte)) {
     if (*constant < 0 || *constant > 3) fail(Error::Kind::value, "byte must be 0 to 3, but is ", *constant);

@@ -26,6 +26,11 @@ struct ReduceProblem {
   /// About how many blocks or tasks share the work, for tests and tuning. 0 leaves that to the back end.
   int shares = 0;
 
+  /// These alone depend on the order of their operations.
+  [[nodiscard]] bool is_float_sum() const {
+    return reduction == Reduction::sum && dtype != DType::i32 && dtype != DType::u8;
+  }
+
   /// Whether neighbours in memory belong to different lines, as in the sums of a row-major matrix's columns.
   [[nodiscard]] bool is_interleaved() const {
     const auto distance = [](std::int64_t stride) { return stride < 0 ? -stride : stride; };

@@ -11,14 +11,12 @@ namespace halftile {
 namespace {
 
 using detail::Argument;
+using detail::bitmask_cols;
 using detail::fail;
+using detail::kept_cols;
 using detail::SparseSource;
-using kernel::ceil_div;
 
 const detail::Packer& packer(Device device) { return *detail::backend(device).packer; }
-
-std::int64_t kept_cols(std::int64_t cols) { return 2 * ceil_div(cols, 4); }
-std::int64_t bitmask_cols(std::int64_t cols) { return ceil_div(cols, 8); }
 
 void check_bitmask_form(const Argument& values, const Argument& bitmask, std::int64_t rows, std::int64_t cols) {
   detail::check_shape(values, rows, kept_cols(cols));

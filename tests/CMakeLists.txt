@@ -12,7 +12,7 @@ add_library(halftile_test_support STATIC
   support/oracles.cpp
   support/trial.cpp)
 target_include_directories(halftile_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(halftile_test_support PUBLIC halftile::halftile OpenMP::OpenMP_CXX PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(halftile_test_support PUBLIC halftile_internal OpenMP::OpenMP_CXX PRIVATE nlohmann_json::nlohmann_json)
 
 # Suites run in this order, so the first failure tends to be the simplest.
 add_executable(halftile_tests
@@ -99,4 +99,5 @@ add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
   -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DHIP=${HALFTILE_HIP}
   -DEXAMPLE=${snippets}/cpp.cpp
   -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS}
+  -DCUDA_COMPILER=$<$<BOOL:${CMAKE_CUDA_COMPILER_LOADED}>:${CMAKE_CUDA_COMPILER}> -DCONFIG=$<CONFIG>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake)

@@ -76,6 +76,20 @@ TEST_P(Configurations, OfEveryWidth) {
   }
 }
 
+// These go through a loop over 64 columns at a time, whose turns depend on the tile's height and width.
+TEST_P(Configurations, WithABiasAndAnActivation) {
+  if (on_emulator()) GTEST_SKIP() << "the emulated kernels have one epilogue for all tiles";
+  for (const std::string preferred : {":64x", ":128x", ":256x"}) {
+    check(Cases()
+              .shapes({{520, 56, 200}, {520, 184, 200}, {520, 504, 200}})
+              .each_call()
+              .each(&Case::bias, {Bias::per_m, Bias::per_n})
+              .each(&Case::activation, {Activation::relu})
+              .any(&Case::addend, {Addend::none, Addend::separate}),
+          [&](Trial& trial) { return first_faulty_configuration(trial, 12, preferred); });
+  }
+}
+
 TEST_P(Configurations, OnALargeNumberOfTiles) {
   check(Cases().shapes({{8500, 1100, 200}}).each(&Case::sparse, {false, true}),
         [](Trial& trial) { return first_faulty_configuration(trial, 20); });

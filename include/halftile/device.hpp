@@ -14,7 +14,7 @@ struct Device {
   enum class Kind : std::uint8_t { cpu, cuda, hip, emulator };
 
   Kind kind = Kind::cpu;
-  std::int16_t index = 0;
+  int index = 0;
 
   friend bool operator==(Device, Device) = default;
 };
@@ -36,12 +36,12 @@ std::vector<Device> devices();
 struct Context {
   /// A CUDA or HIP stream. Null is the default stream.
   void* stream = nullptr;
-  /// Scratch memory on the operands' device, with any content and alignment. Given this, a call neither allocates nor
-  /// synchronises. Two calls in flight must not share it.
+  /// Scratch memory on the operands' device, with any content and alignment. Given this, a product or a reduction
+  /// neither allocates nor synchronises. Two calls in flight must not share it.
   std::span<std::byte> workspace{};
   /// CPU threads; 0 is OpenMP's default. Results do not depend on it.
   int threads = 0;
-  /// Forces one of `kernels(device)`, for tests and benchmarks.
+  /// Forces one of `kernels(device)` on a product, for tests and benchmarks.
   std::string_view kernel{};
 };
 

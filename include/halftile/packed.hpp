@@ -51,8 +51,8 @@ void fdot2(const ConstArrayView& a, const ConstArrayView& b, const Accumulator& 
 
 /// `word` with one byte replaced by `x`, which is f32: rounded to the nearest even and clamped, and 0 for NaN. `byte`
 /// is 0 to 3, or an array of which the lowest two bits count.
-void cvt_pk_u8_f32(const ConstArrayView& x, const std::variant<int, ConstArrayView>& byte, const Accumulator& word,
-                   const ArrayView& out, const Context& context = {});
+void cvt_pk_u8_f32(const ConstArrayView& x, const std::variant<int, ConstArrayView>& byte,
+                   const std::optional<ConstArrayView>& word, const ArrayView& out, const Context& context = {});
 
 }  // namespace packed
 

@@ -110,8 +110,7 @@ void Array::read_tensor(nb::handle tensor) {
 
   const auto [kind, index] = lent.device;
   if (kind == nb::device::cuda::value || kind == nb::device::rocm::value) {
-    device = {kind == nb::device::cuda::value ? Device::Kind::cuda : Device::Kind::hip,
-              static_cast<std::int16_t>(index)};
+    device = {kind == nb::device::cuda::value ? Device::Kind::cuda : Device::Kind::hip, index};
     if (api.current_stream(kind, index, &stream) != 0) throw nb::python_error();
   } else if (kind != nb::device::cpu::value) {
     throw Error(Error::Kind::value, std::string(name) + " is on " + nb::str(tensor.attr("device")).c_str() +

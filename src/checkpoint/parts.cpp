@@ -1,8 +1,7 @@
 #include "checkpoint/parts.hpp"
 
-#include <halftile/kernel/element.hpp>
-
 #include "checkpoint/tensor.hpp"
+#include "groups.hpp"
 
 namespace halftile::checkpoint {
 
@@ -22,8 +21,8 @@ std::vector<Entry> parts_of(const TensorInfo& tensor) {
   const auto name = [&](Part part) { return concat(module_of(tensor.name), kPartSuffixes[part]); };
   const std::int64_t rows = tensor.shape[0];
   const std::int64_t cols = tensor.shape[1];
-  return {{name(kData), tensor.dtype, {rows, 2 * kernel::ceil_div(cols, 4)}},
-          {name(kBitmask), "U8", {rows, kernel::ceil_div(cols, 8)}},
+  return {{name(kData), tensor.dtype, {rows, detail::kept_cols(cols)}},
+          {name(kBitmask), "U8", {rows, detail::bitmask_cols(cols)}},
           {name(kShape), "I64", {2, 1}}};
 }
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "checkpoint/parts.hpp"
-#include "cpu/team.hpp"
 #include "groups.hpp"
+#include "team.hpp"
 
 namespace halftile {
 namespace checkpoint {
@@ -30,7 +30,7 @@ Fault in_pieces(std::int64_t count, std::int64_t elements_each, const Work& work
   const std::int64_t piece = kernel::ceil_div(kPieceElements, elements_each);
   Fault lowest;
   std::mutex mutex;
-  const detail::cpu::Team team({}, kNanosecondsPerElement * static_cast<double>(count * elements_each));
+  const detail::Team team({}, kNanosecondsPerElement * static_cast<double>(count * elements_each));
   team.for_each(kernel::ceil_div(count, piece), [&](std::int64_t task, int /*worker*/) {
     const Fault fault = work(task * piece, std::min(count, (task + 1) * piece));
     if (!fault) return;

@@ -1,6 +1,4 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-target_link_libraries(halftile PRIVATE OpenMP::OpenMP_CXX)
-target_sources(halftile PRIVATE isa.cpp multiplier.cpp packer.cpp plan.cpp platform.cpp team.cpp)
+target_sources(halftile PRIVATE isa.cpp multiplier.cpp packer.cpp plan.cpp platform.cpp)
 target_sources(halftile PRIVATE arrays/kernels.cpp arrays/packed_math.cpp arrays/reducer.cpp)
 
 add_library(halftile_cpu_kernels OBJECT arch/portable.cpp arch/portable_arrays.cpp)

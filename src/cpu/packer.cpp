@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "cpu/packing.hpp"
-#include "cpu/team.hpp"
+#include "team.hpp"
 
 namespace halftile::detail::cpu {
 namespace {

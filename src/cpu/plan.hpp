@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "cpu/method.hpp"
-#include "cpu/team.hpp"
+#include "team.hpp"
 
 namespace halftile::detail::cpu {
 

@@ -3,14 +3,14 @@
 #include "cpu/isa.hpp"
 #include "cpu/multiplier.hpp"
 #include "cpu/packer.hpp"
-#include "cpu/team.hpp"
 #include "fail.hpp"
 #include "host_runtime.hpp"
+#include "team.hpp"
 
 namespace halftile::detail {
 
 Platform open_cpu() {
-  const int threads = cpu::available_threads({});
+  const int threads = available_threads({});
   Platform platform;
   Backend& backend = platform.slots.emplace_back().backend;
   backend.runtime = std::make_unique<HostRuntime>(

@@ -18,10 +18,10 @@ if(HALFTILE_HIP_CHIPS)
   # Unlike CUDA, HIP warns of each status that is dropped, as those of releases are.
   target_compile_options(halftile_hip PRIVATE -Wno-unused-result)
   target_include_directories(halftile_hip SYSTEM PRIVATE ${HALFTILE_HIP_INCLUDE_DIR})
-  target_link_libraries(halftile_hip PRIVATE halftile ${HALFTILE_HIP_LIBRARY})
+  target_link_libraries(halftile_hip PRIVATE halftile_internal ${HALFTILE_HIP_LIBRARY})
 
   add_library(halftile_hip_kernels MODULE hip/kernels.cpp)
-  target_link_libraries(halftile_hip_kernels PRIVATE halftile)
+  target_link_libraries(halftile_hip_kernels PRIVATE halftile_internal)
   # As one file, since the headers are parsed again for every chip.
   list(TRANSFORM kernels REPLACE "(.+)" "#include \"gpu/\\1\"\n" OUTPUT_VARIABLE includes)
   string(CONCAT includes ${includes})

@@ -2,6 +2,8 @@
 // takes the fastest.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -10,6 +12,7 @@
 #include <vector>
 
 #include <halftile/kernel/packing.hpp>
+#include <halftile/kernel/tile_order.hpp>
 
 #include "problem.hpp"
 
@@ -78,5 +81,14 @@ inline Layout layout_of_b(const Problem& problem) {
 
 /// The bytes that one element of A takes in memory.
 inline double bytes_per_weight(const Problem& problem) { return problem.sparse ? 9.0 / 8 : 2; }
+
+/// The snake order over tiles of rows x cols, with the band that makes `workers` tiles at a time load the least.
+inline kernel::SnakeOrder tile_order(const Problem& problem, int rows, int cols, int workers) {
+  const bool along_rows = problem.m() > problem.n();
+  const double a_over_b = rows * bytes_per_weight(problem) / (2.0 * cols);
+  const double band = std::sqrt(along_rows ? workers / a_over_b : workers * a_over_b);
+  return {static_cast<int>(ceil_div(problem.m(), rows)), static_cast<int>(ceil_div(problem.n(), cols)), along_rows,
+          std::max(1, static_cast<int>(std::lround(band)))};
+}
 
 }  // namespace halftile::gpu

@@ -11,7 +11,7 @@ namespace {
 
 using detail::SparseSource;
 using detail::SparseTarget;
-using kernel::Packing;
+using kernel::detail::Packing;
 using Group = detail::Group<std::uint16_t>;
 using StripValues = kernel::Chunk<std::uint16_t>;
 

@@ -11,7 +11,7 @@
 #if defined(HALFTILE_CDNA)
 #include "gpu/cdna_tiles.hpp"
 #else
-#include "gpu/portable_tiles.hpp"
+#include "gpu/sm80_tiles.hpp"
 #endif
 
 namespace halftile::gpu::inline HALFTILE_TARGET {

@@ -35,12 +35,4 @@ void propose_portable(const Chip& chip, const Problem& problem, PortableTile til
   }
 }
 
-kernel::SnakeOrder tile_order(const Problem& problem, int rows, int cols, int workers) {
-  const bool along_rows = problem.m() > problem.n();
-  const double a_over_b = rows * bytes_per_weight(problem) / (2.0 * cols);
-  const double band = std::sqrt(along_rows ? workers / a_over_b : workers * a_over_b);
-  return {static_cast<int>(ceil_div(problem.m(), rows)), static_cast<int>(ceil_div(problem.n(), cols)), along_rows,
-          std::max(1, static_cast<int>(std::lround(band)))};
-}
-
 }  // namespace halftile::gpu

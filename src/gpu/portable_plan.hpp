@@ -1,7 +1,5 @@
-// The cost model of the portable kernel.
+// The portable kernel's tiles, and their cost model.
 #pragma once
-
-#include <halftile/kernel/tile_order.hpp>
 
 #include "gpu/config.hpp"
 
@@ -29,8 +27,5 @@ struct PortableTile {
 
 /// Offers the tile with each number of K splits that is worth trying.
 void propose_portable(const Chip& chip, const Problem& problem, PortableTile tile, const Family::Offer& offer);
-
-/// The snake order over tiles of rows x cols, with the band that makes `workers` tiles at a time load the least.
-kernel::SnakeOrder tile_order(const Problem& problem, int rows, int cols, int workers);
 
 }  // namespace halftile::gpu

@@ -1,6 +1,4 @@
 # Data, checks and timing for the command line and the benchmarks. Not installed.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-
 add_library(halftile_measure STATIC EXCLUDE_FROM_ALL
   matrix.cpp
   random.cpp
@@ -8,4 +6,4 @@ add_library(halftile_measure STATIC EXCLUDE_FROM_ALL
   rotation.cpp
   table.cpp
   timing.cpp)
-target_link_libraries(halftile_measure PUBLIC halftile::halftile PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(halftile_measure PUBLIC halftile_internal PRIVATE OpenMP::OpenMP_CXX)

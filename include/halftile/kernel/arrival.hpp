@@ -5,7 +5,7 @@
 
 #include <halftile/kernel/arch/simt.hpp>
 
-namespace halftile::kernel::inline HALFTILE_TARGET {
+namespace halftile::kernel::detail::inline HALFTILE_TARGET {
 
 /// While in use, the word is a fixed tag above a count. Any other content means that no block has come yet, and the
 /// last block wipes the tag. So a launch needs no memset before it, which would take as long as a small product does.
@@ -46,4 +46,4 @@ class Arrival {
   std::uint64_t* word_;
 };
 
-}  // namespace halftile::kernel::inline HALFTILE_TARGET
+}  // namespace halftile::kernel::detail::inline HALFTILE_TARGET

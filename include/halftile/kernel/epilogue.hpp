@@ -12,7 +12,7 @@
 #include <halftile/kernel/element.hpp>
 #include <halftile/kernel/tile_order.hpp>
 
-namespace halftile::kernel::inline HALFTILE_TARGET {
+namespace halftile::kernel::detail::inline HALFTILE_TARGET {
 
 /// Up to eight elements from (row, col), down a column or along a row.
 struct Run {
@@ -94,6 +94,10 @@ struct Run {
   }
 };
 
+}  // namespace halftile::kernel::detail::inline HALFTILE_TARGET
+
+namespace halftile::kernel::inline HALFTILE_TARGET {
+
 /// `Function` is an `Activation`, or a functor from float to float.
 template <class Function = Activation>
 class FusedEpilogue {
@@ -125,28 +129,29 @@ class FusedEpilogue {
   /// `size` is in multiples of 8. `read(position, values)` fetches the sums of the run at that position in the tile.
   template <int kThreads, class Read>
   HALFTILE_DEVICE void finish_tile(std::int64_t row, std::int64_t col, Position size, int thread, Read read) const {
-    const unsigned runs_down = runs_down_ ? size.row / Run::kLength : size.row;
-    const unsigned runs_across = runs_down_ ? size.col : size.col / Run::kLength;
+    const unsigned runs_down = runs_down_ ? size.row / detail::Run::kLength : size.row;
+    const unsigned runs_across = runs_down_ ? size.col : size.col / detail::Run::kLength;
     const unsigned inner = column_major_ ? runs_down : runs_across;
     HALFTILE_NO_UNROLL
     for (unsigned index = thread; index < runs_down * runs_across; index += kThreads) {
       const auto near = static_cast<int>(index % inner);
       const auto far = static_cast<int>(index / inner);
-      const Position at{(column_major_ ? near : far) * (runs_down_ ? Run::kLength : 1),
-                        (column_major_ ? far : near) * (runs_down_ ? 1 : Run::kLength)};
+      const Position at{(column_major_ ? near : far) * (runs_down_ ? detail::Run::kLength : 1),
+                        (column_major_ ? far : near) * (runs_down_ ? 1 : detail::Run::kLength)};
       const std::int64_t rows_left = terms_.d.rows - row - at.row;
       const std::int64_t cols_left = terms_.d.cols - col - at.col;
       if (rows_left <= 0 || cols_left <= 0) continue;
       const std::int64_t left = runs_down_ ? rows_left : cols_left;
-      Run::Values values;
+      detail::Run::Values values;
       read(at, values);
-      finish({row + at.row, col + at.col, static_cast<int>(left < Run::kLength ? left : Run::kLength), runs_down_},
+      finish({row + at.row, col + at.col, static_cast<int>(left < detail::Run::kLength ? left : detail::Run::kLength),
+              runs_down_},
              values);
     }
   }
 
  private:
-  HALFTILE_DEVICE void finish(const Run& run, Run::Values& values) const {
+  HALFTILE_DEVICE void finish(const detail::Run& run, detail::Run::Values& values) const {
     HALFTILE_UNROLL
     for (float& value : values) value *= terms_.alpha;
     if (terms_.addend.data != nullptr) run.add(terms_.addend, terms_.beta, values);

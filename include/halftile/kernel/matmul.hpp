@@ -41,7 +41,8 @@ template <class Tile, class Instruction, Layout kLayoutA, Layout kLayoutB, class
 struct Matmul {
   static constexpr int kThreads = Tile::kWavesM * Tile::kWavesN * detail::kWavesAlongK<Tile> * Instruction::kLanes;
 
-  /// M x K and K x N, with their lines aligned to 16 bytes. If `a` is packed, its strides are not used.
+  /// M x K and K x N, with their lines aligned to 16 bytes. On AMD, all of a line's last 16 bytes are read. If `a` is
+  /// packed, its strides are not used.
   ConstMatrixView a;
   ConstMatrixView b;
   Order order;
@@ -51,8 +52,8 @@ struct Matmul {
   std::byte* scratch = nullptr;
 
  private:
-  using LoaderA = TileLoader<kLayoutA, Tile::kM, Tile::kK, kThreads>;
-  using LoaderB = TileLoader<kLayoutB, Tile::kN, Tile::kK, kThreads>;
+  using LoaderA = detail::TileLoader<kLayoutA, Tile::kM, Tile::kK, kThreads>;
+  using LoaderB = detail::TileLoader<kLayoutB, Tile::kN, Tile::kK, kThreads>;
   using TileA = typename LoaderA::Tile;
   using TileB = typename LoaderB::Tile;
 
@@ -202,8 +203,8 @@ struct Matmul {
   [[nodiscard]] HALFTILE_DEVICE float* partial(int work) const {
     return reinterpret_cast<float*>(scratch) + std::int64_t{work} * kPartialSums;
   }
-  [[nodiscard]] HALFTILE_DEVICE Arrival arrival(int work) const {
-    return Arrival(reinterpret_cast<std::uint64_t*>(partial(order.size() * splits)) + work / splits);
+  [[nodiscard]] HALFTILE_DEVICE detail::Arrival arrival(int work) const {
+    return detail::Arrival(reinterpret_cast<std::uint64_t*>(partial(order.size() * splits)) + work / splits);
   }
 
   /// The last block to finish its share adds all of them, in their own order, and returns true.
@@ -227,11 +228,11 @@ struct Matmul {
     const auto offset = [&](int layer, Position at) {
       return layer * staging_bytes(kStagedRows) + at.row * row_bytes + at.col * col_bytes;
     };
-    const auto read_run = [&](Position at, Run::Values& values) {
+    const auto read_run = [&](Position at, detail::Run::Values& values) {
       HALFTILE_UNROLL
-      for (int index = 0; index < kWavesK * Run::kLength; index += 4) {
-        const int layer = index / Run::kLength;
-        const int i = index % Run::kLength;
+      for (int index = 0; index < kWavesK * detail::Run::kLength; index += 4) {
+        const int layer = index / detail::Run::kLength;
+        const int i = index % detail::Run::kLength;
         const auto chunk = load_shared<Chunk<float>>(offset(layer, at) + 4 * i);
         HALFTILE_UNROLL
         for (int j = 0; j < 4; ++j) values[i + j] = layer == 0 ? chunk.items[j] : values[i + j] + chunk.items[j];

@@ -11,6 +11,8 @@
 
 namespace halftile::kernel::inline HALFTILE_TARGET::cdna {
 
+namespace cdna_detail {
+
 /// What MFMA and SMFMAC share.
 template <int kSide>
 struct MfmaShape {
@@ -32,8 +34,10 @@ struct MfmaShape {
   static constexpr int kRuns = kLanes / kSide;
 };
 
+}  // namespace cdna_detail
+
 template <class T, int kSide>
-struct Mfma : MfmaShape<kSide> {
+struct Mfma : cdna_detail::MfmaShape<kSide> {
   static constexpr int kK = 8 * Mfma::kRuns;
   static constexpr bool kSparse = false;
 
@@ -58,7 +62,7 @@ struct Mfma : MfmaShape<kSide> {
 
 /// A lane takes one strip of the packing: 16 columns.
 template <class T, int kSide>
-struct SparseMfma : MfmaShape<kSide> {
+struct SparseMfma : cdna_detail::MfmaShape<kSide> {
   static constexpr int kK = 16 * SparseMfma::kRuns;
   static constexpr bool kSparse = true;
 

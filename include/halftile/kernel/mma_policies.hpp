@@ -8,6 +8,8 @@
 
 namespace halftile::kernel::inline HALFTILE_TARGET::sm80 {
 
+namespace sm80_detail {
+
 /// What `mma` and `mma.sp` share.
 struct MmaShape {
   static constexpr int kLanes = 32;
@@ -33,8 +35,10 @@ struct MmaShape {
   }
 };
 
+}  // namespace sm80_detail
+
 template <class T>
-struct Mma : MmaShape {
+struct Mma : sm80_detail::MmaShape {
   static constexpr int kK = 16;
   static constexpr bool kSparse = false;
 
@@ -66,7 +70,7 @@ struct Mma : MmaShape {
 };
 
 template <class T>
-struct SparseMma : MmaShape {
+struct SparseMma : sm80_detail::MmaShape {
   static constexpr int kK = 32;
   static constexpr bool kSparse = true;
 

@@ -1,4 +1,4 @@
-// The packed form of a 2:4 matrix on a GPU. It may change in any release.
+// How operands lie in the memory of a GPU.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +7,13 @@
 
 namespace halftile::kernel {
 
-/// Blocks of 64x64, row after row. A block is the shared-memory image that `wgmma.sp` reads, so one plain copy loads
-/// it; `mma.sp` and SMFMAC read the same image.
+/// Taking both A and B as (M or N) x K.
+enum class Layout : std::uint8_t { k_major, mn_major, packed };
+
+namespace detail {
+
+/// A 2:4 matrix in blocks of 64x64, row after row. A block is the shared-memory image that `wgmma.sp` reads, so one
+/// plain copy loads it; `mma.sp` and SMFMAC read the same image. It may change in any release.
 ///
 /// Its unit is a strip, 16 columns of one row: 16 bytes of kept values, and 16 bits of positions. Group j of the strip
 /// keeps positions p < q, with p in bits 4j + 1 .. 4j and q in the two bits above.
@@ -35,7 +40,6 @@ struct Packing {
   }
 };
 
-/// How an operand lies in memory, taking both A and B as (M or N) x K.
-enum class Layout : std::uint8_t { k_major, mn_major, packed };
+}  // namespace detail
 
 }  // namespace halftile::kernel

@@ -6,16 +6,12 @@
 #include <halftile/kernel/arch/simt.hpp>
 #include <halftile/kernel/packing.hpp>
 
-namespace halftile::kernel::detail {
+namespace halftile::kernel::detail::inline HALFTILE_TARGET {
 
 template <class Int>
 HALFTILE_HOST_DEVICE int clamp(Int value, int most) {
   return value < 0 ? 0 : value < most ? static_cast<int>(value) : most;
 }
-
-}  // namespace halftile::kernel::detail
-
-namespace halftile::kernel::inline HALFTILE_TARGET {
 
 /// kRows x kDepth 16-bit elements, in lines as they lie in global memory. The chunks of a line are permuted so that the
 /// same chunk of eight successive lines covers every bank once.
@@ -83,14 +79,14 @@ class TileLoader {
     row += Tile::kKMajor ? line_ : 8 * chunk_;
     k += Tile::kKMajor ? 8 * chunk_ : line_;
     next_ = address<std::uint16_t>(operand, row, k);
-    rows_left_ = detail::clamp(operand.rows - row, kRows);
+    rows_left_ = clamp(operand.rows - row, kRows);
     k_left_ = operand.cols - k;
   }
 
   HALFTILE_DEVICE void start(Tile tile) {
-    const int k_left = detail::clamp(k_left_, kDepth);
+    const int k_left = clamp(k_left_, kDepth);
     const int lines_left = Tile::kKMajor ? rows_left_ : k_left;
-    const int bytes = 2 * detail::clamp(Tile::kKMajor ? k_left : rows_left_, 8);
+    const int bytes = 2 * clamp(Tile::kKMajor ? k_left : rows_left_, 8);
     for_each_copy([&](int i, int skip) {
       copies_[i].start(tile.chunk(line_ + skip, chunk_), next_ + skip * line_stride_, skip < lines_left ? bytes : 0);
     });
@@ -188,4 +184,4 @@ class TileLoader<Layout::packed, kRows, kDepth, kThreads> {
   ChunkCopy copies_[kLines][kCopies];
 };
 
-}  // namespace halftile::kernel::inline HALFTILE_TARGET
+}  // namespace halftile::kernel::detail::inline HALFTILE_TARGET

@@ -7,7 +7,7 @@
 #include <halftile/kernel/arch/cdna.hpp>
 #include <halftile/kernel/shared_tile.hpp>
 
-namespace halftile::kernel::inline HALFTILE_TARGET {
+namespace halftile::kernel::detail::inline HALFTILE_TARGET {
 
 /// A K-major tile with a second twist, by the group of eight rows, which spreads the transposed stores over the banks.
 /// It leaves apart the rows that one phase of a 16-byte load takes together, such as 0-3 and 20-23.
@@ -33,11 +33,11 @@ class TileLoader<Layout::mn_major, kRows, kDepth, kThreads> {
       : first_(first_patch(thread_index())),
         line_stride_(operand.col_stride),
         next_(address<std::uint16_t>(operand, row + first_.row, k + first_.k)),
-        bytes_(2 * detail::clamp(operand.rows - row - first_.row, 8)),
+        bytes_(2 * clamp(operand.rows - row - first_.row, 8)),
         k_left_(operand.cols - k - first_.k) {}
 
   HALFTILE_DEVICE void start(Tile /*tile*/) {
-    const int k_left = detail::clamp(k_left_, kDepth);
+    const int k_left = clamp(k_left_, kDepth);
     for_each_patch([&](ChunkCopy(&lines)[4], int skip) {
       HALFTILE_UNROLL
       for (int i = 0; i < 4; ++i) lines[i].start(0, next_ + (skip + i) * line_stride_, skip + i < k_left ? bytes_ : 0);
@@ -97,4 +97,4 @@ class TileLoader<Layout::mn_major, kRows, kDepth, kThreads> {
   ChunkCopy lines_[kPatches][4];
 };
 
-}  // namespace halftile::kernel::inline HALFTILE_TARGET
+}  // namespace halftile::kernel::detail::inline HALFTILE_TARGET

@@ -7,8 +7,8 @@
 #include "cpu/arrays/gather.hpp"
 #include "cpu/arrays/kernels.hpp"
 #include "cpu/arrays/parts.hpp"
-#include "cpu/team.hpp"
 #include "standard_floats.hpp"
+#include "team.hpp"
 
 namespace halftile::detail::cpu {
 namespace {

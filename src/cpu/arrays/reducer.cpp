@@ -2,12 +2,11 @@
 // than one, their values go to scratch memory and are merged afterwards.
 #include <algorithm>
 
-#include "arguments.hpp"
 #include "cpu/arrays/gather.hpp"
 #include "cpu/arrays/kernels.hpp"
 #include "cpu/arrays/parts.hpp"
-#include "cpu/team.hpp"
 #include "standard_floats.hpp"
+#include "team.hpp"
 
 namespace halftile::detail::cpu {
 namespace {
@@ -29,8 +28,7 @@ struct Plan {
       : team(context, kNanosecondsPerElement * static_cast<double>(problem.lines.count * problem.along.count)) {
     const std::int64_t length = std::max<std::int64_t>(problem.along.count, 1);
     const std::int64_t width = problem.lines.at[0].size;
-    const bool folds_short_lines =
-        problem.reduction == Reduction::sum && is_float(problem.dtype) && problem.along.is_contiguous();
+    const bool folds_short_lines = problem.is_float_sum() && problem.along.is_contiguous();
     if (problem.is_interleaved() || (width > 1 && length < kShortLine && !folds_short_lines)) {
       way = Way::across;
     } else if (!problem.along.is_contiguous()) {

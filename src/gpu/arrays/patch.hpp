@@ -71,7 +71,7 @@ class Patch {
       if (quad >= quads) continue;
       const auto* packet = reinterpret_cast<const Packet<Bits, 4>*>(from + quad * quad_stride);
       if constexpr (sizeof(*packet) == 16) {
-        packets[quad] = kernel::load_streaming(packet);
+        packets[quad] = kernel::detail::load_streaming(packet);
       } else {
         packets[quad] = *packet;
       }

@@ -5,7 +5,6 @@
 
 #include <halftile/kernel/element.hpp>
 
-#include "arguments.hpp"
 #include "fail.hpp"
 
 namespace halftile::gpu {
@@ -60,7 +59,7 @@ ReducePlan::ReducePlan(const ReduceProblem& problem, int processors, int wave_la
     return slots == 1 ? 0 : problem.lines.count * slots * kSlotBytes;
   };
   // Blocks that all start at once were the fastest on an H100.
-  const bool ordered = problem.reduction == Reduction::sum && detail::is_float(problem.dtype);
+  const bool ordered = problem.is_float_sum();
   const int wanted_blocks =
       problem.shares > 0 ? problem.shares : resident_blocks(interleaved, ordered, wave_lanes) * processors;
   const std::int64_t allowed_bytes = problem.lines.count * length * size_of(problem.dtype) / 100 + 999'000;

@@ -81,7 +81,8 @@ struct WholeSum {
     if (start + kLeaf <= count) [[likely]] {
       HALFTILE_UNROLL
       for (int i = 0; i < kLoads; ++i) {
-        packets[i] = kernel::load_streaming(reinterpret_cast<const Packet<T, kWidth>*>(from + own + i * kStretch));
+        packets[i] =
+            kernel::detail::load_streaming(reinterpret_cast<const Packet<T, kWidth>*>(from + own + i * kStretch));
       }
     } else {
       HALFTILE_UNROLL

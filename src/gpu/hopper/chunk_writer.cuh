@@ -77,7 +77,7 @@ class ChunkWriter {
       cursor.bias += step * bias_.stride;
       if (cursor.lines_left > 0) load_terms(cursor);
 
-      kernel::Run::Values values;
+      kernel::detail::Run::Values values;
       ParkedFragments::read(now.parked, column_major_, sets, set_bytes, values);
       HALFTILE_UNROLL
       for (int i = 0; i < 8; ++i) {

@@ -10,7 +10,7 @@ namespace {
 __global__ void occupant() {}
 
 int count_seats(unsigned blocks) {
-  constexpr int kBytes = kernel::sm90::kMaxSharedBytes;
+  constexpr int kBytes = kernel::detail::sm90::kMaxSharedBytes;
   cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
   cluster.val.clusterDim = {blocks, 1, 1};
   const cudaLaunchConfig_t config{dim3(blocks), dim3(32), kBytes, nullptr, &cluster, 1};

@@ -25,7 +25,8 @@ struct ParkedFragments {
   }
 
   /// values = the sum of the run at offset `first` in `count` sets of fragments that follow each other, in their order.
-  static HALFTILE_DEVICE void read(int first, bool down, int count, int set_bytes, kernel::Run::Values& values) {
+  static HALFTILE_DEVICE void read(int first, bool down, int count, int set_bytes,
+                                   kernel::detail::Run::Values& values) {
     const auto add_sets = [&](auto load_pair) {
       HALFTILE_UNROLL
       for (int i = 0; i < 4; ++i) {

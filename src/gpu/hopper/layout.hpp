@@ -8,7 +8,7 @@
 namespace halftile::gpu::hopper {
 
 /// Operands move and multiply in blocks of 64 rows and 64 of K.
-inline constexpr int kSide = kernel::Packing::kSide;
+inline constexpr int kSide = kernel::detail::Packing::kSide;
 inline constexpr int kDenseBlockBytes = 2 * kSide * kSide;
 inline constexpr int kConsumers = 2;  ///< Warpgroups that multiply.
 
@@ -18,7 +18,7 @@ inline constexpr int kDataBytes = 227 * 1024 - kBarrierBytes;
 inline constexpr int kMaxStages = 8;
 
 constexpr int a_block_bytes(Layout layout) {
-  return layout == Layout::packed ? kernel::Packing::kBlockBytes : kDenseBlockBytes;
+  return layout == Layout::packed ? kernel::detail::Packing::kBlockBytes : kDenseBlockBytes;
 }
 
 /// An N-major B comes in whole blocks.

@@ -21,7 +21,7 @@ class Neighbours {
   [[nodiscard]] HALFTILE_DEVICE int count() const { return sharers_.down + sharers_.across - 1; }
 
   [[nodiscard]] HALFTILE_DEVICE kernel::Position place() const {
-    const int rank = kernel::sm90::cluster_rank();
+    const int rank = kernel::detail::sm90::cluster_rank();
     return {rank & (sharers_.down - 1), rank >> (sharers_.down >> 1)};
   }
 

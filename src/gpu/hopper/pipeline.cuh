@@ -16,10 +16,10 @@
 
 namespace halftile::gpu::hopper {
 
-using namespace kernel::sm90;
-using kernel::Packing;
+using namespace kernel::detail::sm90;
 using kernel::Position;
 using kernel::thread_index;
+using kernel::detail::Packing;
 
 /// Calls `body(std::integral_constant<int, i>)` for each i below kCount.
 template <int kCount, class Body>

@@ -3,7 +3,6 @@
 #include <initializer_list>
 
 #include "gpu/aligned_operand.hpp"
-#include "gpu/portable_plan.hpp"
 
 namespace halftile::gpu::hopper {
 

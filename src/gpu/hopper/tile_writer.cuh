@@ -236,7 +236,7 @@ class TileWriter {
   }
 
   /// Calls `body(col, values)` for each box, from one copy of its code. With less than a box in a turn, the branches
-  /// would take longer than an activation. The values use the registers of the first box's sums.
+  /// would take longer than an activation.
   template <class Body>
   HALFTILE_DEVICE void loop_over_boxes(Patch patch, Bias bias, Body body) const {
     float values[kBoxSums];
@@ -252,7 +252,8 @@ class TileWriter {
       with_constant<1, kBlockRows * kBoxesAcross - 1>(
           first + across, [&](auto box) { read_scaled<decltype(box)::value * kBoxSums>(values, bias); });
     }
-    unrolled<kBoxSums>([&](auto i) { write_sum<decltype(i)::value>(values[i]); });
+    // Beside two blocks of sums, the values fit only in the first box's registers, which this frees for them.
+    if constexpr (kBlockRows > 1) unrolled<kBoxSums>([&](auto i) { write_sum<decltype(i)::value>(values[i]); });
   }
 
   template <bool kColumnMajor>

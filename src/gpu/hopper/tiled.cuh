@@ -1,8 +1,8 @@
 // The Hopper kernel for large products: persistent, with one block on each SM.
 //
-// d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 128 or 256 rows
-// and any multiple of 8 columns, which lets the host pick the width that loads all SMs evenly. The blocks of a cluster
-// take neighbouring tiles, and share their loads.
+// d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 64, 128 or 256
+// rows and any multiple of 8 columns, which lets the host pick the width that loads all SMs evenly. The blocks of a
+// cluster take neighbouring tiles, and share their loads.
 //
 //   warp 0          fills the ring of stages
 //   warps 1 and 2   move a consumer's addend in and its results out

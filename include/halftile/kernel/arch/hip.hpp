@@ -71,6 +71,8 @@ HALFTILE_DEVICE void store_shared(int offset, const T& value) {
       bit_cast<hip_detail::Whole<T>>(value);
 }
 
+namespace copy_detail {
+
 /// The first `bytes` of an aligned chunk of global memory, and anything after them. A chunk lies within one page, so
 /// reading all of it cannot fault.
 HALFTILE_DEVICE Chunk<std::uint32_t> load_chunk(const void* from, int bytes) {
@@ -80,6 +82,8 @@ HALFTILE_DEVICE Chunk<std::uint32_t> load_chunk(const void* from, int bytes) {
   if (bytes > 0) words = *reinterpret_cast<GlobalWords>(reinterpret_cast<std::uintptr_t>(from));
   return {{words[0], words[1], words[2], words[3]}};
 }
+
+}  // namespace copy_detail
 
 /// `finish` has already waited for each load. Saying so keeps the compiler from waiting between the next ones.
 HALFTILE_DEVICE void commit_copies() {

@@ -8,7 +8,7 @@ namespace halftile::kernel::inline HALFTILE_TARGET {
 class ChunkCopy {
  public:
   HALFTILE_DEVICE void start(int /*offset*/, const void* from, int bytes) {
-    chunk_ = load_chunk(from, bytes);
+    chunk_ = copy_detail::load_chunk(from, bytes);
     bytes_ = bytes;
   }
 

@@ -7,7 +7,7 @@
 
 #include <halftile/kernel/arch/early_launch.hpp>
 
-namespace halftile::kernel::inline cuda::sm90 {
+namespace halftile::kernel::detail::sm90 {
 
 using cuda_detail::shared_address;
 
@@ -216,4 +216,4 @@ HALFTILE_DEVICE void stmatrix(int offset, const std::uint32_t (&r)[4]) {
   }
 }
 
-}  // namespace halftile::kernel::inline cuda::sm90
+}  // namespace halftile::kernel::detail::sm90

@@ -5,7 +5,7 @@
 
 #include <halftile/kernel/arch/simt.hpp>
 
-namespace halftile::kernel::inline HALFTILE_TARGET {
+namespace halftile::kernel::detail::inline HALFTILE_TARGET {
 
 /// T has 16 bytes, and is aligned to them.
 template <class T>
@@ -18,4 +18,4 @@ HALFTILE_DEVICE T load_streaming(const T* from) {
 #endif
 }
 
-}  // namespace halftile::kernel::inline HALFTILE_TARGET
+}  // namespace halftile::kernel::detail::inline HALFTILE_TARGET

@@ -12,7 +12,7 @@
 #include <halftile/kernel/arch/sm80.hpp>
 #include <halftile/kernel/arch/sm90.hpp>
 
-namespace halftile::kernel::inline cuda::sm90 {
+namespace halftile::kernel::detail::sm90 {
 
 /// Must be a kernel's first statement.
 HALFTILE_DEVICE void declare_sums() { asm volatile(".reg .f32 sum<256>;"); }
@@ -99,4 +99,4 @@ HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t po
       "r"(int{accumulate}), "n"(int{kNMajorB}));
 }
 
-}  // namespace halftile::kernel::inline cuda::sm90
+}  // namespace halftile::kernel::detail::sm90

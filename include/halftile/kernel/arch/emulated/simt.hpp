@@ -58,11 +58,15 @@ void store_shared(int offset, const T& value, machine::Site site = machine::Site
 }
 
 #if defined(HALFTILE_CDNA)
+namespace copy_detail {
+
 inline Chunk<std::uint32_t> load_chunk(const void* from, int bytes, machine::Site site = machine::Site::caller()) {
   Chunk<std::uint32_t> chunk{{~0U, ~0U, ~0U, ~0U}};  // NaN, for whatever follows in memory.
   machine::load_global(&chunk, from, bytes, site);
   return chunk;
 }
+
+}  // namespace copy_detail
 #else
 struct ChunkCopy {
   // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a copy has state on other targets.

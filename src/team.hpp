@@ -9,7 +9,7 @@
 
 #include <halftile/device.hpp>
 
-namespace halftile::detail::cpu {
+namespace halftile::detail {
 
 /// The threads that a call may use. In a forked child that is one, as libgomp would wait for its parent's threads.
 int available_threads(const Context& context);
@@ -48,4 +48,4 @@ class Team {
   int workers_;
 };
 
-}  // namespace halftile::detail::cpu
+}  // namespace halftile::detail

@@ -1,10 +1,10 @@
-#include "cpu/team.hpp"
+#include "team.hpp"
 
 #include <pthread.h>
 
 #include <algorithm>
 
-namespace halftile::detail::cpu {
+namespace halftile::detail {
 namespace {
 
 constexpr double kNanosecondsPerWorker = 15'000;
@@ -26,4 +26,4 @@ Team::Team(const Context& context, double nanoseconds)
     : threads_(available_threads(context)),
       workers_(static_cast<int>(std::clamp<double>(nanoseconds / kNanosecondsPerWorker, 1, threads_))) {}
 
-}  // namespace halftile::detail::cpu
+}  // namespace halftile::detail
