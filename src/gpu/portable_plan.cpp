@@ -12,6 +12,8 @@ void propose_portable(const Chip& chip, const Problem& problem, PortableTile til
   const std::int64_t tiles = ceil_div(problem.m(), tile.rows) * ceil_div(problem.n(), tile.cols);
   const std::int64_t steps = ceil_div(problem.k(), tile.depth);
   if (tiles > kMaxCount || steps > kMaxCount) return;
+  // The lowest dense tile reads as much of B as of A, which pays only while it leaves processors idle.
+  if (!problem.sparse && tile.rows == 16 && tiles > chip.processors) return;
 
   const double step_bytes = tile.depth * (tile.rows * bytes_per_weight(problem) + 2.0 * tile.cols);
   const double step_macs = 1.0 * tile.rows * tile.cols * tile.depth / (problem.sparse ? 1.5 : 1);

@@ -142,7 +142,8 @@ double tiled_time(const Chip& chip, const Problem& problem, const Config& config
                       (sharers.count() > 2 ? 0.147 : 0.379) * costs.memory();
   const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
   const double aligned_write = splits_cache_lines ? 3.61e-5 : rows > 128 ? 6.2e-5 : 3.1e-5;
-  const double activation = has_smooth_activation(problem) ? 6e-5 * round_up(cols, kSide) : 0;  // Timed with GELU.
+  // Not fitted, but counted from GELU's instructions.
+  const double activation = has_smooth_activation(problem) ? 6e-5 * round_up(cols, kSide) : 0;
   const double write = rows * (cols * (aligned ? aligned_write : kUnalignedWrite) + activation);
   const double start = (shares ? 2.32 : 2.27) + 3.4e-6 * rows * cols;
   return start + slowest({costs.whole_chip(sharers), loop}) + waves * write + (waves - 1) * 0.418;
@@ -160,6 +161,12 @@ int tiled_stages(const Problem& problem, Config config, bool aligned) {
     if (lent == 0 || ceil_div(problem.k(), kSide) + lent >= config.stages) break;
   }
   return config.stages;
+}
+
+/// Tiles of 64 rows need a K-major A. They win only in a single wave, with whole boxes of a K-major B.
+bool suits_low_tiles(const Chip& chip, const Problem& problem, int cols) {
+  return layout_of_a(problem) == Layout::k_major && layout_of_b(problem) == Layout::k_major && cols % kSide == 0 &&
+         ceil_div(problem.m(), kSide) * ceil_div(problem.n(), cols) <= chip.processors;
 }
 
 /// Far more than the streaming kernel is chosen for, and few enough for any grid.
@@ -213,14 +220,13 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
   if (!fits_tensor_maps(problem)) return;
   const bool aligned = aligned_result(problem).has_value();
   for (const int rows : {64, 128, 256}) {
-    if (rows == 64 && layout_of_a(problem) != Layout::k_major) continue;
     if (rows == 256 && !(problem.sparse && aligned)) break;
     for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
       Config config{rows, cols};
       config.stages = tiled_stages(problem, config, aligned);
       const std::int64_t down = ceil_div(problem.m(), rows);
       const std::int64_t across = ceil_div(problem.n(), cols);
-      if (rows == 64 && down * across > chip.processors) return;
+      if (rows == 64 && !suits_low_tiles(chip, problem, cols)) return;
       for (const Sharers sharers : kClusters) {
         // Over several waves, the SMs that a large cluster leaves unused count for more than the loads it saves.
         if (sharers.count() > 2 && (rows > 128 || down * across > 2 * chip.processors)) break;
