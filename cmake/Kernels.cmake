@@ -46,7 +46,7 @@ function(_halftile_add_kernel target source kind)
     target_sources(${target} PRIVATE "${source}")
     # By default, CMake builds for a chip older than the kernels need.
     get_target_property(architectures ${target} CUDA_ARCHITECTURES)
-    list(FILTER architectures EXCLUDE REGEX "^[1-7][0-9](-.*)?$")
+    list(FILTER architectures EXCLUDE REGEX "^[1-7][0-9](-.*)?$|-NOTFOUND$")
     if(architectures STREQUAL "")
       set(architectures 80)
     endif()

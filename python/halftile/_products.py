@@ -109,10 +109,17 @@ def _lend_terms(framework: Framework, result: Any, out: Any, bias: Any, addend: 
     if addend is not None:
         _check_shape(framework, addend, "addend", result.shape)
         addend = framework.lend(framework.as_rows(addend), "addend")
-    if getattr(bias, "ndim", 0) > 2 and bias.shape[:-1] not in (result.shape[:-1], (1,) * (bias.ndim - 1)):
-        raise ValueError(f"bias has the shape {tuple(bias.shape)}, but the result has {tuple(result.shape)}")
+    if getattr(bias, "ndim", 0) > 2:
+        _check_leading_shape(tuple(bias.shape), tuple(result.shape))
     lent = framework.describe(result) if out is None else framework.lend_output(out, "out")
     return lent, None if bias is None else framework.lend(bias, "bias"), addend
+
+
+def _check_leading_shape(bias: tuple[int, ...], result: tuple[int, ...]) -> None:
+    """The library sees these dimensions as one, so it could not tell (3, 2) from (2, 3)."""
+    leading = (1,) * (len(result) - len(bias)) + bias[:-1]
+    if leading != result[:-1] and set(leading) != {1}:
+        raise ValueError(f"bias has the shape {bias}, but the result has {result}")
 
 
 def _check_shape(framework: Framework, array: Any, name: str, shape: tuple[int, ...]) -> None:

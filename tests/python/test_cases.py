@@ -43,6 +43,7 @@ def test_rows_that_start_past_2_to_the_31_elements():
 def test_a_bias_for_each_token_must_have_their_shape(place):
     x, weight, bias = integers(2, 3, 8), integers(5, 8), integers(2, 3, 1)
     assert_equal(ht.linear(place(x), place(weight), place(bias)), x @ weight.T + bias)
+    assert_equal(ht.linear(place(x[None]), place(weight), place(bias)), x[None] @ weight.T + bias)
     with pytest.raises(ValueError, match=r"bias has the shape \(3, 2, 1\)"):
         ht.linear(place(x), place(weight), place(bias.reshape(3, 2, 1)))
 

@@ -35,7 +35,7 @@ struct ScalarMath {
 
   /// max(x, 0), or NaN for NaN.
   static HALFTILE_HOST_DEVICE float positive_part(float x) {
-#if defined(__CUDA_ARCH__)
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
     return x;
 #else
