@@ -16,8 +16,6 @@ struct Argument {
   ConstMatrixView view;
 };
 
-constexpr bool is_float(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32; }
-
 constexpr bool is_empty(const ConstMatrixView& view) { return view.rows == 0 || view.cols == 0; }
 
 /// "3x4"

@@ -27,9 +27,7 @@ struct ReduceProblem {
   int shares = 0;
 
   /// These alone depend on the order of their operations.
-  [[nodiscard]] bool is_float_sum() const {
-    return reduction == Reduction::sum && dtype != DType::i32 && dtype != DType::u8;
-  }
+  [[nodiscard]] bool is_float_sum() const { return reduction == Reduction::sum && is_float(dtype); }
 
   /// Whether neighbours in memory belong to different lines, as in the sums of a row-major matrix's columns.
   [[nodiscard]] bool is_interleaved() const {

@@ -26,4 +26,10 @@ constexpr int size_of(DType dtype) {
 /// The enumerator's spelling, such as "bf16".
 std::string_view name(DType dtype);
 
+namespace detail {
+
+constexpr bool is_float(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32; }
+
+}  // namespace detail
+
 }  // namespace halftile

@@ -63,10 +63,7 @@ void CheckpointWriter::write(std::string_view name, SparseView matrix, const Con
 
 void CheckpointWriter::commit() {
   state_->writer.check_complete();
-  with_io_errors([&] {
-    checkpoint::check_readable(state_->staging.path(), state_->staging.target());
-    state_->staging.commit();
-  });
+  with_io_errors([&] { state_->staging.commit(); });
 }
 
 }  // namespace halftile

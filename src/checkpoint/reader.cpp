@@ -181,12 +181,4 @@ bool Reader::holds_two_of_four(const TensorInfo& matrix, bool transposed) const 
   return starts_so(4) && starts_so(matrix.shape[0]);
 }
 
-void check_readable(const fs::path& written, const fs::path& output) {
-  try {
-    const Reader reader(written);
-  } catch (const Error& error) {
-    fail(error.kind(), "the output ", output.string(), " is not written, as it could not be read back: ", error.what());
-  }
-}
-
 }  // namespace halftile::checkpoint

@@ -64,8 +64,4 @@ class Reader {
   std::vector<TensorInfo> tensors_;
 };
 
-/// Throws if what was `written` for `output` does not open. Beside packed weights, a dense tensor such as "grid.shape"
-/// or "p.weight_scale" is taken for a part of one.
-void check_readable(const fs::path& written, const fs::path& output);
-
 }  // namespace halftile::checkpoint

@@ -150,7 +150,6 @@ void rewrite(const Reader& input, const Destination& output, std::span<const Ten
     fs::copy_file(input.path() / name, with_parents(root / name));
     output.check_wanted();
   }
-  check_readable(root, output.path);
   staging.commit(output.check_wanted);
 }
 

@@ -5,12 +5,23 @@
 #include <system_error>
 #include <utility>
 
+#include "checkpoint/reader.hpp"
+
 namespace halftile::checkpoint {
 namespace {
 
 bool holds_weights(const fs::path& folder) {
   return std::any_of(fs::directory_iterator(folder), fs::directory_iterator(),
                      [](const fs::directory_entry& entry) { return entry.path().extension() == ".safetensors"; });
+}
+
+/// Beside packed weights, a dense tensor such as "grid.shape" or "p.weight_scale" is taken for a part of one.
+void check_readable(const fs::path& written, const fs::path& output) {
+  try {
+    const Reader reader(written);
+  } catch (const Error& error) {
+    fail(error.kind(), "the output ", output.string(), " is not written, as it could not be read back: ", error.what());
+  }
 }
 
 }  // namespace
@@ -40,7 +51,7 @@ void Staging::check(const fs::path& target, Kind kind, bool overwrite) {
 }
 
 Staging::Staging(const fs::path& target, Kind kind, bool overwrite)
-    : target_(resolve_output(target)), kind_(kind), overwrite_(overwrite) {
+    : given_name_(target), target_(resolve_output(target)), kind_(kind), overwrite_(overwrite) {
   check(target, kind, overwrite);
   std::string name = target_.parent_path() / ".halftile-partial-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) fail_with_errno("create", target);
@@ -53,6 +64,7 @@ Staging::~Staging() {
 }
 
 void Staging::commit(const std::function<void()>& last_chance) {
+  check_readable(path(), given_name_);
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(scratch_)) File::sync(entry.path());
   last_chance();
   check(target_, kind_, overwrite_);  // Something may have taken the name meanwhile.

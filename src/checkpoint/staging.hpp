@@ -24,12 +24,12 @@ class Staging {
   /// Where the caller creates the file or folder.
   [[nodiscard]] fs::path path() const { return scratch_ / target_.filename(); }
 
-  [[nodiscard]] const fs::path& target() const { return target_; }
-
-  /// `last_chance` is called once all is on the disk, and may throw to call the output off.
+  /// Refuses an output that cannot be read back. `last_chance` is called once all is on the disk, and may throw to call
+  /// the output off.
   void commit(const std::function<void()>& last_chance = [] {});
 
  private:
+  fs::path given_name_;  ///< For messages.
   fs::path target_;
   fs::path scratch_;
   Kind kind_;

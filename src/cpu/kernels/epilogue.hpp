@@ -35,7 +35,7 @@ struct VectorMath {
     return magnitude < limit ? magnitude : Floats{} + limit;
   }
 
-  HALFTILE_INLINE static Floats positive_part(Floats x) { return x < 0.0F ? Floats{} : x; }
+  HALFTILE_INLINE static Floats positive_part(Floats x) { return kernel::relu(x); }
 };
 
 /// A small part of a view, as rows of f32.
