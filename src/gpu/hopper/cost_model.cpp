@@ -222,11 +222,11 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
   for (const int rows : {64, 128, 256}) {
     if (rows == 256 && !(problem.sparse && aligned)) break;
     for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
+      if (rows == 64 && !suits_low_tiles(chip, problem, cols)) return;
       Config config{rows, cols};
       config.stages = tiled_stages(problem, config, aligned);
       const std::int64_t down = ceil_div(problem.m(), rows);
       const std::int64_t across = ceil_div(problem.n(), cols);
-      if (rows == 64 && !suits_low_tiles(chip, problem, cols)) return;
       for (const Sharers sharers : kClusters) {
         // Over several waves, the SMs that a large cluster leaves unused count for more than the loads it saves.
         if (sharers.count() > 2 && (rows > 128 || down * across > 2 * chip.processors)) break;
