@@ -150,7 +150,7 @@ struct Extreme {
 template <class Body>
 void with_operator(const ReduceProblem& problem, const Body& body) {
   if (problem.reduction != Reduction::sum) return body(Extreme{});
-  if (problem.dtype == DType::i32 || problem.dtype == DType::u8) return body(IntegerSum{});
+  if (!is_float(problem.dtype)) return body(IntegerSum{});
   body(FloatSum{});
 }
 

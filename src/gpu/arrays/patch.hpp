@@ -52,7 +52,7 @@ class Patch {
     const auto real = kernel::bit_cast<float>(at_[quad][i]);
     if constexpr (std::is_same_v<Op, detail::Extreme>) {
       const detail::Ranking ranking(problem.reduction);
-      const bool integers = problem.dtype == DType::i32 || problem.dtype == DType::u8;
+      const bool integers = !detail::is_float(problem.dtype);
       // A missing element has a later index than any other, so it loses even a tie.
       return Op::of(!exists ? INT32_MIN : integers ? ranking.integer_key(integer) : ranking.float_key(real), index);
     } else if constexpr (std::is_same_v<Op, detail::FloatSum>) {
