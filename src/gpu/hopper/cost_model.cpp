@@ -119,7 +119,7 @@ class TileCosts {
   double b_bytes_;
 };
 
-/// One that takes an exponential, and some ten instructions.
+/// One that takes an exponential. Its constants are the medians of what GELU added to 100 timings.
 bool has_smooth_activation(const Problem& problem) {
   return problem.activation != Activation::none && problem.activation != Activation::relu;
 }
@@ -142,8 +142,7 @@ double tiled_time(const Chip& chip, const Problem& problem, const Config& config
                       (sharers.count() > 2 ? 0.147 : 0.379) * costs.memory();
   const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
   const double aligned_write = splits_cache_lines ? 3.61e-5 : rows > 128 ? 6.2e-5 : 3.1e-5;
-  // Not fitted, but counted from GELU's instructions.
-  const double activation = has_smooth_activation(problem) ? 6e-5 * round_up(cols, kSide) : 0;
+  const double activation = has_smooth_activation(problem) ? 3.7e-5 * round_up(cols, kSide) : 0;
   const double write = rows * (cols * (aligned ? aligned_write : kUnalignedWrite) + activation);
   const double start = (shares ? 2.32 : 2.27) + 3.4e-6 * rows * cols;
   return start + slowest({costs.whole_chip(sharers), loop}) + waves * write + (waves - 1) * 0.418;
@@ -195,7 +194,7 @@ double streaming_time(const Chip& chip, const Problem& problem, const Config& co
   const double refill = (config.rows == kSide ? 0.692 + kConsumers * multiply : 1.7 + multiply) / config.stages;
   const double step = slowest({0.567 * blocks * multiply, 1.516 * blocks * costs.load_step(), rounds * refill});
   const double loop = static_cast<double>(ceil_div(problem.k(), streaming::kKBlocks * kSide * config.splits)) * step;
-  const double extra = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 9e-5 : 0);
+  const double extra = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 5e-5 : 0);
   const double write = config.cols * (0.0147 + extra * config.rows / config.splits);
   const double meeting = config.splits == 1 ? 0 : (0.055 + 5e-4 * config.cols) * config.splits + 0.0018 * config.rows;
   const double start = lets_next_kernel_start(chip, problem, config) ? 1.67 : 1.38;
