@@ -162,12 +162,6 @@ int tiled_stages(const Problem& problem, Config config, bool aligned) {
   return config.stages;
 }
 
-/// Tiles of 64 rows need a K-major A. They win only in a single wave, with whole boxes of a K-major B.
-bool suits_low_tiles(const Chip& chip, const Problem& problem, int cols) {
-  return layout_of_a(problem) == Layout::k_major && layout_of_b(problem) == Layout::k_major && cols % kSide == 0 &&
-         ceil_div(problem.m(), kSide) * ceil_div(problem.n(), cols) <= chip.processors;
-}
-
 /// Far more than the streaming kernel is chosen for, and few enough for any grid.
 constexpr int kMaxStreamingTiles = 1 << 16;
 
@@ -218,10 +212,9 @@ int streaming_stages(const Chip& chip, const Problem& problem, const Config& con
 void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer& offer) {
   if (!fits_tensor_maps(problem)) return;
   const bool aligned = aligned_result(problem).has_value();
-  for (const int rows : {64, 128, 256}) {
+  for (const int rows : {128, 256}) {
     if (rows == 256 && !(problem.sparse && aligned)) break;
     for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
-      if (rows == 64 && !suits_low_tiles(chip, problem, cols)) return;
       Config config{rows, cols};
       config.stages = tiled_stages(problem, config, aligned);
       const std::int64_t down = ceil_div(problem.m(), rows);

@@ -40,10 +40,7 @@ constexpr int fragment_column_bytes(int strips) { return strips * kFragmentBytes
 namespace tiled {
 
 /// With 200 columns of 256 rows, ptxas is one register away from serialising the main loop.
-constexpr int max_cols(int rows) { return rows == kSide ? 128 : rows == 128 ? 256 : 192; }
-
-/// The consumers that have rows to multiply.
-constexpr int active_consumers(int rows) { return rows == kSide ? 1 : kConsumers; }
+constexpr int max_cols(int rows) { return rows == 128 ? 256 : 192; }
 
 inline constexpr int kMinBoxes = 2;
 inline constexpr int kMaxBoxes = 6;
@@ -53,7 +50,7 @@ inline constexpr int kMaxBoxes = 6;
 struct Staging {
   Staging(const Problem& problem, const Config& config) {
     const int bytes = stage_bytes(problem, config.rows, config.cols, 1);
-    const int boxes = config.rows / active_consumers(config.rows) / kSide * ceil_div(config.cols, kSide);
+    const int boxes = config.rows / kConsumers / kSide * ceil_div(config.cols, kSide);
     own_boxes =
         std::min(std::max(boxes, kMinBoxes), (kDataBytes - config.stages * bytes) / (kConsumers * kDenseBlockBytes));
     boxes_per_stage = bytes / (kConsumers * kDenseBlockBytes);

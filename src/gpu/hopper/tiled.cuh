@@ -1,6 +1,6 @@
 // The Hopper kernel for large products: persistent, with one block on each SM.
 //
-// d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 64, 128 or 256
+// d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 128 or 256
 // rows and any multiple of 8 columns, which lets the host pick the width that loads all SMs evenly. The blocks of a
 // cluster take neighbouring tiles, and share their loads.
 //
@@ -24,7 +24,7 @@ class TiledKernel {
 
   TiledKernel(const Problem& problem, const Config& config, const Schedule& schedule, int first_wave)
       : operands_(problem, config, schedule.read_once),
-        ring_{config.stages, stage_bytes(problem, config.rows, config.cols, 1)},
+        ring_{config.stages, stage_bytes(problem, kRows, config.cols, 1)},
         writer_(problem, config, ring_.bytes()),
         order_(schedule.order),
         workers_(schedule.workers),
@@ -33,7 +33,6 @@ class TiledKernel {
         neighbours_(config.sharers),
         cluster_bits_(std::countr_zero<unsigned>(config.sharers.count())),
         lets_next_start_(schedule.lets_next_kernel_start),
-        consumers_(tiled::active_consumers(config.rows)),
         tile_cols_(config.cols),
         cols_(static_cast<int>(round_up(problem.n(), 8))),
         steps_(static_cast<int>(ceil_div(problem.k(), kSide))),
@@ -48,7 +47,7 @@ class TiledKernel {
     const int warp = warp_index();
     if (warp < 3 && elect_one()) {
       if (warp == 0) {
-        ring_.init(consumers() * neighbours_.count());
+        ring_.init(kConsumers * neighbours_.count());
       } else if (warp == 1) {
         writer_.init();
       } else {
@@ -67,13 +66,13 @@ class TiledKernel {
       shrink_registers<kCopyRegisters>();
       if (warp == 0) {
         produce(first);
-      } else if (warp <= consumers() && lane_index() == 0) {
+      } else if (warp <= kConsumers && lane_index() == 0) {
         move(warp - 1);
       }
       warp_barrier();
     } else {
       grow_registers<(kAllRegisters - kCopyRegisters) / kConsumers>();
-      if (warp / 4 <= consumers()) consume(warp / 4 - 1);
+      consume(warp / 4 - 1);
     }
   }
 
@@ -83,9 +82,6 @@ class TiledKernel {
   static constexpr int kAllRegisters = 504;  ///< Of one thread of each warpgroup.
   static constexpr int kCopyRegisters = kRows == 256 ? 24 : 40;
 
-  /// A K-major A comes as one box of any height, so its tiles can be half as high, and leave a consumer idle.
-  [[nodiscard]] HALFTILE_DEVICE int consumers() const { return kLayoutA == Layout::k_major ? consumers_ : kConsumers; }
-
   [[nodiscard]] HALFTILE_DEVICE int first_work() const { return begin_ + (kernel::block_index() >> cluster_bits_); }
 
   /// The first consumer's patch. A block whose tile lies outside d still has to load for its neighbours.
@@ -94,7 +90,7 @@ class TiledKernel {
     const int tile_row = cluster.row * neighbours_.sharers().down + neighbours_.place().row;
     const int tile_col = cluster.col * neighbours_.sharers().across + neighbours_.place().col;
     const int col = tile_col * tile_cols_;
-    return {{tile_row * consumers() * kBlockRows * kSide, col}, max(8, min(tile_cols_, cols_ - col)), tile_col};
+    return {{tile_row * kRows, col}, max(8, min(tile_cols_, cols_ - col)), tile_col};
   }
 
   /// Calls `body` with a consumer's patch of each of this block's tiles.
@@ -136,7 +132,7 @@ class TiledKernel {
   HALFTILE_DEVICE void consume(int consumer) const {
     Ring ring = ring_;
     Phases phases;
-    const bool staggers = consumers() > 1 && steps_ >= ring.stages;
+    const bool staggers = steps_ >= ring.stages;
     for_each_patch(consumer, patch_at(first_work()), [&](Patch patch) {
       const auto bias = writer_.load_bias(patch);
       operands_.template consume<kBlockRows, kMaxCols>(
@@ -156,7 +152,6 @@ class TiledKernel {
   Neighbours neighbours_;
   int cluster_bits_;
   bool lets_next_start_;
-  int consumers_;
   int tile_cols_;
   int cols_;
   int steps_;
