@@ -22,14 +22,15 @@ bool fits_tensor_maps(const Problem& problem) {
          ceil_div(problem.m(), kSide) * ceil_div(problem.n(), 8) <= kMaxSide;
 }
 
-/// Calls `body` with each width that is the narrowest for its number of tiles.
+/// Calls `body` with each width that is the narrowest for its number of tiles. Those of an N-major B come also rounded
+/// up to whole sectors, which are cheaper to load.
 template <class Body>
-void for_each_width(std::int64_t n, int least, int most, Body body) {
-  std::int64_t previous = 0;
+void for_each_width(const Problem& problem, int least, int most, Body body) {
+  const std::int64_t n = problem.n();
+  const auto is_narrowest = [&](int cols) { return cols == 8 || ceil_div(n, cols) != ceil_div(n, cols - 8); };
   for (int cols = 8; cols <= most && cols - 8 < n; cols += 8) {
-    const std::int64_t tiles = ceil_div(n, cols);
-    if (tiles != previous && (cols >= least || tiles == 1)) body(cols);
-    previous = tiles;
+    const bool rounds_up = layout_of_b(problem) == Layout::mn_major && cols % 16 == 0 && is_narrowest(cols - 8);
+    if ((is_narrowest(cols) || rounds_up) && (cols >= least || cols >= n)) body(cols);
   }
 }
 
@@ -214,7 +215,7 @@ void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer
   const bool aligned = aligned_result(problem).has_value();
   for (const int rows : {128, 256}) {
     if (rows == 256 && !(problem.sparse && aligned)) break;
-    for_each_width(problem.n(), 48, tiled::max_cols(rows), [&](int cols) {
+    for_each_width(problem, 48, tiled::max_cols(rows), [&](int cols) {
       Config config{rows, cols};
       config.stages = tiled_stages(problem, config, aligned);
       const std::int64_t down = ceil_div(problem.m(), rows);
@@ -237,7 +238,7 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
   const std::int64_t steps = ceil_div(problem.k(), streaming::kKBlocks * kSide);
   const auto narrowest = static_cast<int>(std::min<std::int64_t>(64, problem.n() / 4));
   for (const int rows : {64, 128}) {
-    for_each_width(problem.n(), narrowest, streaming::kMaxCols, [&](int cols) {
+    for_each_width(problem, narrowest, streaming::kMaxCols, [&](int cols) {
       if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > kMaxStreamingTiles) return;
       for (Config config{rows, cols}; config.splits <= std::min<std::int64_t>(rows / 16, steps); config.splits *= 2) {
         if (chip.seats(config.splits) == 0) break;
