@@ -23,7 +23,7 @@ bool fits_tensor_maps(const Problem& problem) {
 }
 
 /// Calls `body` with each width that is the narrowest for its number of tiles. Those of an N-major B come also rounded
-/// up to whole sectors, which are cheaper to load.
+/// up to whole sectors, which take fewer requests to load.
 template <class Body>
 void for_each_width(const Problem& problem, int least, int most, Body body) {
   const std::int64_t n = problem.n();
@@ -120,7 +120,7 @@ class TileCosts {
   double b_bytes_;
 };
 
-/// One that takes an exponential. Its constants are the medians of what GELU added to 100 timings.
+/// One that takes an exponential. Both models price it at the median of what GELU added to their kernel's timings.
 bool has_smooth_activation(const Problem& problem) {
   return problem.activation != Activation::none && problem.activation != Activation::relu;
 }
