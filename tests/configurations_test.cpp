@@ -107,6 +107,21 @@ TEST_P(Configurations, OnTilesThatFollowEachOther) {
   }
 }
 
+// Boxes are whole, cut short or all outside, and blocks that load next to nothing must not get ahead of their
+// neighbours.
+TEST_P(Configurations, InClustersThatOverhangTheResult) {
+  if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
+  for (const std::string preferred : {"/down4", "/across4", "/down2/across2", "/split2/down", "/split4/across"}) {
+    check(Cases()
+              .shapes({{513, 257, 300}, {520, 200, 1100}, {592, 136, 4200}})
+              .each_call()
+              .any(&Case::a_order, kOrders)
+              .any(&Case::b_order, kOrders)
+              .any_exact_epilogue(),
+          [&](Trial& trial) { return first_faulty_configuration(trial, 12, preferred); });
+  }
+}
+
 // Stores keep a block's link busy, so what it tells its neighbours last can be late. That shows in few calls of many.
 TEST_P(Configurations, OnManyCallsThatMostlyWrite) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";

@@ -111,9 +111,9 @@ void Multiplier::for_each_choice(const Problem& aligned, std::string_view wanted
       visit(choice);
     };
     // Tiles adapt to N more finely than to M, so a dense problem is tried both ways unless one side is much shorter.
-    if (aligned.sparse || aligned.m() >= 256 || aligned.m() >= aligned.n()) family->propose(aligned, offer);
+    if (aligned.sparse || aligned.m() > 32 || aligned.m() >= aligned.n()) family->propose(aligned, offer);
     choice.transposed = true;
-    if (!aligned.sparse && (aligned.n() >= 256 || aligned.n() > aligned.m())) {
+    if (!aligned.sparse && (aligned.n() > 32 || aligned.n() > aligned.m())) {
       family->propose(aligned.transposed(), offer);
     }
   }

@@ -48,39 +48,38 @@ double slowest(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
-/// Lines that start inside a cache line take more requests.
-bool starts_on_cache_lines(const ConstMatrixView& operand) {
-  return std::max(operand.row_stride, operand.col_stride) % 64 == 0;
+/// A line that starts inside a cache line takes more requests than an aligned one, and more again inside a 32-byte
+/// sector. Lines start at the multiples of the operand's stride, and within it at those of `cut`.
+double requests_per_line(const ConstMatrixView& operand, std::int64_t cut) {
+  const std::int64_t starts = std::max(operand.row_stride, operand.col_stride) | cut | 64;
+  const auto grain = static_cast<double>(starts & -starts);
+  return 1 + 1.49 * (1 - grain / 64) + (grain < 16 ? 0.635 : 0);
 }
 
-/// What both kernels' times follow from, for one size of tile. A step is 64 of K.
+/// What both kernels' times follow from, for one configuration. A step is 64 of K.
 class TileCosts {
  public:
-  TileCosts(const Chip& chip, const Problem& problem, int rows, int cols)
+  TileCosts(const Chip& chip, const Problem& problem, const Config& config)
       : chip_(chip),
         problem_(problem),
-        rows_(rows),
-        cols_(cols),
-        a_bytes_(rows * kSide * bytes_per_weight(problem)),
-        b_bytes_(b_block_bytes(layout_of_b(problem), cols)) {
-    if (!starts_on_cache_lines(problem.a)) a_bytes_ *= 1.87;
-    // Tiles of an N-major B can start inside a cache line, or even inside a 32-byte sector of one.
-    const bool cut_anywhere = layout_of_b(problem) == Layout::mn_major && cols % kSide != 0 && cols < problem.n();
-    if (cut_anywhere && cols % 16 != 0) {
-      b_bytes_ *= 2.07;
-    } else if (cut_anywhere || !starts_on_cache_lines(problem.b)) {
-      b_bytes_ *= 1.42;
-    }
-  }
+        config_(config),
+        down_(static_cast<double>(ceil_div(problem.m(), config.rows * config.sharers.down))),
+        across_(static_cast<double>(ceil_div(problem.n(), config.cols * config.sharers.across))),
+        a_bytes_(config.rows * kSide * bytes_per_weight(problem)),
+        b_bytes_(b_block_bytes(layout_of_b(problem), config.cols)),
+        a_requests_(problem.sparse ? 1.01 : requests_per_line(problem.a, 0)),
+        b_requests_(requests_per_line(
+            problem.b, layout_of_b(problem) == Layout::mn_major && config.cols < problem.n() ? config.cols : 0)) {}
 
-  [[nodiscard]] double multiply_step() const { return cycles(cols_) * (problem_.sparse ? 3.21e-4 : 7.12e-4); }
+  [[nodiscard]] double multiply_step() const { return cycles(config_.cols) * (problem_.sparse ? 5.60e-4 : 6.33e-4); }
 
-  /// The SM's link to L2, or its shared memory, which is written once and from which each block of A reads all of B.
-  [[nodiscard]] double load_step() const {
-    const double a = rows_ * kSide * bytes_per_weight(problem_);
-    const double b = 2.0 * kSide * cols_;
-    const double shared_bytes = a + b * rows_ / kSide + (problem_.sparse ? 0.922 : 1.11) * (a + b);
-    return slowest({4.27e-6 * (a_bytes_ + b_bytes_), 4.18e-6 * shared_bytes});
+  /// The copy engine's work on this block's part of the loads, the SM's link to L2, or its shared memory, which is
+  /// written once and from which each block of A reads all of B.
+  [[nodiscard]] double load_step(int a_boxes) const {
+    const int boxes = a_boxes + (layout_of_b(problem_) == Layout::k_major ? 1 : ceil_div(config_.cols, kSide));
+    const double bytes = a_bytes_ + b_bytes_;
+    const double shared_bytes = a_bytes_ + 2.0 * config_.cols * config_.rows + (problem_.sparse ? 0.86 : 0.344) * bytes;
+    return slowest({2.17e-6 * requested_bytes() + 0.0127 * boxes, 8.61e-6 * bytes, 2.86e-6 * shared_bytes});
   }
 
   /// A bare read of both operands.
@@ -91,33 +90,39 @@ class TileCosts {
     return bytes / chip_.memory_bytes_per_microsecond;
   }
 
-  /// The limits that all SMs share: memory, L2 and power. `unmerged` scales the reads that reach L2.
-  [[nodiscard]] double whole_chip(Sharers sharers, double unmerged = 1) const {
-    const std::int64_t across = ceil_div(problem_.n(), cols_);
-    const auto column_steps = static_cast<double>(round_up(ceil_div(problem_.m(), rows_), sharers.down)) *
-                              static_cast<double>(ceil_div(problem_.k(), kSide));
-    const double a_share = sharers.across == 1 ? 1 : sharers.across == 2 ? 0.707 : 0.489;
-    const double b_share = sharers.down == 1 ? 1 : sharers.down == 2 ? 0.514 : 0.307;
-    const double l2_bytes = column_steps * static_cast<double>(round_up(across, sharers.across)) *
-                            (a_share * a_bytes_ + b_share * b_bytes_) * unmerged;
-    const auto columns = static_cast<double>(across);
-    const double all_cycles = column_steps * columns * cycles(static_cast<double>(problem_.n()) / columns);
-    const double power = (all_cycles * (problem_.sparse ? 2.94e-4 : 2.79e-4) + 6.72e-7 * l2_bytes) / chip_.processors;
-    return slowest({1.07 * memory(), 1.4e-5 * l2_bytes / chip_.processors, power + 0.0924 * memory()});
+  /// The limits that all SMs share: memory, the links of their groups, L2 and power.
+  [[nodiscard]] double whole_chip(double unmerged) const {
+    const Sharers sharers = config_.sharers;
+    const double steps = static_cast<double>(ceil_div(problem_.k(), kSide)) / chip_.processors;
+    const double tile_steps = down_ * across_ * sharers.count() * steps;
+    const double l2_bytes = tile_steps * unmerged * (a_bytes_ / sharers.across + b_bytes_ / sharers.down);
+    const auto columns = static_cast<double>(ceil_div(problem_.n(), config_.cols));
+    const double all_cycles =
+        down_ * sharers.down * steps * columns * cycles(static_cast<double>(problem_.n()) / columns);
+    const double power = all_cycles * (problem_.sparse ? 6.03e-5 : 1.62e-4) + 1.10e-5 * l2_bytes;
+    return slowest(
+        {1.05 * memory(), 9.44e-6 * tile_steps * requested_bytes(), 1.55e-5 * l2_bytes, power + 0.358 * memory()});
   }
 
  private:
+  [[nodiscard]] double requested_bytes() const {
+    return a_bytes_ * a_requests_ / config_.sharers.across + b_bytes_ * b_requests_ / config_.sharers.down;
+  }
+
   /// Of the tensor cores. A narrow instruction is bound by reading A from shared memory.
   [[nodiscard]] double cycles(double cols) const {
-    return (problem_.sparse ? cols + 32 : std::max(2 * cols, cols + 64)) * rows_ / kSide;
+    return (problem_.sparse ? cols + 32 : std::max(2 * cols, cols + 64)) * config_.rows / kSide;
   }
 
   const Chip& chip_;
   const Problem& problem_;
-  int rows_;
-  int cols_;
+  const Config& config_;
+  double down_;  ///< Clusters
+  double across_;
   double a_bytes_;
   double b_bytes_;
+  double a_requests_;
+  double b_requests_;
 };
 
 /// One that takes an exponential. Both models price it at the median of what GELU added to their kernel's timings.
@@ -130,23 +135,25 @@ constexpr double kUnalignedWrite = 3e-4;
 
 double tiled_time(const Chip& chip, const Problem& problem, const Config& config, bool aligned) {
   const auto [rows, cols, stages, splits, sharers, unknown] = config;
-  const TileCosts costs(chip, problem, rows, cols);
+  const TileCosts costs(chip, problem, config);
   const std::int64_t tiles = ceil_div(problem.m(), rows * sharers.down) * ceil_div(problem.n(), cols * sharers.across);
   const auto waves = static_cast<double>(ceil_div(tiles, chip.seats(sharers.count())));
   const bool shares = sharers.count() > 1;
   // A sparse step is not started before the last has ended.
-  const double multiply = costs.multiply_step() + (!problem.sparse ? 0 : shares ? 0.112 : 0.0678);
+  const double multiply = costs.multiply_step() + (!problem.sparse ? 0 : shares ? 0.0747 : 0.0882);
   // The shared parts of an N-major B are many small boxes.
-  const double refill = sharers.down == 1 ? 1.23 : layout_of_b(problem) == Layout::k_major ? 1.15 : 1.96;
-  const double step = slowest({multiply, costs.load_step(), shares ? 0.193 : 0.113, refill / stages});
+  const double refill = sharers.down == 1 ? 1.58 : layout_of_b(problem) == Layout::k_major ? 1.21 : 1.78;
+  const double step = slowest({multiply, costs.load_step(layout_of_a(problem) == Layout::k_major ? 1 : rows / kSide),
+                               shares ? 0.251 : 0.194, refill / stages});
   const double loop = waves * static_cast<double>(ceil_div(problem.k(), kSide)) * step +
-                      (sharers.count() > 2 ? 0.147 : 0.379) * costs.memory();
+                      (sharers.count() > 2 ? 0.113 : 0.204) * costs.memory();
   const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
-  const double aligned_write = splits_cache_lines ? 3.61e-5 : rows > 128 ? 6.2e-5 : 3.1e-5;
+  const double aligned_write = splits_cache_lines ? 4.32e-5 : rows > 128 ? 5.51e-5 : 2.83e-5;
   const double activation = has_smooth_activation(problem) ? 3.7e-5 * round_up(cols, kSide) : 0;
   const double write = rows * (cols * (aligned ? aligned_write : kUnalignedWrite) + activation);
-  const double start = (shares ? 2.32 : 2.27) + 3.4e-6 * rows * cols;
-  return start + slowest({costs.whole_chip(sharers), loop}) + waves * write + (waves - 1) * 0.418;
+  const double start = (shares ? 2.95 : 2.81) + 8.43e-6 * rows * cols;
+  return start + slowest({costs.whole_chip(sharers.count() > 1 ? 0.863 : 0.782), loop}) + waves * write +
+         (waves - 1) * 0.362;
 }
 
 constexpr std::array<Sharers, 8> kClusters{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}};
@@ -168,33 +175,38 @@ constexpr int kMaxStreamingTiles = 1 << 16;
 
 /// The blocks that the busiest SM gets.
 std::int64_t streaming_load(const Chip& chip, const Problem& problem, const Config& config) {
-  return ceil_div(ceil_div(problem.m(), config.rows) * ceil_div(problem.n(), config.cols) * config.splits,
-                  chip.seats(config.splits) * config.splits);
+  const std::int64_t clusters = ceil_div(problem.m(), config.rows * config.sharers.down) *
+                                ceil_div(problem.n(), config.cols * config.sharers.across);
+  return ceil_div(clusters, chip.seats(config.splits * config.sharers.count()));
 }
 
 /// Successive blocks go to different groups of SMs. A group's reads of the same lines are merged on their way to L2,
 /// and there are more of those if the number of tiles along the grid's fast side fits the number of groups.
 double unmerged_share(const Chip& chip, const Problem& problem, const Config& config) {
-  if (config.splits > 1) return config.splits > 2 ? 1.59 : 1.25;
-  if (streaming_load(chip, problem, config) > 1) return 0.985;
+  if (config.sharers.count() > 1) return config.splits > 1 ? 1.16 : 1.08;
+  if (config.splits > 1) return config.splits > 2 ? 1.13 : 0.886;
+  if (streaming_load(chip, problem, config) > 1) return 0.569;
   const std::int64_t fast = std::min(ceil_div(problem.m(), config.rows), ceil_div(problem.n(), config.cols));
-  return 8 % fast == 0 ? 0.749 : 0.852;
+  return 8 % fast == 0 ? 0.41 : 0.474;
 }
 
 double streaming_time(const Chip& chip, const Problem& problem, const Config& config, int resident, bool aligned) {
-  const TileCosts costs(chip, problem, config.rows, config.cols);
+  const TileCosts costs(chip, problem, config);
   const auto blocks = static_cast<double>(streaming_load(chip, problem, config));
   const double rounds = std::ceil(blocks / resident);
   const double multiply = streaming::kKBlocks * costs.multiply_step();
-  const double refill = (config.rows == kSide ? 0.692 + kConsumers * multiply : 1.7 + multiply) / config.stages;
-  const double step = slowest({0.567 * blocks * multiply, 1.516 * blocks * costs.load_step(), rounds * refill});
+  const double refill =
+      ((config.rows == kSide ? 1.01 + 0.574 * multiply : 0.655 + multiply) + (config.sharers.count() > 1 ? 0.443 : 0)) /
+      config.stages;
+  const double step =
+      slowest({1.12 * blocks * multiply, 2.0 * blocks * costs.load_step(config.rows / kSide), rounds * refill});
   const double loop = static_cast<double>(ceil_div(problem.k(), streaming::kKBlocks * kSide * config.splits)) * step;
   const double extra = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 5e-5 : 0);
-  const double write = config.cols * (0.0147 + extra * config.rows / config.splits);
-  const double meeting = config.splits == 1 ? 0 : (0.055 + 5e-4 * config.cols) * config.splits + 0.0018 * config.rows;
-  const double start = lets_next_kernel_start(chip, problem, config) ? 1.67 : 1.38;
-  const double whole_chip = costs.whole_chip({}, unmerged_share(chip, problem, config));
-  return start + slowest({whole_chip, loop}) + 0.012 * loop + (rounds - 1) * 1.42 + blocks * (write + meeting);
+  const double write = config.cols * ((config.rows == kSide ? 0.00713 : 0.0176) + extra * config.rows / config.splits);
+  const double meeting = config.splits == 1 ? 0 : 0.00241 * config.cols * config.splits;
+  const double start = lets_next_kernel_start(chip, problem, config) ? 1.86 : 2.15;
+  const double whole_chip = costs.whole_chip(unmerged_share(chip, problem, config));
+  return start + slowest({whole_chip, loop}) + 0.0138 * loop + (rounds - 1) * 2.0 + blocks * (write + meeting);
 }
 
 /// The most stages that let `resident` blocks share an SM, or 0. Consumers that take turns need an even number.
@@ -206,6 +218,22 @@ int streaming_stages(const Chip& chip, const Problem& problem, const Config& con
     if (streaming::shared_bytes(stages * bytes, meeting, config.splits) <= room) return stages;
   }
   return 0;
+}
+
+/// With the stages for one block on an SM, and for two if there are that many.
+void offer_streaming(const Chip& chip, const Problem& problem, Config config, bool aligned,
+                     const Family::Offer& offer) {
+  const int cluster = config.splits * config.sharers.count();
+  if (chip.seats(cluster) == 0) return;
+  const std::int64_t load = streaming_load(chip, problem, config);
+  if (cluster > 1 && load > 2) return;
+  int offered_stages = 0;
+  for (int resident = load > 1 ? 2 : 1; resident >= 1; --resident) {
+    config.stages = streaming_stages(chip, problem, config, resident);
+    if (config.stages == std::exchange(offered_stages, config.stages)) continue;
+    config.microseconds = streaming_time(chip, problem, config, resident, aligned);
+    offer(config);
+  }
 }
 
 }  // namespace
@@ -236,20 +264,16 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
   if (!fits_tensor_maps(problem)) return;
   const bool aligned = aligned_result(problem).has_value();
   const std::int64_t steps = ceil_div(problem.k(), streaming::kKBlocks * kSide);
-  const auto narrowest = static_cast<int>(std::min<std::int64_t>(64, problem.n() / 4));
+  const auto narrowest = static_cast<int>(std::min<std::int64_t>(32, problem.n() / 4));
   for (const int rows : {64, 128}) {
     for_each_width(problem, narrowest, streaming::kMaxCols, [&](int cols) {
       if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > kMaxStreamingTiles) return;
-      for (Config config{rows, cols}; config.splits <= std::min<std::int64_t>(rows / 16, steps); config.splits *= 2) {
-        if (chip.seats(config.splits) == 0) break;
-        const std::int64_t load = streaming_load(chip, problem, config);
-        if (config.splits > 1 && load > 2) break;
-        int offered_stages = 0;
-        for (int resident = load > 1 ? 2 : 1; resident >= 1; --resident) {
-          config.stages = streaming_stages(chip, problem, config, resident);
-          if (config.stages == std::exchange(offered_stages, config.stages)) continue;
-          config.microseconds = streaming_time(chip, problem, config, resident, aligned);
-          offer(config);
+      for (const Sharers sharers : kClusters) {
+        if (sharers.down > ceil_div(problem.m(), rows) || sharers.across > ceil_div(problem.n(), cols)) continue;
+        const std::int64_t most_splits = std::min<std::int64_t>({rows / 16, steps, 8 / sharers.count()});
+        for (int splits = 1; splits <= most_splits; splits *= 2) {
+          offer_streaming(chip, problem, {.rows = rows, .cols = cols, .splits = splits, .sharers = sharers}, aligned,
+                          offer);
         }
       }
     });

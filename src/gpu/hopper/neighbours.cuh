@@ -9,8 +9,8 @@
 
 namespace halftile::gpu::hopper {
 
-/// The blocks of a cluster that this one exchanges loads with, itself included. Sides are 1, 2 or 4; ranks go down
-/// first.
+/// The blocks of a cluster that this one exchanges loads with, itself included. Sides are 1, 2 or 4. Ranks go down
+/// first, then across, and then on to the next part of K.
 class Neighbours {
  public:
   explicit Neighbours(Sharers sharers) : sharers_(sharers) {
@@ -22,13 +22,20 @@ class Neighbours {
 
   [[nodiscard]] HALFTILE_DEVICE kernel::Position place() const {
     const int rank = kernel::detail::sm90::cluster_rank();
-    return {rank & (sharers_.down - 1), rank >> (sharers_.down >> 1)};
+    return {rank & (sharers_.down - 1), rank >> (sharers_.down >> 1) & (sharers_.across - 1)};
+  }
+
+  /// This block's tile, counted in tiles, if its cluster's is counted in clusters.
+  [[nodiscard]] HALFTILE_DEVICE kernel::Position tile_in(kernel::Position cluster) const {
+    return {cluster.row * sharers_.down + place().row, cluster.col * sharers_.across + place().col};
   }
 
   /// A bit for each rank that has the same A, or the same B.
-  [[nodiscard]] HALFTILE_DEVICE std::uint16_t row() const { return first_row_ << place().row; }
+  [[nodiscard]] HALFTILE_DEVICE std::uint16_t row() const {
+    return first_row_ << (kernel::detail::sm90::cluster_rank() - place().col * sharers_.down);
+  }
   [[nodiscard]] HALFTILE_DEVICE std::uint16_t column() const {
-    return ((1U << sharers_.down) - 1) << place().col * sharers_.down;
+    return ((1U << sharers_.down) - 1) << (kernel::detail::sm90::cluster_rank() - place().row);
   }
 
   [[nodiscard]] HALFTILE_DEVICE bool includes(int rank) const { return ((row() | column()) >> rank & 1) != 0; }

@@ -12,7 +12,7 @@
 #include "gpu/hopper/layout.hpp"
 #include "gpu/hopper/neighbours.cuh"
 #include "gpu/hopper/plan.hpp"
-#include "gpu/hopper/tensor_map.hpp"
+#include "gpu/hopper/sources.cuh"
 
 namespace halftile::gpu::hopper {
 
@@ -71,37 +71,40 @@ struct Ring {
   }
 };
 
+/// Some steps along K of the tile that starts at `corner` of d.
+struct Stretch {
+  Position corner;
+  int first_step;
+  int steps;
+};
+
 /// A and B, and how a stage of kKBlocks x 64 along K is loaded and multiplied.
-template <class T, Layout kLayoutA, Layout kLayoutB, int kKBlocks, bool kCanShare>
+template <class T, Layout kLayoutA, Layout kLayoutB, int kKBlocks>
 class Operands {
  public:
-  /// If `kCanShare`, each of `config.sharers` loads its part of the lines of every box for all that need them.
+  /// Each of `config.sharers` loads its part of the lines of every box for all that need them.
   Operands(const Problem& problem, const Config& config, ReadOnce read_once)
       : neighbours_(config.sharers),
         a_lines_((kAIsOneBox ? config.rows : kSide) / config.sharers.across),
         b_lines_((kLayoutB == Layout::k_major ? config.cols : kSide) / config.sharers.down),
-        a_map_(kSparse ? CUtensorMap{}
-                       : make_tensor_map(kLayoutA == Layout::k_major ? problem.a : problem.a.transposed(), a_lines_)),
-        b_map_(make_tensor_map(kLayoutB == Layout::k_major ? problem.b.transposed() : problem.b, b_lines_)),
-        packed_(static_cast<const std::byte*>(problem.a.data)),
-        packed_row_bytes_(Packing::blocks_across(problem.k()) * Packing::kBlockBytes),
-        last_block_row_(static_cast<unsigned>(Packing::blocks_down(problem.m()) - 1)),
+        a_(source_of_a(problem, config, a_lines_)),
+        b_(problem.b.transposed(), b_lines_, config.cols * config.sharers.across),
         cols_(config.cols),
         b_block_bytes_(b_block_bytes(kLayoutB, config.cols)),
         read_once_(read_once) {}
 
   HALFTILE_DEVICE void prefetch_maps() const {
-    if (!kSparse) prefetch_map(a_map_);
-    prefetch_map(b_map_);
+    if constexpr (!kSparse) a_.prefetch_maps();
+    b_.prefetch_maps();
   }
 
-  /// Loads `steps` stages of the tile that starts at `corner` of d, from step `first` of K. A whole warp calls this,
-  /// which lets the compiler keep the loop in uniform registers.
-  template <int kBlockRows>
-  HALFTILE_DEVICE void produce(Ring& ring, Position corner, int first, int steps) const {
-    if (read_once_ == ReadOnce::a) return fill_stages<kBlockRows, ReadOnce::a>(ring, corner, first, steps);
-    if (read_once_ == ReadOnce::b) return fill_stages<kBlockRows, ReadOnce::b>(ring, corner, first, steps);
-    return fill_stages<kBlockRows, ReadOnce::neither>(ring, corner, first, steps);
+  /// Loads the stages of a tile. A whole warp calls this, which lets the compiler keep the loop in uniform registers.
+  /// It works out its addresses and then calls `wait`. Without `kMayShare`, there is less to work out.
+  template <int kBlockRows, bool kMayShare, class Wait>
+  HALFTILE_DEVICE void produce(Ring& ring, Stretch stretch, Wait wait) const {
+    if (read_once_ == ReadOnce::a) return fill_stages<kBlockRows, kMayShare, ReadOnce::a>(ring, stretch, wait);
+    if (read_once_ == ReadOnce::b) return fill_stages<kBlockRows, kMayShare, ReadOnce::b>(ring, stretch, wait);
+    return fill_stages<kBlockRows, kMayShare, ReadOnce::neither>(ring, stretch, wait);
   }
 
   /// What a consumer takes from the ring.
@@ -115,6 +118,8 @@ class Operands {
     /// and more stages than `kLead`.
     bool leads = false;
     bool follows = false;
+    /// The last steps, whose stages nobody will wait for. A neighbour that has left must not be told of them.
+    int kept_steps = 0;
   };
 
   /// Sets a warpgroup's sums to the product of kBlockRows blocks of A with B. Each block has kMaxCols / 2 of the sums.
@@ -137,6 +142,14 @@ class Operands {
   static constexpr int kABytes = kKBlocks * kABlockBytes;  ///< Of one row of blocks in a stage.
   static constexpr int kDepth = kKBlocks * kSide;
 
+  static auto source_of_a(const Problem& problem, const Config& config, int lines) {
+    if constexpr (kSparse) {
+      return PackedSource(problem.a);
+    } else {
+      return DenseSource<kLayoutA>(problem.a, lines, config.rows * config.sharers.down);
+    }
+  }
+
   static constexpr MatrixShape shape(Layout layout) {
     if (layout == Layout::packed) return {128, 256, false};
     return {layout == Layout::k_major ? 16 : kDenseBlockBytes, 1024, true};
@@ -152,42 +165,52 @@ class Operands {
   }
 
   /// A small tile's stage lasts only a few hundred cycles, so all that can be is worked out before the loop.
-  template <int kBlockRows, ReadOnce kReadOnce>
-  HALFTILE_DEVICE void fill_stages(Ring& ring, Position corner, int first, int steps) const {
-    const Sharers sharers = kCanShare ? neighbours_.sharers() : Sharers{};
-    const Position place = kCanShare ? neighbours_.place() : Position{};
+  template <int kBlockRows, bool kMayShare, ReadOnce kReadOnce, class Wait>
+  HALFTILE_DEVICE void fill_stages(Ring& ring, Stretch stretch, Wait wait) const {
+    const auto [corner, first, steps] = stretch;
+    const Sharers sharers = kMayShare ? neighbours_.sharers() : Sharers{};
+    const Position place = kMayShare ? neighbours_.place() : Position{};
     const Part a{place.col * a_lines_,
                  {sharers.across > 1 ? neighbours_.row() : std::uint16_t{0}, kReadOnce == ReadOnce::a}};
     const Part b{place.row * b_lines_,
                  {sharers.down > 1 ? neighbours_.column() : std::uint16_t{0}, kReadOnce == ReadOnce::b}};
-    const int a_skip = a.line * (kABlockBytes / kSide);
-    const int packed_bytes = kCanShare ? a_lines_ * (kABytes / kSide) : kABytes;
-    const std::byte* packed[kBlockRows];
+    const int a_skip = a.line * ((kSparse ? kABytes : kABlockBytes) / kSide);
+    const int packed_bytes = kMayShare ? a_lines_ * (kABytes / kSide) : kABytes;
+    constexpr int kAStrips = kAIsOneBox ? 1 : kBlockRows;
+    std::conditional_t<kSparse, const std::byte*, Strip> a_strips[kAStrips];
+    int bytes = ring.stage_bytes - kKBlocks * b_.absent_bytes(corner.col, cols_);
+    if constexpr (!kSparse) bytes -= kKBlocks * a_.absent_bytes(corner.row, kBlockRows * kSide);
     HALFTILE_UNROLL
-    for (int i = 0; i < kBlockRows; ++i) {
-      // Past the last row, the last block is loaded again; those sums are never stored.
-      const unsigned block_row = min(static_cast<unsigned>(corner.row) / kSide + i, last_block_row_);
-      packed[i] = packed_ + block_row * packed_row_bytes_ + std::int64_t{first} * kABytes + a_skip;
+    for (int i = 0; i < kAStrips; ++i) {
+      if constexpr (kSparse) {
+        a_strips[i] = a_.at(corner.row + i * kSide) + std::int64_t{first} * kABytes + a_skip;
+      } else {
+        a_strips[i] = a_.at(corner.row + i * kSide, a.line);
+      }
     }
+    const Strip b_strip = b_.at(corner.col, b.line);
+    wait();
     HALFTILE_NO_UNROLL
     for (int k = first * kDepth; k < (first + steps) * kDepth; k += kDepth) {
       const int stage = ring.offset();
       const Mbarrier full = ring.full();
       ring.empty().wait(ring.parity ^ 1);  // In all the neighbours, as the loads write to them too.
       if (elect_one()) {
-        full.arrive_expecting(ring.stage_bytes);
+        full.arrive_expecting(bytes);
         HALFTILE_UNROLL
-        for (int i = 0; i < (kAIsOneBox ? 1 : kBlockRows); ++i) {
+        for (int i = 0; i < kAStrips; ++i) {
           if constexpr (kSparse) {
-            load_bytes(stage + a_offset(i) + a_skip, packed[i], packed_bytes, full, a.options);
+            load_bytes(stage + a_offset(i) + a_skip, a_strips[i], packed_bytes, full, a.options);
           } else {
-            load_dense_a(stage + a_offset(i) + a_skip, corner.row + i * kSide, k, a, full);
+            load_dense_a(stage + a_offset(i) + a_skip, a_strips[i], k, a.options, full);
           }
         }
-        load_b(stage + 2 * kSide * b.line, corner.col, k, b, full);
+        load_b(stage + 2 * kSide * b.line, b_strip, k, b.options, full);
       }
-      HALFTILE_UNROLL
-      for (const std::byte*& blocks : packed) blocks += kABytes;
+      if constexpr (kSparse) {
+        HALFTILE_UNROLL
+        for (const std::byte*& blocks : a_strips) blocks += kABytes;
+      }
       ring.advance();
     }
   }
@@ -198,23 +221,23 @@ class Operands {
     LoadOptions options;
   };
 
-  HALFTILE_DEVICE void load_dense_a(int offset, int row, int k, Part part, Mbarrier landed) const {
+  static HALFTILE_DEVICE void load_dense_a(int offset, Strip strip, int k, LoadOptions options, Mbarrier landed) {
     HALFTILE_UNROLL
     for (int i = 0; i < kKBlocks; ++i, k += kSide, offset += kABlockBytes) {
-      const Corner at = kLayoutA == Layout::k_major ? Corner{k, row + part.line} : Corner{row, k + part.line};
-      load_box(offset, a_map_, at, landed, part.options);
+      load_box(offset, *strip.map, strip.corner<kLayoutA>(k), landed, options);
     }
   }
 
-  HALFTILE_DEVICE void load_b(int offset, int col, int k, Part part, Mbarrier landed) const {
+  HALFTILE_DEVICE void load_b(int offset, Strip strip, int k, LoadOptions options, Mbarrier landed) const {
     HALFTILE_UNROLL
     for (int i = 0; i < kKBlocks; ++i, k += kSide, offset += b_block_bytes_) {
       if constexpr (kLayoutB == Layout::k_major) {
-        load_box(offset, b_map_, {k, col + part.line}, landed, part.options);
+        load_box(offset, *strip.map, strip.corner<kLayoutB>(k), landed, options);
       } else {
         HALFTILE_NO_UNROLL
         for (int j = 0; j < cols_; j += kSide) {
-          load_box(offset + 2 * kSide * j, b_map_, {col + j, k + part.line}, landed, part.options);
+          const Strip next = b_.at(strip.row + j, strip.first_k);
+          load_box(offset + 2 * kSide * j, *next.map, next.corner<kLayoutB>(k), landed, options);
         }
       }
     }
@@ -222,12 +245,12 @@ class Operands {
 
   /// The four warps of an instruction read their operands together, so one thread speaks for them to each neighbour.
   [[nodiscard]] HALFTILE_DEVICE bool releases() const {
-    return kCanShare ? warpgroup_thread() % 16 == 0 && neighbours_.includes(warpgroup_thread() / 16)
-                     : warpgroup_thread() == 0;
+    return warpgroup_thread() % 16 == 0 && neighbours_.includes(warpgroup_thread() / 16);
   }
 
-  static HALFTILE_DEVICE void release(Mbarrier empty) {
-    kCanShare ? empty.arrive_in(warpgroup_thread() / 16) : empty.arrive();
+  /// An arrival by way of the cluster takes longer, even in this block.
+  HALFTILE_DEVICE void release(Mbarrier empty) const {
+    neighbours_.count() > 1 ? empty.arrive_in(warpgroup_thread() / 16) : empty.arrive();
   }
 
   /// Where a consumer's operands are in one stage.
@@ -245,7 +268,7 @@ class Operands {
   HALFTILE_DEVICE void consume_width(Ring& ring, Share share, Addresses first_stage) const {
     // Leaving a step in flight keeps the tensor cores fed, but holds its stage longer. A sparse step cannot be left, as
     // the next would overwrite its positions.
-    constexpr bool kOverlapSteps = !kSparse && kCanShare;
+    constexpr bool kOverlapSteps = !kSparse && kKBlocks == 1;
     const bool speaks = releases();
     Mbarrier previous{};
     HALFTILE_NO_UNROLL
@@ -260,7 +283,8 @@ class Operands {
         named_arrive<kConsumers * kWarpgroupThreads>(kLeadBarrier);
       ring.advance(share.every);
       wgmma_wait<kOverlapSteps ? 1 : 0>();
-      if (speaks && (!kOverlapSteps || step > 0)) release(kOverlapSteps ? previous : empty);
+      if (speaks && (kOverlapSteps ? step > 0 : step + share.kept_steps < share.steps))
+        release(kOverlapSteps ? previous : empty);
       previous = empty;
     }
     if constexpr (kOverlapSteps) {
@@ -299,11 +323,8 @@ class Operands {
   Neighbours neighbours_;
   int a_lines_;  ///< Of a box, that one sharer loads.
   int b_lines_;
-  CUtensorMap a_map_;
-  CUtensorMap b_map_;
-  const std::byte* packed_;
-  std::int64_t packed_row_bytes_;
-  unsigned last_block_row_;
+  std::conditional_t<kSparse, PackedSource, DenseSource<kLayoutA>> a_;
+  DenseSource<kLayoutB> b_;
   int cols_;
   int b_block_bytes_;
   ReadOnce read_once_;

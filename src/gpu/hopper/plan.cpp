@@ -9,7 +9,7 @@ namespace halftile::gpu::hopper {
 namespace {
 
 // A kernel that starts early gets its SMs in no fixed order. That spoils the merging of reads on their way to L2, which
-// costs more than the early start gains once an SM reads more bytes than these.
+// costs more than the early start gains once an SM reads more bytes than these, unless a large cluster shares them.
 constexpr double kShortStreaming = 300e3;
 constexpr double kShortTiled = 1.5e6;
 
@@ -18,6 +18,10 @@ double bytes_per_processor(const Chip& chip, const Problem& problem, const Confi
   const double a = config.rows * bytes_per_weight(problem) / config.sharers.across;
   const double b = 2.0 * config.cols / config.sharers.down;
   return tiles * static_cast<double>(problem.k()) * (a + b) / chip.processors;
+}
+
+bool is_worth_an_early_start(const Chip& chip, const Problem& problem, const Config& config, double most_bytes) {
+  return config.sharers.count() > 2 || bytes_per_processor(chip, problem, config) <= most_bytes;
 }
 
 }  // namespace
@@ -30,7 +34,7 @@ ReadOnce read_once(const Chip& chip, const Problem& problem) {
 }
 
 bool lets_next_kernel_start(const Chip& chip, const Problem& problem, const Config& config) {
-  return problem.n() <= 64 || bytes_per_processor(chip, problem, config) <= kShortStreaming;
+  return problem.n() <= 64 || is_worth_an_early_start(chip, problem, config, kShortStreaming);
 }
 
 Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& config) {
@@ -54,7 +58,7 @@ Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& c
           .workers = ceil_div(down * across, waves),  // No more than are needed: the others' power goes into the clock.
           .waves_per_launch = static_cast<int>(ceil_div(std::int64_t{waves}, launches)),
           .read_once = once,
-          .lets_next_kernel_start = bytes_per_processor(chip, problem, config) <= kShortTiled};
+          .lets_next_kernel_start = is_worth_an_early_start(chip, problem, config, kShortTiled)};
 }
 
 std::optional<AlignedResult> aligned_result(const Problem& problem) {

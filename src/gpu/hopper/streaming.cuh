@@ -1,8 +1,9 @@
 // The Hopper kernel for few columns or few tiles, where the time goes into reading A once.
 //
 // d = epilogue(a · b), with f32 sums. A block takes one tile of 64 or 128 rows, so that even a small A spreads over all
-// SMs, and a cluster may split the tile's K. With 128 rows each consumer has its own; with 64 they take turns along K.
-// Partial sums meet in shared memory and are added in a fixed order, so reruns give the same bits.
+// SMs. With 128 rows each consumer has its own; with 64 they take turns along K. The blocks of a cluster take
+// neighbouring tiles and share their loads, or split a tile's K, or both. Partial sums meet in shared memory and are
+// added in a fixed order, so reruns give the same bits.
 #pragma once
 
 #include <algorithm>
@@ -24,9 +25,11 @@ class StreamingKernel {
       : operands_(problem, config, read_once),
         ring_{config.stages, stage_bytes(problem, config.rows, config.cols, streaming::kKBlocks)},
         tile_{config.rows, config.cols},
-        tiles_{static_cast<int>(ceil_div(problem.m(), config.rows)),
-               static_cast<int>(ceil_div(problem.n(), config.cols))},
-        fast_side_(std::min(tiles_.row, tiles_.col)),
+        clusters_{static_cast<int>(ceil_div(problem.m(), config.rows * config.sharers.down)),
+                  static_cast<int>(ceil_div(problem.n(), config.cols * config.sharers.across))},
+        fast_side_(std::min(clusters_.row, clusters_.col)),
+        neighbours_(config.sharers),
+        sharer_bits_(std::countr_zero<unsigned>(config.sharers.count())),
         steps_(static_cast<int>(ceil_div(problem.k(), streaming::kKBlocks * kSide))),
         split_bits_(std::countr_zero<unsigned>(config.splits)),
         meeting_(config.rows, config.cols, config.splits),
@@ -37,12 +40,16 @@ class StreamingKernel {
         epilogue_(epilogue_of(problem)) {}
 
   [[nodiscard]] kernel::Grid grid() const {
-    return {tiles_.row * tiles_.col << split_bits_, streaming::shared_bytes(ring_.bytes(), meeting_, 1 << split_bits_)};
+    return {clusters_.row * clusters_.col << (sharer_bits_ + split_bits_),
+            streaming::shared_bytes(ring_.bytes(), meeting_, 1 << split_bits_)};
   }
 
   HALFTILE_DEVICE void operator()() const {
     declare_sums();
     const int warp = warp_index();
+    // The producer has its addresses to work out meanwhile.
+    if (warp < 2 && elect_one()) warp == 0 ? init_barriers() : operands_.prefetch_maps();
+    if (meets_at_start()) cluster_arrive();
     if (warp == kConsumerThreads / 32) {
       produce();
     } else {
@@ -52,63 +59,77 @@ class StreamingKernel {
 
  private:
   /// What a block multiplies.
-  struct Work {
-    Position corner;
+  struct Work : Stretch {
     int rank;  ///< Among the blocks that split the tile's K.
-    int first_step;
-    int steps;
   };
 
   /// The grid runs along the side with fewer tiles first. Successive blocks go to different groups of SMs, so a group
   /// then sees few different parts of one operand, and its reads of them are merged on the way to L2.
   [[nodiscard]] HALFTILE_DEVICE Work work() const {
-    const int tile = kernel::block_index() >> split_bits_;
-    const int rank = kernel::block_index() - (tile << split_bits_);
-    const auto slow = static_cast<int>(fast_side_.quotient(tile));
-    const auto fast = static_cast<int>(fast_side_.remainder(tile));
-    const Position at = tiles_.row < tiles_.col ? Position{fast, slow} : Position{slow, fast};
+    const int cluster = kernel::block_index() >> (sharer_bits_ + split_bits_);
+    const int rank = cluster_rank() >> sharer_bits_;
+    const auto slow = static_cast<int>(fast_side_.quotient(cluster));
+    const auto fast = static_cast<int>(fast_side_.remainder(cluster));
+    const Position at =
+        neighbours_.tile_in(clusters_.row < clusters_.col ? Position{fast, slow} : Position{slow, fast});
     const int first = rank * steps_ >> split_bits_;
-    return {{at.row * tile_.row, at.col * tile_.col}, rank, first, ((rank + 1) * steps_ >> split_bits_) - first};
+    return {{{at.row * tile_.row, at.col * tile_.col}, first, ((rank + 1) * steps_ >> split_bits_) - first}, rank};
   }
 
   static HALFTILE_DEVICE Mbarrier inbox_full() { return {Ring::kBarriersEnd}; }
   [[nodiscard]] HALFTILE_DEVICE bool is_split() const { return split_bits_ > 0; }
+  [[nodiscard]] HALFTILE_DEVICE bool shares() const { return sharer_bits_ > 0; }
+  /// Nobody writes into a block, or arrives in it, before the cluster has met and so has its mbarriers ready.
+  [[nodiscard]] HALFTILE_DEVICE bool meets_at_start() const { return shares() || own_inbox_; }
   /// The size of what one block finishes.
   [[nodiscard]] HALFTILE_HOST_DEVICE Position part() const { return {16 * meeting_.strips, tile_.col}; }
 
+  HALFTILE_DEVICE void init_barriers() const {
+    ring_.init((tile_.row >> 6) * neighbours_.count());
+    inbox_full().init(1);
+    Mbarrier::publish();
+  }
+
   HALFTILE_DEVICE void produce() const {
-    Ring ring = ring_;
-    if (elect_one()) {
-      operands_.prefetch_maps();
-      ring.init(tile_.row >> 6);
-      inbox_full().init(1);
-      Mbarrier::publish();
-    }
-    named_arrive<kThreads>(0);
-    if (own_inbox_) cluster_arrive();
-    const Work mine = work();
-    kernel::wait_for_earlier_kernels();
-    if (tile_.row == kSide) {
-      operands_.template produce<1>(ring, mine.corner, mine.first_step, mine.steps);
+    if (shares()) {
+      load<true>();
     } else {
-      operands_.template produce<2>(ring, mine.corner, mine.first_step, mine.steps);
+      load<false>();
+      if (own_inbox_) cluster_wait();
     }
     if (is_split()) wait_for_inboxes();
   }
 
-  /// Waits until the cluster's inboxes have their mbarriers, and nobody reads the stages that one takes the place of.
-  /// Every warp takes part, and arrives at the same point: before the main loop if the inboxes are the blocks' own.
+  template <bool kShares>
+  HALFTILE_DEVICE void load() const {
+    const auto wait = [] {
+      kShares ? cluster_wait() : named_barrier<kThreads>(0);  // The mbarriers are ready.
+      kernel::wait_for_earlier_kernels();
+    };
+    Ring ring = ring_;
+    const Work mine = work();
+    if (tile_.row == kSide) {
+      operands_.template produce<1, kShares>(ring, mine, wait);
+    } else {
+      operands_.template produce<2, kShares>(ring, mine, wait);
+    }
+  }
+
+  /// Waits until nobody in the cluster reads the stages that an inbox takes the place of. Every warp takes part.
   HALFTILE_DEVICE void wait_for_inboxes() const {
-    if (!own_inbox_) cluster_arrive();
+    if (own_inbox_) return;
+    cluster_arrive();
     cluster_wait();
   }
 
   HALFTILE_DEVICE void consume(int warp) const {
+    if (!shares()) named_barrier<kThreads>(0);
     const Work mine = work();
     const int consumer = warp >> 2;
     const int every = tile_.row == kSide ? kConsumers : 1;
     const int turn = every == 1 ? 0 : consumer;
-    const int steps = every == 1 ? mine.steps : (mine.steps + 1 - turn) >> 1;
+    const auto my_share = [&](int steps) { return every == 1 ? steps : (steps + 1 - turn) >> 1; };
+    const int steps = my_share(mine.steps);
     const int set_bytes = meeting_.set_bytes;
     const int strip = warp - 4 * turn;
     const Destination destination{
@@ -119,14 +140,18 @@ class StreamingKernel {
     kernel::wait_for_earlier_kernels();
     if (chunk_writer_.applies()) cursor = chunk_writer_.start(corner, inbox_);
 
-    named_barrier<kThreads>(0);  // The mbarriers are ready.
+    if (meets_at_start()) cluster_wait();
     if (is_split() && thread_index() == 0) {
       inbox_full().arrive_expecting((meeting_.partials - every) * part().row * part().col * sizeof(float));
     }
-    if (own_inbox_) cluster_arrive();
     Ring ring = ring_;
     ring.stage = turn;
-    operands_.template consume<1, streaming::kMaxCols>(ring, {consumer - turn, tile_.col, steps, every});
+    operands_.template consume<1, streaming::kMaxCols>(ring,
+                                                       {.first_block_row = consumer - turn,
+                                                        .cols = tile_.col,
+                                                        .steps = steps,
+                                                        .every = every,
+                                                        .kept_steps = steps - my_share(mine.steps - ring.stages)});
     if (lets_next_start_) kernel::allow_next_kernel();
     send_sums(destination, mine.rank, steps > 0);
 
@@ -153,8 +178,9 @@ class StreamingKernel {
     if (to.rank == rank) {
       for_each_fragment(to.offset, has_sums, [](int offset, const auto& sums) { kernel::store_shared(offset, sums); });
     } else {
+      const int block = cluster_rank() + (to.rank - rank) * neighbours_.sharers().count();
       for_each_fragment(to.offset, has_sums,
-                        [&](int offset, const auto& sums) { store_remote(offset, to.rank, sums, inbox_full()); });
+                        [&](int offset, const auto& sums) { store_remote(offset, block, sums, inbox_full()); });
     }
     named_barrier<kConsumerThreads>(1);
   }
@@ -171,11 +197,13 @@ class StreamingKernel {
     }
   }
 
-  Operands<T, kLayoutA, kLayoutB, streaming::kKBlocks, false> operands_;
+  Operands<T, kLayoutA, kLayoutB, streaming::kKBlocks> operands_;
   Ring ring_;
   Position tile_;
-  Position tiles_;
+  Position clusters_;
   kernel::detail::Divisor fast_side_;
+  Neighbours neighbours_;
+  int sharer_bits_;
   int steps_;
   int split_bits_;
   streaming::Meeting meeting_;

@@ -45,8 +45,8 @@ class TiledKernel {
   HALFTILE_DEVICE void operator()() const {
     declare_sums();
     const int warp = warp_index();
-    if (warp < 3 && elect_one()) {
-      if (warp == 0) {
+    if (warp > 0 && warp < 4 && elect_one()) {
+      if (warp == 3) {
         ring_.init(kConsumers * neighbours_.count());
       } else if (warp == 1) {
         writer_.init();
@@ -86,11 +86,9 @@ class TiledKernel {
 
   /// The first consumer's patch. A block whose tile lies outside d still has to load for its neighbours.
   [[nodiscard]] HALFTILE_DEVICE Patch patch_at(int work) const {
-    const Position cluster = order_.at(work);
-    const int tile_row = cluster.row * neighbours_.sharers().down + neighbours_.place().row;
-    const int tile_col = cluster.col * neighbours_.sharers().across + neighbours_.place().col;
-    const int col = tile_col * tile_cols_;
-    return {{tile_row * kRows, col}, max(8, min(tile_cols_, cols_ - col)), tile_col};
+    const Position tile = neighbours_.tile_in(order_.at(work));
+    const int col = tile.col * tile_cols_;
+    return {{tile.row * kRows, col}, max(8, min(tile_cols_, cols_ - col)), tile.col};
   }
 
   /// Calls `body` with a consumer's patch of each of this block's tiles.
@@ -108,7 +106,7 @@ class TiledKernel {
   HALFTILE_DEVICE void produce(Patch first) const {
     Ring ring = ring_;
     for_each_patch(0, first, [&](Patch patch) {
-      operands_.template produce<kRows / kSide>(ring, patch.corner, 0, steps_);
+      operands_.template produce<kRows / kSide, true>(ring, {patch.corner, 0, steps_}, [] {});
       writer_.lend(ring);
     });
     // A neighbour that arrives in a block that has left faults, so this warp stays until every stage has come back. A
@@ -142,7 +140,7 @@ class TiledKernel {
     });
   }
 
-  Operands<T, kLayoutA, kLayoutB, 1, true> operands_;
+  Operands<T, kLayoutA, kLayoutB, 1> operands_;
   Ring ring_;
   TileWriter<T, kBlockRows, kMaxCols> writer_;
   kernel::SnakeOrder order_;  ///< The tiles of a cluster count as one.
