@@ -53,7 +53,7 @@ double slowest(std::initializer_list<double> times) {
 double requests_per_line(const ConstMatrixView& operand, std::int64_t cut) {
   const std::int64_t starts = std::max(operand.row_stride, operand.col_stride) | cut | 64;
   const auto grain = static_cast<double>(starts & -starts);
-  return 1 + 1.49 * (1 - grain / 64) + (grain < 16 ? 0.635 : 0);
+  return 1 + 1.53 * (1 - grain / 64) + (grain < 16 ? 0.753 : 0);
 }
 
 /// What both kernels' times follow from, for one configuration. A step is 64 of K.
@@ -67,19 +67,20 @@ class TileCosts {
         across_(static_cast<double>(ceil_div(problem.n(), config.cols * config.sharers.across))),
         a_bytes_(config.rows * kSide * bytes_per_weight(problem)),
         b_bytes_(b_block_bytes(layout_of_b(problem), config.cols)),
-        a_requests_(problem.sparse ? 1.01 : requests_per_line(problem.a, 0)),
+        a_requests_(problem.sparse ? 1.1 : requests_per_line(problem.a, 0)),
         b_requests_(requests_per_line(
             problem.b, layout_of_b(problem) == Layout::mn_major && config.cols < problem.n() ? config.cols : 0)) {}
 
-  [[nodiscard]] double multiply_step() const { return cycles(config_.cols) * (problem_.sparse ? 5.60e-4 : 6.33e-4); }
+  [[nodiscard]] double multiply_step() const { return cycles(config_.cols) * (problem_.sparse ? 5.14e-4 : 6.30e-4); }
 
   /// The copy engine's work on this block's part of the loads, the SM's link to L2, or its shared memory, which is
   /// written once and from which each block of A reads all of B.
   [[nodiscard]] double load_step(int a_boxes) const {
     const int boxes = a_boxes + (layout_of_b(problem_) == Layout::k_major ? 1 : ceil_div(config_.cols, kSide));
     const double bytes = a_bytes_ + b_bytes_;
-    const double shared_bytes = a_bytes_ + 2.0 * config_.cols * config_.rows + (problem_.sparse ? 0.86 : 0.344) * bytes;
-    return slowest({2.17e-6 * requested_bytes() + 0.0127 * boxes, 8.61e-6 * bytes, 2.86e-6 * shared_bytes});
+    const double shared_bytes =
+        a_bytes_ + 2.0 * config_.cols * config_.rows + (problem_.sparse ? 0.913 : 0.346) * bytes;
+    return slowest({2.60e-6 * requested_bytes() + 0.0142 * boxes, 8.55e-6 * bytes, 3.17e-6 * shared_bytes});
   }
 
   /// A bare read of both operands.
@@ -99,9 +100,9 @@ class TileCosts {
     const auto columns = static_cast<double>(ceil_div(problem_.n(), config_.cols));
     const double all_cycles =
         down_ * sharers.down * steps * columns * cycles(static_cast<double>(problem_.n()) / columns);
-    const double power = all_cycles * (problem_.sparse ? 6.03e-5 : 1.62e-4) + 1.10e-5 * l2_bytes;
-    return slowest(
-        {1.05 * memory(), 9.44e-6 * tile_steps * requested_bytes(), 1.55e-5 * l2_bytes, power + 0.358 * memory()});
+    const double power = all_cycles * (problem_.sparse ? 5.11e-5 : 1.07e-4) + 1.22e-5 * l2_bytes;
+    return slowest({0.967 * memory() + 5.75e-7 * tile_steps * requested_bytes(),
+                    8.74e-6 * tile_steps * requested_bytes(), 1.36e-5 * l2_bytes, power + 0.289 * memory()});
   }
 
  private:
@@ -140,20 +141,20 @@ double tiled_time(const Chip& chip, const Problem& problem, const Config& config
   const auto waves = static_cast<double>(ceil_div(tiles, chip.seats(sharers.count())));
   const bool shares = sharers.count() > 1;
   // A sparse step is not started before the last has ended.
-  const double multiply = costs.multiply_step() + (!problem.sparse ? 0 : shares ? 0.0747 : 0.0882);
+  const double multiply = costs.multiply_step() + (!problem.sparse ? 0 : shares ? 0.0965 : 0.11);
   // The shared parts of an N-major B are many small boxes.
-  const double refill = sharers.down == 1 ? 1.58 : layout_of_b(problem) == Layout::k_major ? 1.21 : 1.78;
+  const double refill = sharers.down == 1 ? 1.45 : layout_of_b(problem) == Layout::k_major ? 1.03 : 1.76;
   const double step = slowest({multiply, costs.load_step(layout_of_a(problem) == Layout::k_major ? 1 : rows / kSide),
-                               shares ? 0.251 : 0.194, refill / stages});
+                               shares ? 0.232 : 0.153, refill / stages});
   const double loop = waves * static_cast<double>(ceil_div(problem.k(), kSide)) * step +
-                      (sharers.count() > 2 ? 0.113 : 0.204) * costs.memory();
+                      (sharers.count() > 2 ? 0.112 : 0.218) * costs.memory();
   const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
-  const double aligned_write = splits_cache_lines ? 4.32e-5 : rows > 128 ? 5.51e-5 : 2.83e-5;
+  const double aligned_write = splits_cache_lines ? 5.02e-5 : rows > 128 ? 5.50e-5 : 3.14e-5;
   const double activation = has_smooth_activation(problem) ? 3.7e-5 * round_up(cols, kSide) : 0;
   const double write = rows * (cols * (aligned ? aligned_write : kUnalignedWrite) + activation);
-  const double start = (shares ? 2.95 : 2.81) + 8.43e-6 * rows * cols;
-  return start + slowest({costs.whole_chip(sharers.count() > 1 ? 0.863 : 0.782), loop}) + waves * write +
-         (waves - 1) * 0.362;
+  const double start = (shares ? 3.07 : 3.03) + 8.74e-6 * rows * cols;
+  return start + slowest({costs.whole_chip(sharers.count() > 1 ? 0.92 : 0.809), loop}) + waves * write +
+         (waves - 1) * 0.435;
 }
 
 constexpr std::array<Sharers, 8> kClusters{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}};
@@ -173,21 +174,24 @@ int tiled_stages(const Problem& problem, Config config, bool aligned) {
 /// Far more than the streaming kernel is chosen for, and few enough for any grid.
 constexpr int kMaxStreamingTiles = 1 << 16;
 
+std::int64_t streaming_clusters(const Problem& problem, const Config& config) {
+  return ceil_div(problem.m(), config.rows * config.sharers.down) *
+         ceil_div(problem.n(), config.cols * config.sharers.across);
+}
+
 /// The blocks that the busiest SM gets.
 std::int64_t streaming_load(const Chip& chip, const Problem& problem, const Config& config) {
-  const std::int64_t clusters = ceil_div(problem.m(), config.rows * config.sharers.down) *
-                                ceil_div(problem.n(), config.cols * config.sharers.across);
-  return ceil_div(clusters, chip.seats(config.splits * config.sharers.count()));
+  return ceil_div(streaming_clusters(problem, config), chip.seats(config.splits * config.sharers.count()));
 }
 
 /// Successive blocks go to different groups of SMs. A group's reads of the same lines are merged on their way to L2,
 /// and there are more of those if the number of tiles along the grid's fast side fits the number of groups.
 double unmerged_share(const Chip& chip, const Problem& problem, const Config& config) {
-  if (config.sharers.count() > 1) return config.splits > 1 ? 1.16 : 1.08;
-  if (config.splits > 1) return config.splits > 2 ? 1.13 : 0.886;
-  if (streaming_load(chip, problem, config) > 1) return 0.569;
+  if (config.sharers.count() > 1) return config.splits > 1 ? 1.21 : 1.06;
+  if (config.splits > 1) return config.splits > 2 ? 1.11 : 0.901;
+  if (streaming_load(chip, problem, config) > 1) return 0.609;
   const std::int64_t fast = std::min(ceil_div(problem.m(), config.rows), ceil_div(problem.n(), config.cols));
-  return 8 % fast == 0 ? 0.41 : 0.474;
+  return 8 % fast == 0 ? 0.324 : 0.483;
 }
 
 double streaming_time(const Chip& chip, const Problem& problem, const Config& config, int resident, bool aligned) {
@@ -196,17 +200,26 @@ double streaming_time(const Chip& chip, const Problem& problem, const Config& co
   const double rounds = std::ceil(blocks / resident);
   const double multiply = streaming::kKBlocks * costs.multiply_step();
   const double refill =
-      ((config.rows == kSide ? 1.01 + 0.574 * multiply : 0.655 + multiply) + (config.sharers.count() > 1 ? 0.443 : 0)) /
+      ((config.rows == kSide ? 0.81 + 0.982 * multiply : 0.458 + multiply) + (config.sharers.count() > 1 ? 0.656 : 0)) /
       config.stages;
   const double step =
-      slowest({1.12 * blocks * multiply, 2.0 * blocks * costs.load_step(config.rows / kSide), rounds * refill});
+      slowest({1.06 * blocks * multiply, 2.0 * blocks * costs.load_step(config.rows / kSide), rounds * refill});
   const double loop = static_cast<double>(ceil_div(problem.k(), streaming::kKBlocks * kSide * config.splits)) * step;
   const double extra = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 5e-5 : 0);
-  const double write = config.cols * ((config.rows == kSide ? 0.00713 : 0.0176) + extra * config.rows / config.splits);
-  const double meeting = config.splits == 1 ? 0 : 0.00241 * config.cols * config.splits;
-  const double start = lets_next_kernel_start(chip, problem, config) ? 1.86 : 2.15;
+  const double write = config.cols * ((config.rows == kSide ? 0.00848 : 0.0195) + extra * config.rows / config.splits);
+  const double meeting = config.splits == 1 ? 0 : 0.00226 * config.cols * config.splits;
+  const int cluster = config.splits * config.sharers.count();
+  const auto clusters = static_cast<double>(streaming_clusters(problem, config));
+  // The next kernel's set-up is hidden only if it finds SMs that are free.
+  const double start = !lets_next_kernel_start(chip, problem, config) ? 2.19
+                       : 2 * clusters > chip.seats(cluster)           ? 1.86
+                                                                      : 1.64;
+  // It takes most SMs to keep the memory busy.
+  const double idle = std::max(1 - clusters * cluster / chip.processors, 1.00e-9);
+  const double starved = 0.274 * idle * costs.memory();
   const double whole_chip = costs.whole_chip(unmerged_share(chip, problem, config));
-  return start + slowest({whole_chip, loop}) + 0.0138 * loop + (rounds - 1) * 2.0 + blocks * (write + meeting);
+  return start + slowest({whole_chip + starved, loop}) + 0.0141 * loop + (rounds - 1) * 2.0 +
+         blocks * (write + meeting);
 }
 
 /// The most stages that let `resident` blocks share an SM, or 0. Consumers that take turns need an even number.

@@ -248,10 +248,7 @@ class Operands {
     return warpgroup_thread() % 16 == 0 && neighbours_.includes(warpgroup_thread() / 16);
   }
 
-  /// An arrival by way of the cluster takes longer, even in this block.
-  HALFTILE_DEVICE void release(Mbarrier empty) const {
-    neighbours_.count() > 1 ? empty.arrive_in(warpgroup_thread() / 16) : empty.arrive();
-  }
+  static HALFTILE_DEVICE void release(Mbarrier empty) { empty.arrive_in(warpgroup_thread() / 16); }
 
   /// Where a consumer's operands are in one stage.
   struct Addresses {
@@ -270,6 +267,10 @@ class Operands {
     // the next would overwrite its positions.
     constexpr bool kOverlapSteps = !kSparse && kKBlocks == 1;
     const bool speaks = releases();
+    // An arrival by way of the cluster takes longer even in this block, which holds up a ring of few and short stages.
+    const bool alone = kKBlocks > 1 && neighbours_.count() == 1;
+    const int own_releases = speaks && alone ? share.steps : 0;
+    const int cluster_releases = speaks && !alone ? share.steps - share.kept_steps : 0;
     Mbarrier previous{};
     HALFTILE_NO_UNROLL
     for (int step = 0; step < share.steps; ++step) {
@@ -283,8 +284,12 @@ class Operands {
         named_arrive<kConsumers * kWarpgroupThreads>(kLeadBarrier);
       ring.advance(share.every);
       wgmma_wait<kOverlapSteps ? 1 : 0>();
-      if (speaks && (kOverlapSteps ? step > 0 : step + share.kept_steps < share.steps))
-        release(kOverlapSteps ? previous : empty);
+      if constexpr (kKBlocks == 1) {
+        if (speaks && (!kOverlapSteps || step > 0)) release(kOverlapSteps ? previous : empty);
+      } else {
+        empty.arrive_if(step < own_releases);
+        empty.arrive_in_if(step < cluster_releases, warpgroup_thread() / 16);
+      }
       previous = empty;
     }
     if constexpr (kOverlapSteps) {

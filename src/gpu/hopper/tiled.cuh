@@ -45,32 +45,20 @@ class TiledKernel {
   HALFTILE_DEVICE void operator()() const {
     declare_sums();
     const int warp = warp_index();
-    if (warp > 0 && warp < 4 && elect_one()) {
-      if (warp == 3) {
-        ring_.init(kConsumers * neighbours_.count());
-      } else if (warp == 1) {
-        writer_.init();
-      } else {
-        operands_.prefetch_maps();
-      }
-      Mbarrier::publish();
-    }
-    // Nobody loads into a block, or arrives in it, before its mbarriers are ready.
-    if (cluster_bits_ > 0) cluster_arrive();
-    const Patch first = warp == 0 ? patch_at(first_work()) : Patch{};  // Only the producer is in a hurry.
-    cluster_bits_ > 0 ? cluster_wait() : kernel::barrier();
-    kernel::wait_for_earlier_kernels();
-    if (lets_next_start_)
-      kernel::allow_next_kernel();  // Its blocks need whole SMs, and follow as each of these leaves.
     if (warp < kWarpgroupThreads / 32) {
       shrink_registers<kCopyRegisters>();
+      if (warp > 0 && elect_one()) set_up(warp);
+      if (cluster_bits_ > 0) cluster_arrive();
       if (warp == 0) {
-        produce(first);
-      } else if (warp <= kConsumers && lane_index() == 0) {
-        move(warp - 1);
+        produce();
+      } else {
+        wait_to_start();
+        if (warp <= kConsumers && lane_index() == 0) move(warp - 1);
       }
       warp_barrier();
     } else {
+      if (cluster_bits_ > 0) cluster_arrive();
+      wait_to_start();
       grow_registers<(kAllRegisters - kCopyRegisters) / kConsumers>();
       consume(warp / 4 - 1);
     }
@@ -81,6 +69,26 @@ class TiledKernel {
   static constexpr int kMaxCols = tiled::max_cols(kRows);
   static constexpr int kAllRegisters = 504;  ///< Of one thread of each warpgroup.
   static constexpr int kCopyRegisters = kRows == 256 ? 24 : 40;
+
+  /// Warps 1 to 3 do this while the producer works out its first addresses.
+  HALFTILE_DEVICE void set_up(int warp) const {
+    if (warp == 1) {
+      ring_.init(kConsumers * neighbours_.count());
+    } else if (warp == 2) {
+      writer_.init();
+    } else {
+      operands_.prefetch_maps();
+    }
+    Mbarrier::publish();
+  }
+
+  /// Nobody loads into a block, or arrives in it, before its mbarriers are ready.
+  HALFTILE_DEVICE void wait_to_start() const {
+    cluster_bits_ > 0 ? cluster_wait() : named_barrier<kThreads>(0);
+    kernel::wait_for_earlier_kernels();
+    // Its blocks need whole SMs, and follow as each of these leaves.
+    if (lets_next_start_) kernel::allow_next_kernel();
+  }
 
   [[nodiscard]] HALFTILE_DEVICE int first_work() const { return begin_ + (kernel::block_index() >> cluster_bits_); }
 
@@ -93,7 +101,8 @@ class TiledKernel {
 
   /// Calls `body` with a consumer's patch of each of this block's tiles.
   template <class Body>
-  HALFTILE_DEVICE void for_each_patch(int consumer, Patch patch, Body body) const {
+  HALFTILE_DEVICE void for_each_patch(int consumer, Body body) const {
+    Patch patch = patch_at(first_work());
     HALFTILE_NO_UNROLL
     for (int work = first_work() + workers_;; work += workers_) {
       patch.corner.row += consumer * kBlockRows * kSide;
@@ -103,10 +112,15 @@ class TiledKernel {
     }
   }
 
-  HALFTILE_DEVICE void produce(Patch first) const {
+  HALFTILE_DEVICE void produce() const {
     Ring ring = ring_;
-    for_each_patch(0, first, [&](Patch patch) {
-      operands_.template produce<kRows / kSide, true>(ring, {patch.corner, 0, steps_}, [] {});
+    bool started = false;
+    const auto wait = [&] {
+      if (!started) wait_to_start();
+      started = true;
+    };
+    for_each_patch(0, [&](Patch patch) {
+      operands_.template produce<kRows / kSide, true>(ring, {patch.corner, 0, steps_}, wait);
       writer_.lend(ring);
     });
     // A neighbour that arrives in a block that has left faults, so this warp stays until every stage has come back. A
@@ -119,7 +133,7 @@ class TiledKernel {
   HALFTILE_DEVICE void move(int consumer) const {
     Ring ring = ring_;
     Phases phases;
-    for_each_patch(consumer, patch_at(first_work()), [&](Patch patch) {
+    for_each_patch(consumer, [&](Patch patch) {
       ring.advance(odd_steps_);
       writer_.move(consumer, patch, ring, phases);
       ring.advance(writer_.lent_stages());
@@ -131,7 +145,7 @@ class TiledKernel {
     Ring ring = ring_;
     Phases phases;
     const bool staggers = steps_ >= ring.stages;
-    for_each_patch(consumer, patch_at(first_work()), [&](Patch patch) {
+    for_each_patch(consumer, [&](Patch patch) {
       const auto bias = writer_.load_bias(patch);
       operands_.template consume<kBlockRows, kMaxCols>(
           ring, {consumer * kBlockRows, patch.cols, steps_, 1, staggers && consumer == 0, staggers && consumer == 1});

@@ -102,6 +102,20 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(cluster_address(offset, rank)) : "memory");
   }
 
+  /// Without a branch, which would lengthen the gap between two steps of a main loop.
+  HALFTILE_DEVICE void arrive_if(bool condition) const {
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address()),
+                 "r"(static_cast<unsigned>(condition))
+                 : "memory");
+  }
+
+  HALFTILE_DEVICE void arrive_in_if(bool condition, int rank) const {
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
+                     cluster_address(offset, rank)),
+                 "r"(static_cast<unsigned>(condition))
+                 : "memory");
+  }
+
   HALFTILE_DEVICE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
