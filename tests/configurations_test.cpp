@@ -113,7 +113,7 @@ TEST_P(Configurations, InClustersThatOverhangTheResult) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
   for (const std::string preferred : {"/down4", "/across4", "/down2/across2", "/split2/down", "/split4/across"}) {
     check(Cases()
-              .shapes({{513, 257, 300}, {520, 200, 1100}, {592, 136, 4200}})
+              .shapes({{513, 257, 400}, {520, 200, 1100}, {592, 136, 4200}})
               .each_call()
               .any(&Case::a_order, kOrders)
               .any(&Case::b_order, kOrders)
@@ -135,6 +135,21 @@ TEST_P(Configurations, OnManyCallsThatMostlyWrite) {
         trial.call({.kernel = configuration});
     }
     trial.call({});
+    return trial.faults();
+  });
+}
+
+// A block with little to do leaves while its neighbours are still at work.
+TEST_P(Configurations, OnManyCallsWithIdleNeighbours) {
+  if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
+  check(Cases().shapes({{1032, 264, 100}, {1032, 264, 1400}}).each_call(), [](Trial& trial) -> std::string {
+    const std::vector<std::string> configurations = trial.configurations();
+    const auto shared = std::ranges::find_if(
+        configurations, [](const std::string& name) { return name.find("/down4/across2") != std::string::npos; });
+    const std::string& configuration = shared == configurations.end() ? configurations.front() : *shared;
+    watch(configuration);
+    for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 500); ++i)
+      trial.call({.kernel = configuration});
     return trial.faults();
   });
 }

@@ -45,7 +45,8 @@ target_compile_options(halftile_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,compute_80];-gencode=arch=compute_90,code=sm_90>")
 
 add_library(halftile_hopper OBJECT
-  hopper/cost_model.cpp hopper/families.cu hopper/plan.cpp hopper/streaming.cu hopper/tensor_map.cpp hopper/tiled.cu)
+  hopper/cost_model.cpp hopper/families.cu hopper/plan.cpp hopper/proposals.cpp hopper/streaming.cu
+  hopper/tensor_map.cpp hopper/tiled.cu)
 target_compile_options(halftile_hopper PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
 
 foreach(part halftile_cuda halftile_hopper)

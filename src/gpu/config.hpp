@@ -46,6 +46,8 @@ struct Config {
   int splits = 1;  ///< Blocks that share a tile's K.
   Sharers sharers{};
   double microseconds = 0;
+
+  [[nodiscard]] int cluster_blocks() const { return splits * sharers.count(); }
 };
 
 /// The operands of the problems that a family sees have their lines aligned to 16 bytes.

@@ -11,6 +11,8 @@
 namespace halftile::gpu {
 namespace {
 
+constexpr std::int64_t kShortSide = 32;
+
 std::string_view first_word(std::string_view name) { return name.substr(0, name.find('-')); }
 
 /// A problem as the kernels will see it. An operand that needs a copy has null data.
@@ -110,10 +112,11 @@ void Multiplier::for_each_choice(const Problem& aligned, std::string_view wanted
       choice.config = config;
       visit(choice);
     };
-    // Tiles adapt to N more finely than to M, so a dense problem is tried both ways unless one side is much shorter.
-    if (aligned.sparse || aligned.m() > 32 || aligned.m() >= aligned.n()) family->propose(aligned, offer);
+    // Tiles adapt to N more finely than to M, so a dense problem is tried both ways unless a side is short enough for N
+    // alone.
+    if (aligned.sparse || aligned.m() > kShortSide || aligned.m() >= aligned.n()) family->propose(aligned, offer);
     choice.transposed = true;
-    if (!aligned.sparse && (aligned.n() > 32 || aligned.n() > aligned.m())) {
+    if (!aligned.sparse && (aligned.n() > kShortSide || aligned.n() > aligned.m())) {
       family->propose(aligned.transposed(), offer);
     }
   }

@@ -118,7 +118,9 @@ class Operands {
     /// and more stages than `kLead`.
     bool leads = false;
     bool follows = false;
-    /// The last steps, whose stages nobody will wait for. A neighbour that has left must not be told of them.
+    /// Up to this many last steps are not reported to neighbours, who will not wait for them and may have left. Only
+    /// for
+    /// stages of several blocks along K, which serve one tile.
     int kept_steps = 0;
   };
 

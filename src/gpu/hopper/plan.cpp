@@ -9,7 +9,8 @@ namespace halftile::gpu::hopper {
 namespace {
 
 // A kernel that starts early gets its SMs in no fixed order. That spoils the merging of reads on their way to L2, which
-// costs more than the early start gains once an SM reads more bytes than these, unless a large cluster shares them.
+// costs more than the early start gains once an SM reads more bytes than these, unless a large cluster does the
+// merging.
 constexpr double kShortStreaming = 300e3;
 constexpr double kShortTiled = 1.5e6;
 
@@ -25,6 +26,15 @@ bool is_worth_an_early_start(const Chip& chip, const Problem& problem, const Con
 }
 
 }  // namespace
+
+std::int64_t clusters_of(const Problem& problem, const Config& config) {
+  return ceil_div(problem.m(), config.rows * config.sharers.down) *
+         ceil_div(problem.n(), config.cols * config.sharers.across);
+}
+
+std::int64_t waves_of(const Chip& chip, const Problem& problem, const Config& config) {
+  return ceil_div(clusters_of(problem, config), chip.seats(config.cluster_blocks()));
+}
 
 ReadOnce read_once(const Chip& chip, const Problem& problem) {
   // What all SMs read is held in both halves of L2, and the other operand has to pass through.

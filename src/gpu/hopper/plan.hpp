@@ -9,6 +9,12 @@
 
 namespace halftile::gpu::hopper {
 
+/// How many clusters it takes to cover the result.
+std::int64_t clusters_of(const Problem& problem, const Config& config);
+
+/// The blocks or tiles that the busiest SM gets.
+std::int64_t waves_of(const Chip& chip, const Problem& problem, const Config& config);
+
 /// The operand that L2 should drop first, which leaves the cache to the other.
 enum class ReadOnce : std::uint8_t { neither, a, b };
 

@@ -1,5 +1,6 @@
-// Where the copy engine finds the blocks of an operand, and what it is given in place of those outside it. Nobody
-// stores the sums that those go into, so any values will do, and zero fill takes several times as long as a load.
+// Where the copy engine finds the blocks of an operand, and what it is given for rows past the last. Their sums are
+// never stored, so any values will do, and zero fill takes several times as long as a load. What lies past K must be
+// zeros, and is left to it, as is the end of a line that starts inside the operand.
 #pragma once
 
 #include <algorithm>
@@ -66,14 +67,14 @@ class DenseSource {
     if (has_edge_) kernel::detail::sm90::prefetch_map(edge_map_);
   }
 
-  /// From `line` on, of the lines that start at `row`. Even a box that is all outside loads something: neighbours that
-  /// did not have to wait for it could get a round of the ring ahead.
+  /// The boxes that start at `row`, less their first `line` lines, which are rows or steps along K by the layout. Even
+  /// a box that is all outside loads something, or neighbours would not wait for it and could get a round ahead.
   [[nodiscard]] HALFTILE_DEVICE Strip at(int row, int line) const {
     if constexpr (!kKMajor) return {&map_, row < rows_ ? row : 0, line};
     return row + line < whole_rows_ ? Strip{&map_, row + line, 0} : Strip{&edge_map_, rows_ - edge_lines_, 0};
   }
 
-  /// What the boxes of `count` rows from `first` leave out, for 64 of K.
+  /// What the boxes of `count` rows from `first` leave out, for 64 of K. Both count whole boxes.
   [[nodiscard]] HALFTILE_DEVICE int absent_bytes(int first, int count) const {
     if constexpr (!kKMajor) return 0;
     return static_cast<int>(box_lines_.quotient(min(max(first + count - whole_rows_, 0), count))) * absent_box_bytes_;
@@ -83,7 +84,7 @@ class DenseSource {
   static constexpr bool kKMajor = kLayout == Layout::k_major;
 
   CUtensorMap map_;
-  CUtensorMap edge_map_{};  ///< Its box has just the rows after the last whole one.
+  CUtensorMap edge_map_{};  ///< Its box has the rows after the last whole box, or else the last row.
   int rows_;
   int whole_rows_;
   int edge_lines_;

@@ -1,6 +1,6 @@
-#include "gpu/hopper/cost_model.hpp"
 #include "gpu/hopper/families.hpp"
 #include "gpu/hopper/plan.hpp"
+#include "gpu/hopper/proposals.hpp"
 #include "gpu/hopper/streaming.cuh"
 
 namespace halftile::gpu::hopper {
@@ -18,7 +18,7 @@ class StreamingFamily final : public HopperFamily {
     with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
       const StreamingKernel<T, kLayoutA, kLayoutB> streaming(problem, config, read_once(chip(), problem),
                                                              lets_next_kernel_start(chip(), problem, config));
-      launch_clusters_early(streaming, streaming.grid(), stream, config.splits * config.sharers.count());
+      launch_clusters_early(streaming, streaming.grid(), stream, config.cluster_blocks());
     });
   }
 };

@@ -63,8 +63,8 @@ class StreamingKernel {
     int rank;  ///< Among the blocks that split the tile's K.
   };
 
-  /// The grid runs along the side with fewer tiles first. Successive blocks go to different groups of SMs, so a group
-  /// then sees few different parts of one operand, and its reads of them are merged on the way to L2.
+  /// The grid runs along the side with fewer clusters first. Successive blocks go to different groups of SMs, so a
+  /// group then sees few different parts of one operand, and its reads of them are merged on the way to L2.
   [[nodiscard]] HALFTILE_DEVICE Work work() const {
     const int cluster = kernel::block_index() >> (sharer_bits_ + split_bits_);
     const int rank = cluster_rank() >> sharer_bits_;

@@ -1,6 +1,6 @@
-#include "gpu/hopper/cost_model.hpp"
 #include "gpu/hopper/families.hpp"
 #include "gpu/hopper/plan.hpp"
+#include "gpu/hopper/proposals.hpp"
 #include "gpu/hopper/tiled.cuh"
 
 namespace halftile::gpu::hopper {
@@ -20,7 +20,7 @@ class TiledFamily final : public HopperFamily {
       with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
         const auto start = [&]<int kRows>() {
           const TiledKernel<T, kLayoutA, kLayoutB, kRows> tiled(problem, config, schedule, wave);
-          launch_clusters_early(tiled, tiled.grid(), stream, config.sharers.count());
+          launch_clusters_early(tiled, tiled.grid(), stream, config.cluster_blocks());
         };
         if constexpr (kLayoutA == Layout::packed) {
           if (config.rows == 256) return start.template operator()<256>();

@@ -39,7 +39,7 @@ HALFTILE_DEVICE std::uint32_t cluster_address(int offset, int rank) {
 HALFTILE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 HALFTILE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// A barrier over some of a block's warps. Number 0 belongs to `barrier()`.
+/// A barrier over some of a block's warps. `barrier()` uses number 0.
 template <int kThreads>
 HALFTILE_DEVICE void named_barrier(int number) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
