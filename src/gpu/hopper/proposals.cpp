@@ -111,7 +111,7 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
       if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > kMaxStreamingTiles) return;
       for (const Sharers sharers : kClusters) {
         if (sharers.down > ceil_div(problem.m(), rows) || sharers.across > ceil_div(problem.n(), cols)) continue;
-        const std::int64_t most_splits = std::min<std::int64_t>({rows / 16, steps, kMaxCluster / sharers.count()});
+        const auto most_splits = std::min<std::int64_t>({rows / 16, steps, kMaxCluster / sharers.count()});
         for (int splits = 1; splits <= most_splits; splits *= 2) {
           offer_streaming(chip, problem, {.rows = rows, .cols = cols, .splits = splits, .sharers = sharers}, aligned,
                           offer);
