@@ -118,9 +118,8 @@ class Operands {
     /// and more stages than `kLead`.
     bool leads = false;
     bool follows = false;
-    /// Up to this many last steps are not reported to neighbours, who will not wait for them and may have left. Only
-    /// for
-    /// stages of several blocks along K, which serve one tile.
+    /// Up to this many last steps are not reported to neighbours, who will not wait for them and may have left.
+    /// Only for stages of several blocks along K, which serve one tile.
     int kept_steps = 0;
   };
 

@@ -25,7 +25,7 @@ CUtensorMap make_tensor_map(const ConstMatrixView& rows, int box_rows, Planes pl
   const std::array stride_bytes{wide(2 * rows.row_stride), wide(2 * planes.stride)};
   const std::array<cuuint32_t, 3> box{64, static_cast<cuuint32_t>(box_rows), 1};
   const std::array<cuuint32_t, 3> steps{1, 1, 1};
-  // A row that starts inside a cache line would fetch far ahead of what it needs.
+  // Rows that start inside a cache line load faster with the smaller fetch.
   const auto fetch =
       rows.row_stride % 64 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap map;
