@@ -79,7 +79,7 @@ TEST_P(Configurations, OfEveryWidth) {
 // These go through a loop over 64 columns at a time, whose turns depend on the tile's height and width.
 TEST_P(Configurations, WithABiasAndAnActivation) {
   if (on_emulator()) GTEST_SKIP() << "the emulated kernels have one epilogue for all tiles";
-  for (const std::string preferred : {":64x", ":128x", ":256x"}) {
+  for (const std::string preferred : {"tiled:64x", "streaming:64x", ":128x", ":192x", ":256x"}) {
     check(Cases()
               .shapes({{520, 56, 200}, {520, 184, 200}, {520, 504, 200}})
               .each_call()
@@ -98,7 +98,7 @@ TEST_P(Configurations, OnALargeNumberOfTiles) {
 // With fewer steps than stages, about as many, and more: results borrow stages from the tile that follows.
 TEST_P(Configurations, OnTilesThatFollowEachOther) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has persistent blocks";
-  for (const std::string preferred : {"/across", "/down", "x256", "x192"}) {
+  for (const std::string preferred : {"/across", "/down", "x256", "x192", ":64x", ":192x", ":256x"}) {
     check(Cases()
               .shapes({{4104, 1544, 40}, {4104, 1544, 170}, {2440, 3016, 250}, {2440, 3016, 600}})
               .each_call()

@@ -39,8 +39,7 @@ class TileCosts {
       : chip_(chip),
         problem_(problem),
         config_(config),
-        down_(static_cast<double>(ceil_div(problem.m(), config.rows * config.sharers.down))),
-        across_(static_cast<double>(ceil_div(problem.n(), config.cols * config.sharers.across))),
+        clusters_(problem, config),
         a_bytes_(config.rows * kSide * bytes_per_weight(problem)),
         b_bytes_(b_block_bytes(layout_of_b(problem), config.cols)),
         a_requests_(problem.sparse ? 1.3 : requests_per_line(problem.a, 0)),
@@ -72,11 +71,11 @@ class TileCosts {
   [[nodiscard]] double whole_chip(double unmerged) const {
     const Sharers sharers = config_.sharers;
     const double steps = static_cast<double>(ceil_div(problem_.k(), kSide)) / chip_.processors;
-    const double tile_steps = down_ * across_ * sharers.count() * steps;
+    const double tile_steps = steps * clusters_.count() * sharers.count();
     const double l2_bytes = tile_steps * unmerged * (a_bytes_ / sharers.across + b_bytes_ / sharers.down);
     const auto columns = static_cast<double>(ceil_div(problem_.n(), config_.cols));
     const double all_cycles =
-        down_ * sharers.down * steps * columns * cycles(static_cast<double>(problem_.n()) / columns);
+        steps * clusters_.down * sharers.down * columns * cycles(static_cast<double>(problem_.n()) / columns);
     const double power = all_cycles * (problem_.sparse ? 3.97e-5 : 8.49e-5) + 1.08e-5 * l2_bytes;
     // Reads of the smaller operand, which come from L2, get in the way of those from memory.
     const double cached =
@@ -98,8 +97,7 @@ class TileCosts {
   const Chip& chip_;
   const Problem& problem_;
   const Config& config_;
-  double down_;  ///< In clusters.
-  double across_;
+  Cover clusters_;
   double a_bytes_;
   double b_bytes_;
   double a_requests_;  ///< For each line.
@@ -127,7 +125,7 @@ double unmerged_share(const Chip& chip, const Problem& problem, const Config& co
 /// The next kernel's set-up is hidden in full only if it finds SMs that are free.
 double streaming_start(const Chip& chip, const Problem& problem, const Config& config) {
   if (!lets_next_kernel_start(chip, problem, config)) return 2.1;
-  return 2 * clusters_of(problem, config) > chip.seats(config.cluster_blocks()) ? 1.78 : 1.54;
+  return 2 * Cover(problem, config).count() > chip.seats(config.cluster_blocks()) ? 1.78 : 1.54;
 }
 
 }  // namespace
@@ -146,7 +144,7 @@ double tiled_time(const Chip& chip, const Problem& problem, const Config& config
   const double loop = waves * static_cast<double>(ceil_div(problem.k(), kSide)) * step +
                       (sharers.count() > 2 ? 0.132 : 0.216) * costs.memory();
   const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
-  const double aligned_write = splits_cache_lines ? 4.94e-5 : rows > 128 ? 5.90e-5 : 3.27e-5;
+  const double aligned_write = splits_cache_lines ? 4.94e-5 : rows > 128 && problem.sparse ? 5.90e-5 : 3.27e-5;
   const double activation = has_smooth_activation(problem) ? 3.7e-5 * round_up(cols, kSide) : 0;
   const double write = rows * (cols * (aligned ? aligned_write : kUnalignedWrite) + activation);
   const double start = (shares ? 3.07 : 2.9) + 8.86e-6 * rows * cols;
@@ -168,7 +166,7 @@ double streaming_time(const Chip& chip, const Problem& problem, const Config& co
   const double write = config.cols * (column + extra * config.rows / config.splits);
   const double meeting = config.splits == 1 ? 0 : 0.00219 * config.cols * config.splits;
   // It takes most SMs to keep the memory busy.
-  const auto busy = static_cast<double>(clusters_of(problem, config) * config.cluster_blocks()) / chip.processors;
+  const auto busy = static_cast<double>(Cover(problem, config).count() * config.cluster_blocks()) / chip.processors;
   const double starved = 0.375 * std::max(1 - busy, 0.0) * costs.memory();
   const double whole_chip = costs.whole_chip(unmerged_share(chip, problem, config));
   return streaming_start(chip, problem, config) + slowest({whole_chip + starved, loop}) + 0.0137 * loop +

@@ -52,13 +52,13 @@ class ElementWriter {
   /// The whole warpgroup calls this, with its sums as `wgmma` leaves them. It uses one named barrier.
   HALFTILE_DEVICE void write(Share share, Values& values, const Raw& addend, int parking, int barrier) const {
     const ParkedFragments parked{parking, fragment_column_bytes(kSide / 16)};
-    named_barrier<kWarpgroupThreads>(barrier);  // The piece before has been read.
+    named_barrier(barrier, kWarpgroupThreads);  // The piece before has been read.
     HALFTILE_UNROLL
     for (int i = 0; i < kCount; i += 4) {
       kernel::store_shared(parked.lane_offset(warpgroup_thread() / 32, i / 4),
                            kernel::Chunk<float>{{values[i], values[i + 1], values[i + 2], values[i + 3]}});
     }
-    named_barrier<kWarpgroupThreads>(barrier);
+    named_barrier(barrier, kWarpgroupThreads);
     const int first = parked.offset(place());
     const ParkedFragments steps{0, parked.column_bytes};
     HALFTILE_UNROLL

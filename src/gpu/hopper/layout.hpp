@@ -10,7 +10,6 @@ namespace halftile::gpu::hopper {
 /// Operands move and multiply in blocks of 64 rows and 64 of K.
 inline constexpr int kSide = kernel::detail::Packing::kSide;
 inline constexpr int kDenseBlockBytes = 2 * kSide * kSide;
-inline constexpr int kConsumers = 2;  ///< Warpgroups that multiply.
 
 /// Shared memory starts with the mbarriers. What follows is aligned for the 128-byte swizzle.
 inline constexpr int kBarrierBytes = 1024;
@@ -39,8 +38,12 @@ constexpr int fragment_column_bytes(int strips) { return strips * kFragmentBytes
 
 namespace tiled {
 
-/// With 200 columns of 256 rows, ptxas is one register away from serialising the main loop.
-constexpr int max_cols(int rows) { return rows == 128 ? 256 : 192; }
+/// Warpgroups that multiply.
+constexpr int consumers(int rows) { return rows == 256 ? 2 : rows / kSide; }
+
+/// With 200 columns, three consumers run out of registers, and with 256 rows ptxas is one register away from
+/// serialising the main loop.
+constexpr int max_cols(int rows) { return rows <= 128 ? 256 : 192; }
 
 inline constexpr int kMinBoxes = 2;
 inline constexpr int kMaxBoxes = 6;
@@ -50,10 +53,10 @@ inline constexpr int kMaxBoxes = 6;
 struct Staging {
   Staging(const Problem& problem, const Config& config) {
     const int bytes = stage_bytes(problem, config.rows, config.cols, 1);
-    const int boxes = config.rows / kConsumers / kSide * ceil_div(config.cols, kSide);
-    own_boxes =
-        std::min(std::max(boxes, kMinBoxes), (kDataBytes - config.stages * bytes) / (kConsumers * kDenseBlockBytes));
-    boxes_per_stage = bytes / (kConsumers * kDenseBlockBytes);
+    const int boxes = config.rows / consumers(config.rows) / kSide * ceil_div(config.cols, kSide);
+    const int box_of_each = consumers(config.rows) * kDenseBlockBytes;
+    own_boxes = std::min(std::max(boxes, kMinBoxes), (kDataBytes - config.stages * bytes) / box_of_each);
+    boxes_per_stage = bytes / box_of_each;
     lent_stages = own_boxes >= boxes ? 0 : ceil_div(boxes - own_boxes, boxes_per_stage);
   }
 
@@ -66,6 +69,7 @@ struct Staging {
 
 namespace streaming {
 
+inline constexpr int kConsumers = 2;  ///< Warpgroups that multiply.
 inline constexpr int kKBlocks = 2;
 inline constexpr int kMaxCols = 128;
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 #include <utility>
+#include <variant>
 
 #include <halftile/kernel/arch/wgmma.hpp>
 
@@ -91,20 +92,66 @@ class Operands {
         b_(problem.b.transposed(), b_lines_, config.cols * config.sharers.across),
         cols_(config.cols),
         b_block_bytes_(b_block_bytes(kLayoutB, config.cols)),
-        read_once_(read_once) {}
+        read_once_(read_once),
+        b_maps_(b_.make_maps(problem.b.transposed(), b_lines_)) {
+    if constexpr (!kSparse) a_maps_ = a_.make_maps(problem.a, a_lines_);
+  }
 
   HALFTILE_DEVICE void prefetch_maps() const {
-    if constexpr (!kSparse) a_.prefetch_maps();
-    b_.prefetch_maps();
+    if constexpr (!kSparse) a_.prefetch(a_maps_);
+    b_.prefetch(b_maps_);
   }
 
   /// Loads the stages of a tile. A whole warp calls this, which lets the compiler keep the loop in uniform registers.
   /// It works out its addresses and then calls `wait`. Without `kMayShare`, there is less to work out.
   template <int kBlockRows, bool kMayShare, class Wait>
   HALFTILE_DEVICE void produce(Ring& ring, Stretch stretch, Wait wait) const {
-    if (read_once_ == ReadOnce::a) return fill_stages<kBlockRows, kMayShare, ReadOnce::a>(ring, stretch, wait);
-    if (read_once_ == ReadOnce::b) return fill_stages<kBlockRows, kMayShare, ReadOnce::b>(ring, stretch, wait);
-    return fill_stages<kBlockRows, kMayShare, ReadOnce::neither>(ring, stretch, wait);
+    const auto [corner, first, steps] = stretch;
+    const Position place = kMayShare ? neighbours_.place() : Position{};
+    const int a_line = place.col * a_lines_;
+    const int b_line = place.row * b_lines_;
+    const int a_skip = a_line * ((kSparse ? kABytes : kABlockBytes) / kSide);
+    const int a_start = a_offset(0) + a_skip;
+    const int b_start = 2 * kSide * b_line;
+    const int packed_bytes = kMayShare ? a_lines_ * (kABytes / kSide) : kABytes;
+    constexpr int kAStrips = kAIsOneBox ? 1 : kBlockRows;
+    std::conditional_t<kSparse, const std::byte*, Strip> a_strips[kAStrips];
+    int bytes = ring.stage_bytes - kKBlocks * b_.absent_bytes(corner.col, cols_);
+    if constexpr (!kSparse) bytes -= kKBlocks * a_.absent_bytes(corner.row, kBlockRows * kSide);
+    HALFTILE_UNROLL
+    for (int i = 0; i < kAStrips; ++i) {
+      if constexpr (kSparse) {
+        a_strips[i] = a_.at(corner.row + i * kSide) + std::int64_t{first} * kABytes + a_skip;
+      } else {
+        a_strips[i] = a_.at(a_maps_, corner.row + i * kSide, a_line);
+      }
+    }
+    const Strip b_strip = b_.at(b_maps_, corner.col, b_line);
+    with_load_options<kMayShare>([&](LoadOptions a, LoadOptions b) {
+      wait();
+      HALFTILE_NO_UNROLL
+      for (int k = first * kDepth; k < (first + steps) * kDepth; k += kDepth, ring.advance()) {
+        const int stage = ring.offset();
+        const Mbarrier full = ring.full();
+        ring.empty().wait(ring.parity ^ 1);  // In all the neighbours, as the loads write to them too.
+        if (elect_one()) {
+          full.arrive_expecting(bytes);
+          HALFTILE_UNROLL
+          for (int i = 0; i < kAStrips; ++i) {
+            if constexpr (kSparse) {
+              load_bytes(stage + a_start + i * kABytes, a_strips[i], packed_bytes, full, a);
+            } else {
+              load_dense_a(stage + a_start + i * kABytes, a_strips[i], k, a, full);
+            }
+          }
+          load_b(stage + b_start, b_strip, k, b, full);
+        }
+        if constexpr (kSparse) {
+          HALFTILE_UNROLL
+          for (const std::byte*& blocks : a_strips) blocks += kABytes;
+        }
+      }
+    });
   }
 
   /// What a consumer takes from the ring.
@@ -116,6 +163,7 @@ class Operands {
     /// One consumer can be made to end `kLead` steps before the other, so that each writes its results while the other
     /// multiplies. The leader must not get a whole tile ahead: there must be at least as many steps as stages,
     /// and more stages than `kLead`.
+    int consumers = 1;
     bool leads = false;
     bool follows = false;
     /// Up to this many last steps are not reported to neighbours, who will not wait for them and may have left.
@@ -165,62 +213,21 @@ class Operands {
     return kKBlocks * b_block_bytes_ + block_row * kABytes;
   }
 
-  /// A small tile's stage lasts only a few hundred cycles, so all that can be is worked out before the loop.
-  template <int kBlockRows, bool kMayShare, ReadOnce kReadOnce, class Wait>
-  HALFTILE_DEVICE void fill_stages(Ring& ring, Stretch stretch, Wait wait) const {
-    const auto [corner, first, steps] = stretch;
-    const Sharers sharers = kMayShare ? neighbours_.sharers() : Sharers{};
-    const Position place = kMayShare ? neighbours_.place() : Position{};
-    const Part a{place.col * a_lines_,
-                 {sharers.across > 1 ? neighbours_.row() : std::uint16_t{0}, kReadOnce == ReadOnce::a}};
-    const Part b{place.row * b_lines_,
-                 {sharers.down > 1 ? neighbours_.column() : std::uint16_t{0}, kReadOnce == ReadOnce::b}};
-    const int a_skip = a.line * ((kSparse ? kABytes : kABlockBytes) / kSide);
-    const int packed_bytes = kMayShare ? a_lines_ * (kABytes / kSide) : kABytes;
-    constexpr int kAStrips = kAIsOneBox ? 1 : kBlockRows;
-    std::conditional_t<kSparse, const std::byte*, Strip> a_strips[kAStrips];
-    int bytes = ring.stage_bytes - kKBlocks * b_.absent_bytes(corner.col, cols_);
-    if constexpr (!kSparse) bytes -= kKBlocks * a_.absent_bytes(corner.row, kBlockRows * kSide);
-    HALFTILE_UNROLL
-    for (int i = 0; i < kAStrips; ++i) {
-      if constexpr (kSparse) {
-        a_strips[i] = a_.at(corner.row + i * kSide) + std::int64_t{first} * kABytes + a_skip;
-      } else {
-        a_strips[i] = a_.at(corner.row + i * kSide, a.line);
-      }
-    }
-    const Strip b_strip = b_.at(corner.col, b.line);
-    wait();
-    HALFTILE_NO_UNROLL
-    for (int k = first * kDepth; k < (first + steps) * kDepth; k += kDepth) {
-      const int stage = ring.offset();
-      const Mbarrier full = ring.full();
-      ring.empty().wait(ring.parity ^ 1);  // In all the neighbours, as the loads write to them too.
-      if (elect_one()) {
-        full.arrive_expecting(bytes);
-        HALFTILE_UNROLL
-        for (int i = 0; i < kAStrips; ++i) {
-          if constexpr (kSparse) {
-            load_bytes(stage + a_offset(i) + a_skip, a_strips[i], packed_bytes, full, a.options);
-          } else {
-            load_dense_a(stage + a_offset(i) + a_skip, a_strips[i], k, a.options, full);
-          }
-        }
-        load_b(stage + 2 * kSide * b.line, b_strip, k, b.options, full);
-      }
-      if constexpr (kSparse) {
-        HALFTILE_UNROLL
-        for (const std::byte*& blocks : a_strips) blocks += kABytes;
-      }
-      ring.advance();
-    }
+  /// Calls `body` with the options for A and B as constants, as a branch at each load would slow the producer down.
+  template <bool kMayShare, class Body>
+  HALFTILE_DEVICE void with_load_options(Body body) const {
+    const Sharers sharers = neighbours_.sharers();
+    const std::uint16_t row = neighbours_.row();
+    const std::uint16_t column = neighbours_.column();
+    with_constant<0, kMayShare>(sharers.across - 1, [&](auto shares_a) {
+      with_constant<0, kMayShare>(sharers.down - 1, [&](auto shares_b) {
+        with_constant<0, 2>(static_cast<int>(read_once_), [&](auto once) {
+          constexpr auto kOnce = static_cast<ReadOnce>(decltype(once)::value);
+          body({kOnce == ReadOnce::a, shares_a == 1, row}, {kOnce == ReadOnce::b, shares_b == 1, column});
+        });
+      });
+    });
   }
-
-  /// This block's part of every box of an operand.
-  struct Part {
-    int line;
-    LoadOptions options;
-  };
 
   static HALFTILE_DEVICE void load_dense_a(int offset, Strip strip, int k, LoadOptions options, Mbarrier landed) {
     HALFTILE_UNROLL
@@ -237,7 +244,7 @@ class Operands {
       } else {
         HALFTILE_NO_UNROLL
         for (int j = 0; j < cols_; j += kSide) {
-          const Strip next = b_.at(strip.row + j, strip.first_k);
+          const Strip next = b_.at(b_maps_, strip.row + j, strip.first_k);
           load_box(offset + 2 * kSide * j, *next.map, next.corner<kLayoutB>(k), landed, options);
         }
       }
@@ -278,11 +285,11 @@ class Operands {
       const Addresses at = first_stage.plus(ring.stage * ring.stage_bytes);
       const Mbarrier empty = ring.empty();
       if (kOverlapSteps && share.follows && step + kLead == share.steps)
-        named_barrier<kConsumers * kWarpgroupThreads>(kLeadBarrier);
+        named_barrier(kLeadBarrier, share.consumers * kWarpgroupThreads);
       ring.full().wait(ring.parity);
       multiply_stage<kBlockRows, kN, kBlockSums>(at, step > 0);
       if (kOverlapSteps && share.leads && step + 1 == share.steps)
-        named_arrive<kConsumers * kWarpgroupThreads>(kLeadBarrier);
+        named_arrive(kLeadBarrier, share.consumers * kWarpgroupThreads);
       ring.advance(share.every);
       wgmma_wait<kOverlapSteps ? 1 : 0>();
       if constexpr (kKBlocks == 1) {
@@ -334,6 +341,8 @@ class Operands {
   int cols_;
   int b_block_bytes_;
   ReadOnce read_once_;
+  std::conditional_t<kSparse, std::monostate, DenseMaps> a_maps_{};
+  DenseMaps b_maps_;
 };
 
 }  // namespace halftile::gpu::hopper

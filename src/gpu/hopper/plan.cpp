@@ -21,19 +21,10 @@ double bytes_per_processor(const Chip& chip, const Problem& problem, const Confi
   return tiles * static_cast<double>(problem.k()) * (a + b) / chip.processors;
 }
 
-bool is_worth_an_early_start(const Chip& chip, const Problem& problem, const Config& config, double most_bytes) {
-  return config.sharers.count() > 2 || bytes_per_processor(chip, problem, config) <= most_bytes;
-}
-
 }  // namespace
 
-std::int64_t clusters_of(const Problem& problem, const Config& config) {
-  return ceil_div(problem.m(), config.rows * config.sharers.down) *
-         ceil_div(problem.n(), config.cols * config.sharers.across);
-}
-
-std::int64_t waves_of(const Chip& chip, const Problem& problem, const Config& config) {
-  return ceil_div(clusters_of(problem, config), chip.seats(config.cluster_blocks()));
+int waves_of(const Chip& chip, const Problem& problem, const Config& config) {
+  return ceil_div(Cover(problem, config).count(), chip.seats(config.cluster_blocks()));
 }
 
 ReadOnce read_once(const Chip& chip, const Problem& problem) {
@@ -44,16 +35,16 @@ ReadOnce read_once(const Chip& chip, const Problem& problem) {
 }
 
 bool lets_next_kernel_start(const Chip& chip, const Problem& problem, const Config& config) {
-  return problem.n() <= 64 || is_worth_an_early_start(chip, problem, config, kShortStreaming);
+  return problem.n() <= 64 || config.sharers.count() > 1 ||
+         bytes_per_processor(chip, problem, config) <= kShortStreaming;
 }
 
 Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& config) {
   const int seats = chip.seats(config.sharers.count());
   const int rows = config.rows * config.sharers.down;
   const int cols = config.cols * config.sharers.across;
-  const auto down = static_cast<int>(ceil_div(problem.m(), rows));
-  const auto across = static_cast<int>(ceil_div(problem.n(), cols));
-  const int waves = ceil_div(down * across, seats);
+  const auto [down, across] = Cover(problem, config);
+  const int waves = waves_of(chip, problem, config);
 
   // An operand is read just once only if all the tiles that need a part of it run together.
   const ReadOnce once = read_once(chip, problem);
@@ -68,7 +59,8 @@ Schedule make_schedule(const Chip& chip, const Problem& problem, const Config& c
           .workers = ceil_div(down * across, waves),  // No more than are needed: the others' power goes into the clock.
           .waves_per_launch = static_cast<int>(ceil_div(std::int64_t{waves}, launches)),
           .read_once = once,
-          .lets_next_kernel_start = is_worth_an_early_start(chip, problem, config, kShortTiled)};
+          .lets_next_kernel_start =
+              config.sharers.count() > 2 || bytes_per_processor(chip, problem, config) <= kShortTiled};
 }
 
 std::optional<AlignedResult> aligned_result(const Problem& problem) {

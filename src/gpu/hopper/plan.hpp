@@ -9,11 +9,20 @@
 
 namespace halftile::gpu::hopper {
 
-/// How many clusters it takes to cover the result.
-std::int64_t clusters_of(const Problem& problem, const Config& config);
+/// The clusters that it takes to cover the result.
+struct Cover {
+  Cover(const Problem& problem, const Config& config)
+      : down(static_cast<int>(ceil_div(problem.m(), config.rows * config.sharers.down))),
+        across(static_cast<int>(ceil_div(problem.n(), config.cols * config.sharers.across))) {}
+
+  [[nodiscard]] HALFTILE_HOST_DEVICE int count() const { return down * across; }
+
+  int down;
+  int across;
+};
 
 /// The blocks or tiles that the busiest SM gets.
-std::int64_t waves_of(const Chip& chip, const Problem& problem, const Config& config);
+int waves_of(const Chip& chip, const Problem& problem, const Config& config);
 
 /// The operand that L2 should drop first, which leaves the cache to the other.
 enum class ReadOnce : std::uint8_t { neither, a, b };

@@ -36,11 +36,21 @@ void for_each_width(const Problem& problem, int least, int most, Body body) {
 constexpr int kMaxCluster = 8;
 constexpr std::array<Sharers, 8> kClusters{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}};
 
+/// Calls `body` with each way for up to `most` blocks to share their loads that the chip and the tiles allow.
+template <class Body>
+void for_each_cluster(const Chip& chip, const Problem& problem, int rows, int cols, int most, Body body) {
+  const Cover tiles(problem, {rows, cols});
+  for (const Sharers sharers : kClusters) {
+    const bool fits = sharers.down <= tiles.down && sharers.across <= tiles.across;
+    if (fits && sharers.count() <= most && chip.seats(sharers.count()) > 0) body(sharers);
+  }
+}
+
 /// As many as leave each consumer two boxes of its own. But if a tile takes less than a round of the ring, it could be
 /// lent a stage while the tile before still has its own.
 int tiled_stages(const Problem& problem, Config config, bool aligned) {
-  constexpr int kRingBytes = kDataBytes - kConsumers * tiled::kMinBoxes * kDenseBlockBytes;
-  config.stages = std::min(kMaxStages, kRingBytes / stage_bytes(problem, config.rows, config.cols, 1));
+  const int ring_bytes = kDataBytes - tiled::consumers(config.rows) * tiled::kMinBoxes * kDenseBlockBytes;
+  config.stages = std::min(kMaxStages, ring_bytes / stage_bytes(problem, config.rows, config.cols, 1));
   for (; aligned; --config.stages) {
     const int lent = tiled::Staging(problem, config).lent_stages;
     if (lent == 0 || ceil_div(problem.k(), kSide) + lent >= config.stages) break;
@@ -56,7 +66,7 @@ int streaming_stages(const Chip& chip, const Problem& problem, const Config& con
   const int bytes = stage_bytes(problem, config.rows, config.cols, streaming::kKBlocks);
   const int room = chip.shared_bytes_per_processor / resident - 1024;  // The driver keeps 1 KB of each block.
   const streaming::Meeting meeting(config.rows, config.cols, config.splits);
-  for (int stages = kMaxStages; stages >= 2; stages -= kConsumers * kSide / config.rows) {
+  for (int stages = kMaxStages; stages >= 2; stages -= streaming::kConsumers * kSide / config.rows) {
     if (streaming::shared_bytes(stages * bytes, meeting, config.splits) <= room) return stages;
   }
   return 0;
@@ -66,7 +76,7 @@ int streaming_stages(const Chip& chip, const Problem& problem, const Config& con
 void offer_streaming(const Chip& chip, const Problem& problem, Config config, bool aligned,
                      const Family::Offer& offer) {
   if (chip.seats(config.cluster_blocks()) == 0) return;
-  const std::int64_t load = waves_of(chip, problem, config);
+  const int load = waves_of(chip, problem, config);
   if (config.cluster_blocks() > 1 && load > 2) return;
   int offered_stages = 0;
   for (int resident = load > 1 ? 2 : 1; resident >= 1; --resident) {
@@ -82,21 +92,18 @@ void offer_streaming(const Chip& chip, const Problem& problem, Config config, bo
 void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer& offer) {
   if (!fits_tensor_maps(problem)) return;
   const bool aligned = aligned_result(problem).has_value();
-  for (const int rows : {128, 256}) {
-    if (rows == 256 && !(problem.sparse && aligned)) break;
+  for (const int rows : {64, 128, 192, 256}) {
+    if (rows != 128 && (!aligned || problem.sparse != (rows == 256))) continue;
     for_each_width(problem, 48, tiled::max_cols(rows), [&](int cols) {
       Config config{rows, cols};
       config.stages = tiled_stages(problem, config, aligned);
-      const std::int64_t down = ceil_div(problem.m(), rows);
-      const std::int64_t across = ceil_div(problem.n(), cols);
-      for (const Sharers sharers : kClusters) {
-        // Over several waves, the SMs that a large cluster leaves unused count for more than the loads it saves.
-        if (sharers.count() > 2 && (rows > 128 || down * across > 2 * chip.processors)) break;
-        if (sharers.down > down || sharers.across > across || chip.seats(sharers.count()) == 0) continue;
+      const bool fits_two_waves = Cover(problem, config).count() <= 2 * chip.processors;
+      // Over more waves, the SMs that a large cluster leaves unused count for more than the loads it saves.
+      for_each_cluster(chip, problem, rows, cols, rows < 256 && fits_two_waves ? kMaxCluster : 2, [&](Sharers sharers) {
         config.sharers = sharers;
         config.microseconds = tiled_time(chip, problem, config, aligned);
         offer(config);
-      }
+      });
     });
   }
 }
@@ -108,15 +115,14 @@ void propose_streaming(const Chip& chip, const Problem& problem, const Family::O
   const auto narrowest = static_cast<int>(std::min<std::int64_t>(32, problem.n() / 4));
   for (const int rows : {64, 128}) {
     for_each_width(problem, narrowest, streaming::kMaxCols, [&](int cols) {
-      if (ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols) > kMaxStreamingTiles) return;
-      for (const Sharers sharers : kClusters) {
-        if (sharers.down > ceil_div(problem.m(), rows) || sharers.across > ceil_div(problem.n(), cols)) continue;
+      if (Cover(problem, {rows, cols}).count() > kMaxStreamingTiles) return;
+      for_each_cluster(chip, problem, rows, cols, kMaxCluster, [&](Sharers sharers) {
         const auto most_splits = std::min<std::int64_t>({rows / 16, steps, kMaxCluster / sharers.count()});
         for (int splits = 1; splits <= most_splits; splits *= 2) {
           offer_streaming(chip, problem, {.rows = rows, .cols = cols, .splits = splits, .sharers = sharers}, aligned,
                           offer);
         }
-      }
+      });
     });
   }
 }

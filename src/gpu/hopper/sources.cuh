@@ -46,32 +46,41 @@ struct Strip {
   }
 };
 
+struct DenseMaps {
+  CUtensorMap whole;
+  CUtensorMap edge;  ///< Its box has the rows after the last whole box, or else the last row.
+};
+
 /// A, or the transpose of B, in boxes of some 128-byte lines.
 template <Layout kLayout>
 class DenseSource {
  public:
   /// The tiles cover a multiple of `covered_rows`.
   DenseSource(const ConstMatrixView& operand, int box_lines, int covered_rows)
-      : map_(make_tensor_map(kKMajor ? operand : operand.transposed(), box_lines)),
-        rows_(static_cast<int>(operand.rows)),
+      : rows_(static_cast<int>(operand.rows)),
         whole_rows_(rows_ - rows_ % box_lines),
         edge_lines_(std::max(rows_ % box_lines, 1)),
         absent_box_bytes_(2 * kSide * (box_lines - edge_lines_)),
         box_lines_(box_lines),
-        has_edge_(kKMajor && rows_ % covered_rows != 0) {
-    if (has_edge_) edge_map_ = make_tensor_map(operand, edge_lines_);
+        has_whole_(!kKMajor || whole_rows_ > 0),
+        has_edge_(kKMajor && rows_ % covered_rows != 0) {}
+
+  /// They are kept apart, so that the small members of a kernel share few lines of the constant cache.
+  [[nodiscard]] DenseMaps make_maps(const ConstMatrixView& operand, int box_lines) const {
+    return {has_whole_ ? make_tensor_map(kKMajor ? operand : operand.transposed(), box_lines) : CUtensorMap{},
+            has_edge_ ? make_tensor_map(operand, edge_lines_) : CUtensorMap{}};
   }
 
-  HALFTILE_DEVICE void prefetch_maps() const {
-    kernel::detail::sm90::prefetch_map(map_);
-    if (has_edge_) kernel::detail::sm90::prefetch_map(edge_map_);
+  HALFTILE_DEVICE void prefetch(const DenseMaps& maps) const {
+    if (has_whole_) kernel::detail::sm90::prefetch_map(maps.whole);
+    if (has_edge_) kernel::detail::sm90::prefetch_map(maps.edge);
   }
 
   /// The boxes that start at `row`, less their first `line` lines, which are rows or steps along K by the layout. Even
   /// a box that is all outside loads something, or neighbours would not wait for it and could get a round ahead.
-  [[nodiscard]] HALFTILE_DEVICE Strip at(int row, int line) const {
-    if constexpr (!kKMajor) return {&map_, row < rows_ ? row : 0, line};
-    return row + line < whole_rows_ ? Strip{&map_, row + line, 0} : Strip{&edge_map_, rows_ - edge_lines_, 0};
+  [[nodiscard]] HALFTILE_DEVICE Strip at(const DenseMaps& maps, int row, int line) const {
+    if constexpr (!kKMajor) return {&maps.whole, row < rows_ ? row : 0, line};
+    return row + line < whole_rows_ ? Strip{&maps.whole, row + line, 0} : Strip{&maps.edge, rows_ - edge_lines_, 0};
   }
 
   /// What the boxes of `count` rows from `first` leave out, for 64 of K. Both count whole boxes.
@@ -83,13 +92,12 @@ class DenseSource {
  private:
   static constexpr bool kKMajor = kLayout == Layout::k_major;
 
-  CUtensorMap map_;
-  CUtensorMap edge_map_{};  ///< Its box has the rows after the last whole box, or else the last row.
   int rows_;
   int whole_rows_;
   int edge_lines_;
   int absent_box_bytes_;
   kernel::detail::Divisor box_lines_;
+  bool has_whole_;
   bool has_edge_;
 };
 

@@ -18,16 +18,14 @@ namespace halftile::gpu::hopper {
 template <class T, Layout kLayoutA, Layout kLayoutB>
 class StreamingKernel {
  public:
-  static constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads;
+  static constexpr int kConsumerThreads = streaming::kConsumers * kWarpgroupThreads;
   static constexpr int kThreads = kConsumerThreads + 32;
 
   StreamingKernel(const Problem& problem, const Config& config, ReadOnce read_once, bool lets_next_start)
-      : operands_(problem, config, read_once),
-        ring_{config.stages, stage_bytes(problem, config.rows, config.cols, streaming::kKBlocks)},
+      : ring_{config.stages, stage_bytes(problem, config.rows, config.cols, streaming::kKBlocks)},
         tile_{config.rows, config.cols},
-        clusters_{static_cast<int>(ceil_div(problem.m(), config.rows * config.sharers.down)),
-                  static_cast<int>(ceil_div(problem.n(), config.cols * config.sharers.across))},
-        fast_side_(std::min(clusters_.row, clusters_.col)),
+        clusters_(problem, config),
+        fast_side_(std::min(clusters_.down, clusters_.across)),
         neighbours_(config.sharers),
         sharer_bits_(std::countr_zero<unsigned>(config.sharers.count())),
         steps_(static_cast<int>(ceil_div(problem.k(), streaming::kKBlocks * kSide))),
@@ -36,11 +34,12 @@ class StreamingKernel {
         lets_next_start_(lets_next_start),
         own_inbox_(streaming::has_own_inbox(ring_.bytes(), meeting_, config.splits)),
         inbox_{kBarrierBytes + (own_inbox_ ? ring_.bytes() : 0), fragment_column_bytes(meeting_.strips)},
+        operands_(problem, config, read_once),
         chunk_writer_(problem, part(), inbox_),
         epilogue_(epilogue_of(problem)) {}
 
   [[nodiscard]] kernel::Grid grid() const {
-    return {clusters_.row * clusters_.col << (sharer_bits_ + split_bits_),
+    return {clusters_.count() << (sharer_bits_ + split_bits_),
             streaming::shared_bytes(ring_.bytes(), meeting_, 1 << split_bits_)};
   }
 
@@ -71,7 +70,7 @@ class StreamingKernel {
     const auto slow = static_cast<int>(fast_side_.quotient(cluster));
     const auto fast = static_cast<int>(fast_side_.remainder(cluster));
     const Position at =
-        neighbours_.tile_in(clusters_.row < clusters_.col ? Position{fast, slow} : Position{slow, fast});
+        neighbours_.tile_in(clusters_.down < clusters_.across ? Position{fast, slow} : Position{slow, fast});
     const int first = rank * steps_ >> split_bits_;
     return {{{at.row * tile_.row, at.col * tile_.col}, first, ((rank + 1) * steps_ >> split_bits_) - first}, rank};
   }
@@ -103,7 +102,7 @@ class StreamingKernel {
   template <bool kShares>
   HALFTILE_DEVICE void load() const {
     const auto wait = [] {
-      kShares ? cluster_wait() : named_barrier<kThreads>(0);  // The mbarriers are ready.
+      kShares ? cluster_wait() : named_barrier(0, kThreads);  // The mbarriers are ready.
       kernel::wait_for_earlier_kernels();
     };
     Ring ring = ring_;
@@ -123,10 +122,10 @@ class StreamingKernel {
   }
 
   HALFTILE_DEVICE void consume(int warp) const {
-    if (!shares()) named_barrier<kThreads>(0);
+    if (!shares()) named_barrier(0, kThreads);
     const Work mine = work();
     const int consumer = warp >> 2;
-    const int every = tile_.row == kSide ? kConsumers : 1;
+    const int every = tile_.row == kSide ? streaming::kConsumers : 1;
     const int turn = every == 1 ? 0 : consumer;
     const auto my_share = [&](int steps) { return every == 1 ? steps : (steps + 1 - turn) >> 1; };
     const int steps = my_share(mine.steps);
@@ -173,7 +172,7 @@ class StreamingKernel {
     if (is_split()) {
       wait_for_inboxes();
     } else {
-      named_barrier<kConsumerThreads>(1);  // The inbox takes the place of stages that others may still be reading.
+      named_barrier(1, kConsumerThreads);  // The inbox takes the place of stages that others may still be reading.
     }
     if (to.rank == rank) {
       for_each_fragment(to.offset, has_sums, [](int offset, const auto& sums) { kernel::store_shared(offset, sums); });
@@ -182,7 +181,7 @@ class StreamingKernel {
       for_each_fragment(to.offset, has_sums,
                         [&](int offset, const auto& sums) { store_remote(offset, block, sums, inbox_full()); });
     }
-    named_barrier<kConsumerThreads>(1);
+    named_barrier(1, kConsumerThreads);
   }
 
   template <int kCol = 0, class Body>
@@ -197,10 +196,9 @@ class StreamingKernel {
     }
   }
 
-  Operands<T, kLayoutA, kLayoutB, streaming::kKBlocks> operands_;
   Ring ring_;
   Position tile_;
-  Position clusters_;
+  Cover clusters_;
   kernel::detail::Divisor fast_side_;
   Neighbours neighbours_;
   int sharer_bits_;
@@ -210,6 +208,7 @@ class StreamingKernel {
   bool lets_next_start_;
   bool own_inbox_;
   ParkedFragments inbox_;
+  Operands<T, kLayoutA, kLayoutB, streaming::kKBlocks> operands_;
   ChunkWriter<T, kConsumerThreads> chunk_writer_;
   kernel::FusedEpilogue<> epilogue_;
 };

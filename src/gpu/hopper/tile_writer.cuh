@@ -34,17 +34,17 @@ class Phases {
   std::uint32_t parities_ = 0;
 };
 
-template <class T, int kBlockRows, int kMaxCols>
+template <class T, int kRows, int kMaxCols>
 class TileWriter {
  public:
   TileWriter(const Problem& problem, const Config& config, int ring_bytes)
       : terms_(epilogue_of(problem).terms()),
-        element_writer_(problem),
         staging_(problem, config),
         first_own_box_(kBarrierBytes + ring_bytes),
         neighbours_(config.sharers),
         last_tile_col_(static_cast<int>((problem.n() - 1) / config.cols)),
-        bias_by_columns_(problem.bias.data != nullptr && problem.bias.col_stride != 0) {
+        bias_by_columns_(problem.bias.data != nullptr && problem.bias.col_stride != 0),
+        element_writer_(problem) {
     const std::optional<AlignedResult> bulk = aligned_result(problem);
     by_bulk_copy_ = bulk.has_value();
     if (!bulk) {
@@ -90,7 +90,7 @@ class TileWriter {
       if (elect_one()) ring.full().arrive();
     }
     warp_barrier();
-    if (neighbours_.includes(lane_index())) lent().arrive_in(lane_index());
+    lent().arrive_in_if(neighbours_.includes(lane_index()), lane_index());
   }
 
   /// The mover's side of a patch, with `ring` at the first lent stage. Its stores may still be reading the boxes.
@@ -176,6 +176,8 @@ class TileWriter {
   }
 
  private:
+  static constexpr int kConsumers = tiled::consumers(kRows);
+  static constexpr int kBlockRows = kRows / kConsumers / kSide;
   /// The sums are taken half a box at a time, which is what the registers have room for.
   static constexpr int kPieceCols = ElementWriter<T>::kCols;
   static constexpr int kBoxesAcross = kMaxCols / kSide;
@@ -183,7 +185,7 @@ class TileWriter {
   static_assert(kMaxCols % kSide == 0, "a block of sums must be made of whole boxes");
   using Piece = float[kPieceCols / 2];
 
-  [[nodiscard]] HALFTILE_DEVICE bool by_bulk_copy() const { return kBlockRows > 1 || by_bulk_copy_; }
+  [[nodiscard]] HALFTILE_DEVICE bool by_bulk_copy() const { return kRows != 128 || by_bulk_copy_; }
   [[nodiscard]] HALFTILE_DEVICE bool has_addend() const { return terms_.addend.data != nullptr; }
 
   /// Boxes are ready when they are free and hold their addend. One is filled when all four warps have written to it.
@@ -382,10 +384,7 @@ class TileWriter {
     }
   }
 
-  CUtensorMap d_maps_[2] = {};  ///< All columns of tiles but the last, and the last.
-  CUtensorMap addend_map_{};
   kernel::FusedEpilogue<>::Terms terms_;
-  ElementWriter<T> element_writer_;
   tiled::Staging staging_;
   int first_own_box_;
   Neighbours neighbours_;
@@ -393,6 +392,9 @@ class TileWriter {
   bool bias_by_columns_;
   bool by_bulk_copy_ = false;
   bool column_major_ = false;
+  ElementWriter<T> element_writer_;
+  CUtensorMap d_maps_[2] = {};  ///< All columns of tiles but the last, and the last.
+  CUtensorMap addend_map_{};
 };
 
 }  // namespace halftile::gpu::hopper

@@ -24,6 +24,9 @@ class TiledFamily final : public HopperFamily {
         };
         if constexpr (kLayoutA == Layout::packed) {
           if (config.rows == 256) return start.template operator()<256>();
+        } else {
+          if (config.rows == 64) return start.template operator()<64>();
+          if (config.rows == 192) return start.template operator()<192>();
         }
         return start.template operator()<128>();
       });

@@ -20,12 +20,11 @@ namespace halftile::gpu::hopper {
 template <class T, Layout kLayoutA, Layout kLayoutB, int kRows>
 class TiledKernel {
  public:
+  static constexpr int kConsumers = tiled::consumers(kRows);
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
 
   TiledKernel(const Problem& problem, const Config& config, const Schedule& schedule, int first_wave)
-      : operands_(problem, config, schedule.read_once),
-        ring_{config.stages, stage_bytes(problem, kRows, config.cols, 1)},
-        writer_(problem, config, ring_.bytes()),
+      : ring_{config.stages, stage_bytes(problem, kRows, config.cols, 1)},
         order_(schedule.order),
         workers_(schedule.workers),
         begin_(first_wave * workers_),
@@ -36,7 +35,9 @@ class TiledKernel {
         tile_cols_(config.cols),
         cols_(static_cast<int>(round_up(problem.n(), 8))),
         steps_(static_cast<int>(ceil_div(problem.k(), kSide))),
-        odd_steps_(steps_ % config.stages) {}
+        odd_steps_(steps_ % config.stages),
+        operands_(problem, config, schedule.read_once),
+        writer_(problem, config, ring_.bytes()) {}
 
   [[nodiscard]] kernel::Grid grid() const {
     return {std::min(workers_, end_ - begin_) << cluster_bits_, writer_.shared_bytes()};
@@ -46,7 +47,7 @@ class TiledKernel {
     declare_sums();
     const int warp = warp_index();
     if (warp < kWarpgroupThreads / 32) {
-      shrink_registers<kCopyRegisters>();
+      if constexpr (kConsumers > 1) shrink_registers<kCopyRegisters>();
       if (warp > 0 && elect_one()) set_up(warp);
       if (cluster_bits_ > 0) cluster_arrive();
       if (warp == 0) {
@@ -59,7 +60,7 @@ class TiledKernel {
     } else {
       if (cluster_bits_ > 0) cluster_arrive();
       wait_to_start();
-      grow_registers<(kAllRegisters - kCopyRegisters) / kConsumers>();
+      if constexpr (kConsumers > 1) grow_registers<(kAllRegisters - kCopyRegisters) / kConsumers>();
       consume(warp / 4 - 1);
     }
   }
@@ -67,8 +68,8 @@ class TiledKernel {
  private:
   static constexpr int kBlockRows = kRows / kConsumers / kSide;
   static constexpr int kMaxCols = tiled::max_cols(kRows);
-  static constexpr int kAllRegisters = 504;  ///< Of one thread of each warpgroup.
-  static constexpr int kCopyRegisters = kRows == 256 ? 24 : 40;
+  static constexpr int kAllRegisters = kConsumers == 2 ? 504 : 512;  ///< Of one thread of each warpgroup.
+  static constexpr int kCopyRegisters = kRows == 192 ? 32 : kRows == 256 ? 24 : 40;
 
   /// Warps 1 to 3 do this while the producer works out its first addresses.
   HALFTILE_DEVICE void set_up(int warp) const {
@@ -84,7 +85,7 @@ class TiledKernel {
 
   /// Nobody loads into a block, or arrives in it, before its mbarriers are ready.
   HALFTILE_DEVICE void wait_to_start() const {
-    cluster_bits_ > 0 ? cluster_wait() : named_barrier<kThreads>(0);
+    cluster_bits_ > 0 ? cluster_wait() : named_barrier(0, kThreads);
     kernel::wait_for_earlier_kernels();
     // Its blocks need whole SMs, and follow as each of these leaves.
     if (lets_next_start_) kernel::allow_next_kernel();
@@ -144,19 +145,18 @@ class TiledKernel {
   HALFTILE_DEVICE void consume(int consumer) const {
     Ring ring = ring_;
     Phases phases;
-    const bool staggers = steps_ >= ring.stages;
+    const bool staggers = kConsumers > 1 && steps_ >= ring.stages;
     for_each_patch(consumer, [&](Patch patch) {
       const auto bias = writer_.load_bias(patch);
-      operands_.template consume<kBlockRows, kMaxCols>(
-          ring, {consumer * kBlockRows, patch.cols, steps_, 1, staggers && consumer == 0, staggers && consumer == 1});
+      operands_.template consume<kBlockRows, kMaxCols>(ring, {consumer * kBlockRows, patch.cols, steps_, 1, kConsumers,
+                                                              staggers && consumer == 0, staggers && consumer > 0});
       writer_.write(consumer, patch, bias, phases);
       ring.advance(writer_.lent_stages());
     });
+    kernel::allow_next_kernel();
   }
 
-  Operands<T, kLayoutA, kLayoutB, 1> operands_;
   Ring ring_;
-  TileWriter<T, kBlockRows, kMaxCols> writer_;
   kernel::SnakeOrder order_;  ///< The tiles of a cluster count as one.
   int workers_;
   int begin_;  ///< The part of the order that this launch takes.
@@ -168,6 +168,8 @@ class TiledKernel {
   int cols_;
   int steps_;
   int odd_steps_;  ///< Beyond whole rounds of the ring.
+  Operands<T, kLayoutA, kLayoutB, 1> operands_;
+  TileWriter<T, kRows, kMaxCols> writer_;
 };
 
 }  // namespace halftile::gpu::hopper

@@ -40,15 +40,13 @@ HALFTILE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.rel
 HALFTILE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 /// A barrier over some of a block's warps. `barrier()` uses number 0.
-template <int kThreads>
-HALFTILE_DEVICE void named_barrier(int number) {
-  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+HALFTILE_DEVICE void named_barrier(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
 /// Counts towards a named barrier without waiting at it.
-template <int kThreads>
-HALFTILE_DEVICE void named_arrive(int number) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+HALFTILE_DEVICE void named_arrive(int number, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
 HALFTILE_DEVICE void warp_barrier() { __syncwarp(); }
@@ -144,10 +142,11 @@ HALFTILE_DEVICE void store_remote(int offset, int rank, const Chunk<float>& chun
 /// Options of a load. Each is a variant of its instruction, as no value of an operand means "none": with an explicit
 /// `evict_normal`, products that are bound by L2 took a third longer.
 struct LoadOptions {
-  /// A bit for each block of the cluster that gets the bytes, at the same offset and barrier. 0 is this block alone.
-  std::uint16_t receivers = 0;
   /// Whether L2 should drop these lines before any others.
   bool evict_first = false;
+  /// Whether the bytes go to each block of the cluster with a bit in `receivers`, at the same offset and barrier.
+  bool multicast = false;
+  std::uint16_t receivers = 0;
 };
 
 HALFTILE_DEVICE std::uint64_t evict_first_policy() {
@@ -163,9 +162,9 @@ HALFTILE_DEVICE std::uint64_t evict_first_policy() {
                "r"(landed.address()), "h"(options.receivers), "l"(evict_first_policy()), __VA_ARGS__                 \
                : "memory")
 #define HALFTILE_BULK_LOAD(kind, source, ...)                                                           \
-  if (options.receivers == 0 && !options.evict_first) {                                                 \
+  if (!options.multicast && !options.evict_first) {                                                     \
     HALFTILE_BULK_LOAD_AS(kind, source, "", "", __VA_ARGS__);                                           \
-  } else if (options.receivers == 0) {                                                                  \
+  } else if (!options.multicast) {                                                                      \
     HALFTILE_BULK_LOAD_AS(kind, source, ".L2::cache_hint", ", %3", __VA_ARGS__);                        \
   } else if (!options.evict_first) {                                                                    \
     HALFTILE_BULK_LOAD_AS(kind, source, ".multicast::cluster", ", %2", __VA_ARGS__);                    \
