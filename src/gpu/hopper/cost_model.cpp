@@ -10,7 +10,7 @@
 namespace halftile::gpu::hopper {
 namespace {
 
-// The constants were fitted to 87,000 timings of 2,200 products on the H100 and H200, so that the configuration with
+// The constants were fitted to 39,000 timings of 1,000 products on the H100 and H200, so that the configuration with
 // the lowest prediction is close to the fastest. They rank configurations; one alone is not a measurement of the
 // hardware.
 
@@ -24,15 +24,51 @@ double slowest(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
-/// A line that starts inside a cache line takes more requests than an aligned one, and more again inside a 32-byte
-/// sector. Lines start at the multiples of the operand's stride, and within it at those of `cut`.
-double requests_per_line(const ConstMatrixView& operand, std::int64_t cut) {
+/// What a block takes of one operand for a step, which is 64 of K.
+struct Loads {
+  double bytes;
+  int sharers;
+  double extra_requests;  ///< For each line, beyond the one that an aligned line takes.
+
+  [[nodiscard]] double fetched() const { return bytes / sharers; }
+  [[nodiscard]] double requested() const { return fetched() * (1 + extra_requests); }
+  [[nodiscard]] double received() const { return bytes * (1 + 0.797 * extra_requests); }
+};
+
+/// A line that starts inside a cache line takes more requests, and more again inside a 32-byte sector. Lines start at
+/// the multiples of the operand's stride, and within it at those of `cut`.
+double misalignment(const ConstMatrixView& operand, std::int64_t cut) {
   const std::int64_t starts = std::max(operand.row_stride, operand.col_stride) | cut | 64;
   const auto grain = static_cast<double>(starts & -starts);
-  return 1 + 1.85 * (1 - grain / 64) + (grain < 16 ? 0.813 : 0);
+  return 1.6 * (1 - grain / 64) + (grain < 16 ? 0.991 : 0);
 }
 
-/// What both kernels' times follow from, for one configuration. A step is 64 of K.
+Loads loads_of_a(const Problem& problem, const Config& config) {
+  return {config.rows * kSide * bytes_per_weight(problem), config.sharers.across,
+          problem.sparse ? 0 : misalignment(problem.a, 0)};
+}
+
+Loads loads_of_b(const Problem& problem, const Config& config) {
+  const Layout layout = layout_of_b(problem);
+  const auto bytes = static_cast<double>(b_block_bytes(layout, config.cols));
+  if (layout == Layout::k_major) return {bytes, config.sharers.down, misalignment(problem.b, 0)};
+  const std::int64_t tiles = ceil_div(problem.n(), config.cols);
+  const bool ends_in_zero_fill = (tiles - 1) * config.cols + round_up(config.cols, kSide) > problem.n();
+  const double fill = ends_in_zero_fill ? 0.616 / static_cast<double>(tiles) : 0;
+  return {bytes, config.sharers.down, misalignment(problem.b, tiles > 1 ? config.cols : 0) + fill};
+}
+
+/// How the main loops of the two kernels differ.
+struct Loop {
+  int k_blocks;      ///< Steps in a stage.
+  int rounds;        ///< Blocks or tiles that follow each other on an SM.
+  double pause;      ///< Of the tensor cores, at each step.
+  double issue;      ///< What the boxes of a step take to start.
+  double latency;    ///< From the release of a stage until it is full again.
+  double rereading;  ///< For each byte that several clusters read.
+};
+
+/// What both kernels' times follow from, for one configuration.
 class TileCosts {
  public:
   TileCosts(const Chip& chip, const Problem& problem, const Config& config)
@@ -40,69 +76,94 @@ class TileCosts {
         problem_(problem),
         config_(config),
         clusters_(problem, config),
-        a_bytes_(config.rows * kSide * bytes_per_weight(problem)),
-        b_bytes_(b_block_bytes(layout_of_b(problem), config.cols)),
-        a_requests_(problem.sparse ? 1.3 : requests_per_line(problem.a, 0)),
-        b_requests_(requests_per_line(
-            problem.b, layout_of_b(problem) == Layout::mn_major && config.cols < problem.n() ? config.cols : 0)) {}
+        waves_(waves_of(chip, problem, config)),
+        a_(loads_of_a(problem, config)),
+        b_(loads_of_b(problem, config)),
+        all_of_a_(static_cast<double>(problem.m()) * static_cast<double>(problem.k()) * bytes_per_weight(problem)),
+        all_of_b_(2 * static_cast<double>(problem.n()) * static_cast<double>(problem.k())),
+        mean_steps_(static_cast<double>(ceil_div(problem.k(), kSide)) * clusters_.count() * config.sharers.count() /
+                    chip.processors) {}
 
-  [[nodiscard]] double multiply_step() const { return cycles(config_.cols) * (problem_.sparse ? 4.96e-4 : 6.18e-4); }
-
-  /// The copy engine's work on this block's part of the loads, the SM's link to L2, or its shared memory, which is
-  /// written once and from which each block of A reads all of B.
-  [[nodiscard]] double load_step(int a_boxes) const {
-    const int boxes = a_boxes + (layout_of_b(problem_) == Layout::k_major ? 1 : ceil_div(config_.cols, kSide));
-    const double bytes = a_bytes_ + b_bytes_;
-    const double shared_bytes =
-        a_bytes_ + 2.0 * config_.cols * config_.rows + (problem_.sparse ? 0.861 : 0.367) * bytes;
-    return slowest({2.74e-6 * requested_bytes() + 0.0176 * boxes, 8.51e-6 * bytes, 3.37e-6 * shared_bytes});
+  [[nodiscard]] int waves() const { return waves_; }
+  [[nodiscard]] int b_boxes() const {
+    return layout_of_b(problem_) == Layout::k_major ? 1 : ceil_div(config_.cols, kSide);
   }
 
-  /// A bare read of both operands.
-  [[nodiscard]] double memory() const {
-    const auto m = static_cast<double>(problem_.m());
-    const auto n = static_cast<double>(problem_.n());
-    const double bytes = static_cast<double>(problem_.k()) * (m * bytes_per_weight(problem_) + 2 * n);
-    return bytes / chip_.memory_bytes_per_microsecond;
+  /// The next kernel's set-up is hidden in full only if it finds SMs that are free.
+  [[nodiscard]] bool leaves_room() const { return 2 * clusters_.count() <= chip_.seats(config_.cluster_blocks()); }
+
+  [[nodiscard]] double main_loop(const Loop& loop) const {
+    // Memory also idles while the first stages fill and the last drain, and longer if they are large.
+    const double ramp = (leaves_room() ? 0.0806 : 0.223) * (config_.rows > 128 ? 1.6 : 1);
+    return slowest({busiest_processor(loop), whole_chip(loop)}) + ramp * memory();
   }
 
-  /// The limits that all SMs share: memory, the links of their groups, L2 and power. `unmerged` scales the reads that
-  /// reach L2.
-  [[nodiscard]] double whole_chip(double unmerged) const {
-    const Sharers sharers = config_.sharers;
-    const double steps = static_cast<double>(ceil_div(problem_.k(), kSide)) / chip_.processors;
-    const double tile_steps = steps * clusters_.count() * sharers.count();
-    const double l2_bytes = tile_steps * unmerged * (a_bytes_ / sharers.across + b_bytes_ / sharers.down);
-    const auto columns = static_cast<double>(ceil_div(problem_.n(), config_.cols));
-    const double all_cycles =
-        steps * clusters_.down * sharers.down * columns * cycles(static_cast<double>(problem_.n()) / columns);
-    const double power = all_cycles * (problem_.sparse ? 3.97e-5 : 8.49e-5) + 1.08e-5 * l2_bytes;
-    // Reads of the smaller operand, which come from L2, get in the way of those from memory.
-    const double cached =
-        (problem_.m() >= problem_.n() ? b_bytes_ / sharers.down : a_bytes_ / sharers.across) / (a_bytes_ + b_bytes_);
-    return slowest({(0.908 + 0.179 * cached) * memory(), 7.83e-6 * tile_steps * requested_bytes(), 1.50e-5 * l2_bytes,
-                    power + 0.462 * memory()});
+  /// A product that would draw more than the power limit in `time` lowers the clock.
+  [[nodiscard]] double throttled(double time) const {
+    const double covered_cols = static_cast<double>(clusters_.across) * config_.sharers.across * config_.cols;
+    const double sums = config_.rows * config_.cols * static_cast<double>(problem_.n()) / covered_cols;
+    const double step = 2.50e-5 * sums + 4.74e-6 * (a_.bytes + b_.bytes) + 8.79e-6 * (a_.fetched() + b_.fetched());
+    const double at_the_limit = mean_steps_ * step + 1.31e-7 * (all_of_a_ + all_of_b_);
+    return std::cbrt(time * time * slowest({time, at_the_limit}));
   }
 
  private:
-  [[nodiscard]] double requested_bytes() const {
-    return a_bytes_ * a_requests_ / config_.sharers.across + b_bytes_ * b_requests_ / config_.sharers.down;
+  /// Groups of SMs, which clusters are dealt out to in turn. Each has one link to L2.
+  static constexpr int kGroups = 8;
+
+  /// A bare read of both operands.
+  [[nodiscard]] double memory() const { return (all_of_a_ + all_of_b_) / chip_.memory_bytes_per_microsecond; }
+
+  /// The limits of one SM: its tensor cores, its copy engine, its link, its shared memory, which is written once and
+  /// from which each block of A reads all of B, and the time that a stage takes to be filled again.
+  [[nodiscard]] double busiest_processor(const Loop& loop) const {
+    const int cols = config_.cols;
+    // A narrow instruction is bound by reading A from shared memory.
+    const double instruction = problem_.sparse ? 3.96e-4 * (cols + 32) : 5.17e-4 * std::max(2 * cols, cols + 64);
+    const double multiply = instruction * config_.rows / kSide + loop.pause;
+    const double copy = 2.88e-6 * (a_.requested() + b_.requested()) + loop.issue;
+    const double link = 3.47e-6 * (a_.received() + b_.received());
+    const double shared = 2.08e-6 * (a_.bytes + 2 * cols * config_.rows + 2.05 * (a_.bytes + b_.bytes));
+    const double refill = (loop.latency + 0.771 * multiply) / (config_.stages * loop.k_blocks);
+    const std::int64_t steps = round_up(ceil_div(problem_.k(), kSide * config_.splits), loop.k_blocks);
+    return static_cast<double>(steps) *
+           slowest({waves_ * slowest({multiply, copy, link, shared}), loop.rounds * refill});
   }
 
-  /// Of the tensor cores. A narrow instruction is bound by reading A from shared memory.
-  [[nodiscard]] double cycles(double cols) const {
-    return (problem_.sparse ? cols + 32 : std::max(2 * cols, cols + 64)) * config_.rows / kSide;
+  /// The limits that SMs share: memory, and the requests and bytes that the busiest group's link can carry.
+  [[nodiscard]] double whole_chip(const Loop& loop) const {
+    const double count = clusters_.count();
+    const double group_steps = mean_steps_ * (waves_ > 1 ? 1 : std::ceil(count / kGroups) * kGroups / count);
+    // All SMs read a small operand at about the same time, so most of those reads are merged.
+    const auto bytes = [&](const Loads& loads, double all, int readers) {
+      const double share = all / (all_of_a_ + all_of_b_);
+      const double if_large = (8.53e-6 + (readers - 1) * loop.rereading) / readers;
+      return loads.fetched() * std::lerp(2.73e-6, if_large, share);
+    };
+    const double links = group_steps * (bytes(a_, all_of_a_, clusters_.across) + bytes(b_, all_of_b_, clusters_.down));
+    const double requests = 5.61e-6 * group_steps * (a_.requested() + b_.requested());
+    // It takes most SMs to keep the memory busy.
+    const double idle = std::max(0.0, 1 - count * config_.cluster_blocks() / waves_ / chip_.processors);
+    return slowest({0.703 * memory(), requests, links + 0.346 * memory()}) + 0.637 * idle * memory();
   }
 
   const Chip& chip_;
   const Problem& problem_;
   const Config& config_;
   Cover clusters_;
-  double a_bytes_;
-  double b_bytes_;
-  double a_requests_;  ///< For each line.
-  double b_requests_;
+  int waves_;
+  Loads a_;
+  Loads b_;
+  double all_of_a_;  ///< In bytes.
+  double all_of_b_;
+  double mean_steps_;  ///< Of an SM.
 };
+
+/// Reads of the same lines by a group's SMs are merged on their way to L2, but hardly those of different clusters.
+double rereading(const Config& config) {
+  if (config.cluster_blocks() == 1) return 2.47e-6;
+  return config.sharers.count() > 2 ? 1.19e-5 : 1.79e-5;
+}
 
 /// One that takes an exponential. Both models price it at the median of what GELU added to their kernel's timings.
 bool has_smooth_activation(const Problem& problem) {
@@ -112,65 +173,46 @@ bool has_smooth_activation(const Problem& problem) {
 /// For each element of a result that is not `aligned_result`.
 constexpr double kUnalignedWrite = 3e-4;
 
-/// Successive blocks go to different groups of SMs. A group's reads of the same lines are merged on their way to L2,
-/// and there are more of those if the number of tiles along the grid's fast side fits the number of groups.
-double unmerged_share(const Chip& chip, const Problem& problem, const Config& config) {
-  if (config.sharers.count() > 1) return config.splits > 1 ? 1.18 : 0.997;
-  if (config.splits > 1) return config.splits > 2 ? 1.08 : 0.808;
-  if (waves_of(chip, problem, config) > 1) return 0.556;
-  const std::int64_t fast = std::min(ceil_div(problem.m(), config.rows), ceil_div(problem.n(), config.cols));
-  return 8 % fast == 0 ? 0.429 : 0.506;
-}
-
-/// The next kernel's set-up is hidden in full only if it finds SMs that are free.
-double streaming_start(const Chip& chip, const Problem& problem, const Config& config) {
-  if (!lets_next_kernel_start(chip, problem, config)) return 2.1;
-  return 2 * Cover(problem, config).count() > chip.seats(config.cluster_blocks()) ? 1.78 : 1.54;
-}
-
 }  // namespace
 
 double tiled_time(const Chip& chip, const Problem& problem, const Config& config, bool aligned) {
-  const auto [rows, cols, stages, splits, sharers, unknown] = config;
   const TileCosts costs(chip, problem, config);
-  const auto waves = static_cast<double>(waves_of(chip, problem, config));
-  const bool shares = sharers.count() > 1;
-  // A sparse step is not started before the last has ended.
-  const double multiply = costs.multiply_step() + (!problem.sparse ? 0 : shares ? 0.0992 : 0.11);
+  const int waves = costs.waves();
+  const int a_boxes = layout_of_a(problem) == Layout::k_major ? 1 : config.rows / kSide;
   // The shared parts of an N-major B are many small boxes.
-  const double refill = sharers.down == 1 ? 1.38 : layout_of_b(problem) == Layout::k_major ? 0.928 : 1.77;
-  const int a_boxes = layout_of_a(problem) == Layout::k_major ? 1 : rows / kSide;
-  const double step = slowest({multiply, costs.load_step(a_boxes), shares ? 0.217 : 0.14, refill / stages});
-  const double loop = waves * static_cast<double>(ceil_div(problem.k(), kSide)) * step +
-                      (sharers.count() > 2 ? 0.132 : 0.216) * costs.memory();
-  const bool splits_cache_lines = problem.d.col_stride == 1 && cols % kSide != 0;
-  const double aligned_write = splits_cache_lines ? 4.94e-5 : rows > 128 && problem.sparse ? 5.90e-5 : 3.27e-5;
-  const double activation = has_smooth_activation(problem) ? 3.7e-5 * round_up(cols, kSide) : 0;
-  const double write = rows * (cols * (aligned ? aligned_write : kUnalignedWrite) + activation);
-  const double start = (shares ? 3.07 : 2.9) + 8.86e-6 * rows * cols;
-  return start + slowest({costs.whole_chip(shares ? 0.902 : 0.794), loop}) + waves * write + (waves - 1) * 0.49;
+  const bool small_boxes = layout_of_b(problem) == Layout::mn_major && config.sharers.down > 1;
+  const double loop = costs.main_loop({.k_blocks = 1,
+                                       .rounds = waves,
+                                       .pause = problem.sparse ? 0.0911 : 0.0166,
+                                       .issue = 0.0264 * (a_boxes + costs.b_boxes()),
+                                       .latency = small_boxes ? 0.849 : 0.901,
+                                       .rereading = 0.777 * rereading(config)});
+  const bool splits_cache_lines = problem.d.col_stride == 1 && config.cols % kSide != 0;
+  const double element = (splits_cache_lines ? 7.02e-5 : 5.30e-5) + (aligned ? 0 : kUnalignedWrite);
+  const double box = 0.0415 + (has_smooth_activation(problem) ? 2.4e-3 * config.rows : 0);
+  const double write = element * config.rows * config.cols + box * ceil_div(config.cols, kSide);
+  return costs.throttled(2.48 + loop + waves * write + (waves - 1) * 0.615);
 }
 
 double streaming_time(const Chip& chip, const Problem& problem, const Config& config, int resident, bool aligned) {
   const TileCosts costs(chip, problem, config);
-  const auto blocks = static_cast<double>(waves_of(chip, problem, config));
-  const double rounds = std::ceil(blocks / resident);
-  const double multiply = streaming::kKBlocks * costs.multiply_step();
-  const double own_refill = config.rows == kSide ? 0.769 + 1.19 * multiply : 0.4 + multiply;
-  const double refill = (own_refill + (config.sharers.count() > 1 ? 0.747 : 0)) / config.stages;
-  const double step = slowest(
-      {1.08 * blocks * multiply, streaming::kKBlocks * blocks * costs.load_step(config.rows / kSide), rounds * refill});
-  const double loop = static_cast<double>(ceil_div(problem.k(), streaming::kKBlocks * kSide * config.splits)) * step;
-  const double extra = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 5e-5 : 0);
-  const double column = config.rows > kSide ? 0.0198 : problem.addend.data == nullptr ? 0.00737 : 0.0134;
-  const double write = config.cols * (column + extra * config.rows / config.splits);
-  const double meeting = config.splits == 1 ? 0 : 0.00219 * config.cols * config.splits;
-  // It takes most SMs to keep the memory busy.
-  const auto busy = static_cast<double>(Cover(problem, config).count() * config.cluster_blocks()) / chip.processors;
-  const double starved = 0.375 * std::max(1 - busy, 0.0) * costs.memory();
-  const double whole_chip = costs.whole_chip(unmerged_share(chip, problem, config));
-  return streaming_start(chip, problem, config) + slowest({whole_chip + starved, loop}) + 0.0137 * loop +
-         (rounds - 1) * 2.0 + blocks * (write + meeting);
+  const int rounds = ceil_div(costs.waves(), resident);
+  const bool takes_turns = config.rows == kSide;
+  const double issue = (takes_turns ? 0.0129 : 0.0264) * (resident > 1 ? 0.508 : 1);
+  const double loop = costs.main_loop({.k_blocks = streaming::kKBlocks,
+                                       .rounds = rounds,
+                                       .pause = problem.sparse ? 0.0186 : 0.0166,
+                                       .issue = issue * (ceil_div(config.rows, kSide) + costs.b_boxes()),
+                                       .latency = 0.901,
+                                       .rereading = rereading(config)});
+  const bool is_plain = problem.addend.data == nullptr && problem.activation == Activation::none;
+  const double sum = (takes_turns ? 1.83e-4 : 1.34e-4) * (is_plain ? 1 : 1.34);
+  const double element = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 5e-5 : 0);
+  const double meeting = config.splits == 1 ? 0 : 0.00206 * config.splits;
+  const double write = config.cols * (config.rows * (sum + element / config.splits) + meeting);
+  const double start =
+      (config.cluster_blocks() > 1 && !costs.leaves_room() ? 1.74 : 1.51) * (config.sharers.count() > 1 ? 1.11 : 1);
+  return costs.throttled(start + loop + costs.waves() * write + (rounds - 1) * 1.71);
 }
 
 }  // namespace halftile::gpu::hopper
