@@ -35,6 +35,7 @@ add_executable(halftile_tests
   measure_test.cpp
   lane_map_test.cpp
   tile_order_test.cpp
+  hopper_proposals_test.cpp
   portable_plan_test.cpp
   emulated_matmul_test.cpp
   large_test.cpp

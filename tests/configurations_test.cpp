@@ -2,19 +2,21 @@
 // can be a thousand for one product, so each gets a random share: HALFTILE_TEST_CONFIGURATIONS sets how many.
 #include <algorithm>
 #include <random>
+#include <regex>
+#include <set>
 
 #include "support/fixture.hpp"
 
 namespace halftile::test {
 namespace {
 
-/// Tries `count` configurations, first those whose name holds `preferred`.
+/// Tries `count` configurations, first those whose name holds a match of `preferred`.
 std::string first_faulty_configuration(Trial& trial, std::size_t count, const std::string& preferred = "") {
   const std::string problem = " forced on " + trial.describe();
   std::vector<std::string> configurations = trial.configurations();
   std::shuffle(configurations.begin(), configurations.end(), std::mt19937(std::hash<std::string>{}(problem)));
-  std::ranges::partition(configurations,
-                         [&](const std::string& name) { return name.find(preferred) != std::string::npos; });
+  const std::regex pattern(preferred);
+  std::ranges::partition(configurations, [&](const std::string& name) { return std::regex_search(name, pattern); });
   configurations.resize(std::min(configurations.size(), setting("HALFTILE_TEST_CONFIGURATIONS", count)));
   std::vector<std::uint8_t> verified;
   for (const std::string& configuration : configurations) {
@@ -72,14 +74,14 @@ TEST_P(Configurations, OfEveryWidth) {
   if (on_emulator()) GTEST_SKIP() << "the emulated kernels have only a few widths";
   for (std::int64_t width = 8; width <= 256 && !HasFailure(); width += 8) {
     check(Cases().shapes({{264, width, 200}}).each_call().any(&Case::types, types()),
-          [&](Trial& trial) { return first_faulty_configuration(trial, 4, "x" + std::to_string(width)); });
+          [&](Trial& trial) { return first_faulty_configuration(trial, 8, "x" + std::to_string(width) + "/"); });
   }
 }
 
 // These go through a loop over 64 columns at a time, whose turns depend on the tile's height and width.
 TEST_P(Configurations, WithABiasAndAnActivation) {
   if (on_emulator()) GTEST_SKIP() << "the emulated kernels have one epilogue for all tiles";
-  for (const std::string preferred : {"tiled:64x", "streaming:64x", ":128x", ":192x", ":256x"}) {
+  for (const std::string preferred : {":64x", ":128x", ":192x", ":256x"}) {
     check(Cases()
               .shapes({{520, 56, 200}, {520, 184, 200}, {520, 504, 200}})
               .each_call()
@@ -98,7 +100,7 @@ TEST_P(Configurations, OnALargeNumberOfTiles) {
 // With fewer steps than stages, about as many, and more: results borrow stages from the tile that follows.
 TEST_P(Configurations, OnTilesThatFollowEachOther) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has persistent blocks";
-  for (const std::string preferred : {"/across", "/down", "x256", "x192", ":64x", ":192x", ":256x"}) {
+  for (const std::string preferred : {"/across", "/down", "x256", "x192", ":64x(200|2[1-5])", ":192x1[3-6]"}) {
     check(Cases()
               .shapes({{4104, 1544, 40}, {4104, 1544, 170}, {2440, 3016, 250}, {2440, 3016, 600}})
               .each_call()
@@ -111,7 +113,8 @@ TEST_P(Configurations, OnTilesThatFollowEachOther) {
 // neighbours.
 TEST_P(Configurations, InClustersThatOverhangTheResult) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
-  for (const std::string preferred : {"/down4", "/across4", "/down2/across2", "/split2/down", "/split4/across"}) {
+  for (const std::string preferred :
+       {"/down4", "/across4", "/down2/across2", "/split2/down", "/split4/across", ":(64|192)x.*/down./across"}) {
     check(Cases()
               .shapes({{513, 257, 400}, {520, 200, 1100}, {592, 136, 4200}})
               .each_call()
@@ -127,9 +130,10 @@ TEST_P(Configurations, OnManyCallsThatMostlyWrite) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
   Cases cases;
   cases.shapes({{8192, 8192, 256}}).each(&Case::operation, {Operation::matmul}).each(&Case::addend, {Addend::separate});
-  check(cases, [](Trial& trial) -> std::string {
+  const std::regex borrowers(":(64x232|128x256|192x160)/stages./down2");
+  check(cases, [&](Trial& trial) -> std::string {
     for (const std::string& configuration : trial.configurations()) {
-      if (configuration.find("x256/stages4/down2") == std::string::npos) continue;
+      if (!std::regex_search(configuration, borrowers)) continue;
       watch(configuration);
       for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 5000); ++i)
         trial.call({.kernel = configuration});
@@ -143,13 +147,16 @@ TEST_P(Configurations, OnManyCallsThatMostlyWrite) {
 TEST_P(Configurations, OnManyCallsWithIdleNeighbours) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
   check(Cases().shapes({{1032, 264, 100}, {1032, 264, 1400}}).each_call(), [](Trial& trial) -> std::string {
-    const std::vector<std::string> configurations = trial.configurations();
-    const auto shared = std::ranges::find_if(
-        configurations, [](const std::string& name) { return name.find("/down4/across2") != std::string::npos; });
-    const std::string& configuration = shared == configurations.end() ? configurations.front() : *shared;
-    watch(configuration);
-    for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 500); ++i)
-      trial.call({.kernel = configuration});
+    std::set<std::string> heights;
+    for (const std::string& configuration : trial.configurations()) {
+      if (configuration.find("/down4/across2") == std::string::npos) continue;
+      if (!heights.insert(configuration.substr(0, configuration.find('x'))).second) continue;
+      watch(configuration);
+      for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 300); ++i)
+        trial.call({.kernel = configuration});
+      if (const std::string faults = trial.faults(); !faults.empty()) return configuration + ": " + faults;
+    }
+    trial.call({});
     return trial.faults();
   });
 }
@@ -159,7 +166,7 @@ TEST_P(Configurations, OnSeveralLaunches) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
   check(
       Cases().shapes({{2440, 1384, 30'200}}).each(&Case::sparse, {false, true}).each(&Case::addend, {Addend::in_place}),
-      [](Trial& trial) { return first_faulty_configuration(trial, 6, "128x48"); });
+      [](Trial& trial) { return first_faulty_configuration(trial, 9, "tiled:.*x48/"); });
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
-target_sources(halftile PRIVATE aligned_operand.cpp arrays/reduce_plan.cpp multiplier.cpp portable_plan.cpp targets.cpp)
+target_sources(halftile PRIVATE
+  aligned_operand.cpp arrays/reduce_plan.cpp hopper/cost_model.cpp hopper/plan.cpp hopper/proposals.cpp multiplier.cpp
+  portable_plan.cpp targets.cpp)
 
 # Built once for each target.
 set(kernels arrays/packed_math.cu arrays/reducer.cu copy_rows.cu make_backend.cu packer.cu portable.cu)
@@ -44,9 +46,7 @@ add_library(halftile_cuda OBJECT ${kernels} cuda/platform.cu device_runtime.cpp)
 target_compile_options(halftile_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,compute_80];-gencode=arch=compute_90,code=sm_90>")
 
-add_library(halftile_hopper OBJECT
-  hopper/cost_model.cpp hopper/families.cu hopper/plan.cpp hopper/proposals.cpp hopper/streaming.cu
-  hopper/tensor_map.cpp hopper/tiled.cu)
+add_library(halftile_hopper OBJECT hopper/families.cu hopper/streaming.cu hopper/tensor_map.cpp hopper/tiled.cu)
 target_compile_options(halftile_hopper PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
 
 foreach(part halftile_cuda halftile_hopper)

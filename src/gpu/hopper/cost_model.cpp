@@ -205,6 +205,7 @@ double streaming_time(const Chip& chip, const Problem& problem, const Config& co
                                        .issue = issue * (ceil_div(config.rows, kSide) + costs.b_boxes()),
                                        .latency = 0.901,
                                        .rereading = rereading(config)});
+  // A rating may not depend on the bias, and that of a layer keeps the epilogue plain.
   const bool is_plain = problem.addend.data == nullptr && problem.activation == Activation::none;
   const double sum = (takes_turns ? 1.83e-4 : 1.34e-4) * (is_plain ? 1 : 1.34);
   const double element = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 5e-5 : 0);

@@ -41,8 +41,8 @@ namespace tiled {
 /// Warpgroups that multiply.
 constexpr int consumers(int rows) { return rows == 256 ? 2 : rows / kSide; }
 
-/// With 200 columns, three consumers run out of registers, and with 256 rows ptxas is one register away from
-/// serialising the main loop.
+/// The taller tiles are limited by their registers. With 200 columns of 256 rows, ptxas is one away from serialising
+/// the main loop.
 constexpr int max_cols(int rows) { return rows <= 128 ? 256 : 192; }
 
 inline constexpr int kMinBoxes = 2;

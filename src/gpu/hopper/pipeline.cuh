@@ -72,6 +72,11 @@ struct Ring {
   }
 };
 
+/// One consumer can be made to end this many steps before the others, so that each writes its results while another
+/// multiplies. The leader must not get a whole tile ahead: there must be at least as many steps as stages, and more
+/// stages than this.
+inline constexpr int kLead = 2;
+
 /// Some steps along K of the tile that starts at `corner` of d.
 struct Stretch {
   Position corner;
@@ -93,8 +98,8 @@ class Operands {
         cols_(config.cols),
         b_block_bytes_(b_block_bytes(kLayoutB, config.cols)),
         read_once_(read_once),
-        b_maps_(b_.make_maps(problem.b.transposed(), b_lines_)) {
-    if constexpr (!kSparse) a_maps_ = a_.make_maps(problem.a, a_lines_);
+        b_maps_(b_.make_maps(problem.b.transposed())) {
+    if constexpr (!kSparse) a_maps_ = a_.make_maps(problem.a);
   }
 
   HALFTILE_DEVICE void prefetch_maps() const {
@@ -159,13 +164,10 @@ class Operands {
     int first_block_row;
     int cols;  ///< A multiple of 8.
     int steps;
-    int every = 1;  ///< Consumers that take turns use every second stage.
-    /// One consumer can be made to end `kLead` steps before the other, so that each writes its results while the other
-    /// multiplies. The leader must not get a whole tile ahead: there must be at least as many steps as stages,
-    /// and more stages than `kLead`.
-    int consumers = 1;
-    bool leads = false;
+    int every = 1;       ///< Consumers that take turns use every second stage.
+    bool leads = false;  ///< By `kLead` steps.
     bool follows = false;
+    int consumers = 1;  ///< That lead or follow.
     /// Up to this many last steps are not reported to neighbours, who will not wait for them and may have left.
     /// Only for stages of several blocks along K, which serve one tile.
     int kept_steps = 0;
@@ -183,7 +185,6 @@ class Operands {
   }
 
  private:
-  static constexpr int kLead = 2;
   static constexpr int kLeadBarrier = 3;
   static constexpr bool kSparse = kLayoutA == Layout::packed;
   static constexpr bool kAIsOneBox = kLayoutA == Layout::k_major && kKBlocks == 1;
@@ -219,8 +220,8 @@ class Operands {
     const Sharers sharers = neighbours_.sharers();
     const std::uint16_t row = neighbours_.row();
     const std::uint16_t column = neighbours_.column();
-    with_constant<0, kMayShare>(sharers.across - 1, [&](auto shares_a) {
-      with_constant<0, kMayShare>(sharers.down - 1, [&](auto shares_b) {
+    with_constant<0, kMayShare>(sharers.across > 1, [&](auto shares_a) {
+      with_constant<0, kMayShare>(sharers.down > 1, [&](auto shares_b) {
         with_constant<0, 2>(static_cast<int>(read_once_), [&](auto once) {
           constexpr auto kOnce = static_cast<ReadOnce>(decltype(once)::value);
           body({kOnce == ReadOnce::a, shares_a == 1, row}, {kOnce == ReadOnce::b, shares_b == 1, column});

@@ -9,8 +9,7 @@ namespace halftile::gpu::hopper {
 namespace {
 
 // A kernel that starts early gets its SMs in no fixed order. That spoils the merging of reads on their way to L2, which
-// costs more than the early start gains once an SM reads more bytes than these, unless a large cluster does the
-// merging.
+// costs more than the early start gains once an SM reads more bytes than these, unless clusters do the merging.
 constexpr double kShortStreaming = 300e3;
 constexpr double kShortTiled = 1.5e6;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "gpu/hopper/cost_model.hpp"
 #include "gpu/hopper/layout.hpp"
@@ -44,6 +45,11 @@ void for_each_cluster(const Chip& chip, const Problem& problem, int rows, int co
     const bool fits = sharers.down <= tiles.down && sharers.across <= tiles.across;
     if (fits && sharers.count() <= most && chip.seats(sharers.count()) > 0) body(sharers);
   }
+}
+
+std::vector<int> tiled_heights(const Problem& problem, bool aligned) {
+  if (!aligned) return {128};
+  return problem.sparse ? std::vector{128, 256} : std::vector{64, 128, 192};
 }
 
 /// As many as leave each consumer two boxes of its own. But if a tile takes less than a round of the ring, it could be
@@ -92,8 +98,7 @@ void offer_streaming(const Chip& chip, const Problem& problem, Config config, bo
 void propose_tiled(const Chip& chip, const Problem& problem, const Family::Offer& offer) {
   if (!fits_tensor_maps(problem)) return;
   const bool aligned = aligned_result(problem).has_value();
-  for (const int rows : {64, 128, 192, 256}) {
-    if (rows != 128 && (!aligned || problem.sparse != (rows == 256))) continue;
+  for (const int rows : tiled_heights(problem, aligned)) {
     for_each_width(problem, 48, tiled::max_cols(rows), [&](int cols) {
       Config config{rows, cols};
       config.stages = tiled_stages(problem, config, aligned);

@@ -59,6 +59,7 @@ class DenseSource {
   DenseSource(const ConstMatrixView& operand, int box_lines, int covered_rows)
       : rows_(static_cast<int>(operand.rows)),
         whole_rows_(rows_ - rows_ % box_lines),
+        whole_lines_(box_lines),
         edge_lines_(std::max(rows_ % box_lines, 1)),
         absent_box_bytes_(2 * kSide * (box_lines - edge_lines_)),
         box_lines_(box_lines),
@@ -66,8 +67,8 @@ class DenseSource {
         has_edge_(kKMajor && rows_ % covered_rows != 0) {}
 
   /// They are kept apart, so that the small members of a kernel share few lines of the constant cache.
-  [[nodiscard]] DenseMaps make_maps(const ConstMatrixView& operand, int box_lines) const {
-    return {has_whole_ ? make_tensor_map(kKMajor ? operand : operand.transposed(), box_lines) : CUtensorMap{},
+  [[nodiscard]] DenseMaps make_maps(const ConstMatrixView& operand) const {
+    return {has_whole_ ? make_tensor_map(kKMajor ? operand : operand.transposed(), whole_lines_) : CUtensorMap{},
             has_edge_ ? make_tensor_map(operand, edge_lines_) : CUtensorMap{}};
   }
 
@@ -94,6 +95,7 @@ class DenseSource {
 
   int rows_;
   int whole_rows_;
+  int whole_lines_;
   int edge_lines_;
   int absent_box_bytes_;
   kernel::detail::Divisor box_lines_;

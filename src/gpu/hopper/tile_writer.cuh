@@ -3,7 +3,7 @@
 // both by bulk copy. So a consumer never waits for global memory, and starts its next tile while the last is still
 // leaving.
 //
-// Other results go through ElementWriter. Only consumers with one block of rows have the registers for that.
+// Other results go through ElementWriter. Only tiles of 128 rows are built with it.
 #pragma once
 
 #include <cstdint>

@@ -1,12 +1,12 @@
 // The Hopper kernel for large products: persistent, with one block on each SM.
 //
-// d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 128 or 256
-// rows and any multiple of 8 columns, which lets the host pick the width that loads all SMs evenly. The blocks of a
+// d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 64, 128, 192 or
+// 256 rows and any multiple of 8 columns, which lets the host pick the size that loads all SMs evenly. The blocks of a
 // cluster take neighbouring tiles, and share their loads.
 //
-//   warp 0          fills the ring of stages
-//   warps 1 and 2   move a consumer's addend in and its results out
-//   warps 4 to 11   two consumers, each multiplying half of the rows
+//   warp 0         fills the ring of stages
+//   warps 1 to 3   each move one consumer's addend in and its results out
+//   from warp 4    up to three consumers, which divide the rows among them
 #pragma once
 
 #include <algorithm>
@@ -68,8 +68,10 @@ class TiledKernel {
  private:
   static constexpr int kBlockRows = kRows / kConsumers / kSide;
   static constexpr int kMaxCols = tiled::max_cols(kRows);
-  static constexpr int kAllRegisters = kConsumers == 2 ? 504 : 512;  ///< Of one thread of each warpgroup.
-  static constexpr int kCopyRegisters = kRows == 192 ? 32 : kRows == 256 ? 24 : 40;
+  /// Of one thread of each warpgroup: what the launch gives them, in multiples of 8.
+  static constexpr int kAllRegisters = 65536 / kThreads / 8 * 8 * (1 + kConsumers);
+  /// The taller tiles' consumers need all that the copying warps can spare.
+  static constexpr int kCopyRegisters = kRows == 256 ? 24 : kRows == 192 ? 32 : 40;
 
   /// Warps 1 to 3 do this while the producer works out its first addresses.
   HALFTILE_DEVICE void set_up(int warp) const {
@@ -145,15 +147,19 @@ class TiledKernel {
   HALFTILE_DEVICE void consume(int consumer) const {
     Ring ring = ring_;
     Phases phases;
-    const bool staggers = kConsumers > 1 && steps_ >= ring.stages;
+    const bool staggers = kConsumers > 1 && ring.stages > kLead && steps_ >= ring.stages;
     for_each_patch(consumer, [&](Patch patch) {
       const auto bias = writer_.load_bias(patch);
-      operands_.template consume<kBlockRows, kMaxCols>(ring, {consumer * kBlockRows, patch.cols, steps_, 1, kConsumers,
-                                                              staggers && consumer == 0, staggers && consumer > 0});
+      operands_.template consume<kBlockRows, kMaxCols>(ring, {.first_block_row = consumer * kBlockRows,
+                                                              .cols = patch.cols,
+                                                              .steps = steps_,
+                                                              .leads = staggers && consumer == 0,
+                                                              .follows = staggers && consumer > 0,
+                                                              .consumers = kConsumers});
       writer_.write(consumer, patch, bias, phases);
       ring.advance(writer_.lent_stages());
     });
-    kernel::allow_next_kernel();
+    kernel::allow_next_kernel();  // This late, its blocks find the SMs free and keep their order.
   }
 
   Ring ring_;
