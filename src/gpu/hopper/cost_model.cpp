@@ -200,7 +200,8 @@ double tiled_time(const Chip& chip, const Problem& problem, const Config& config
   const double element = (splits_cache_lines ? 9.55e-5 : 7.35e-5) + (aligned ? 0 : kUnalignedWrite);
   const double box = 0.0304 + (has_smooth_activation(problem) ? 2.4e-3 * config.rows : 0);
   const double write = element * config.rows * config.cols + box * ceil_div(config.cols, kSide);
-  return costs.throttled(2.24 + loop + waves * write + (waves - 1) * 0.713);
+  const double start = layout_of_a(problem) == Layout::mn_major ? 2.34 : 2.24;
+  return costs.throttled(start + loop + waves * write + (waves - 1) * 0.713);
 }
 
 double streaming_time(const Chip& chip, const Problem& problem, const Config& config, int resident, bool aligned) {
