@@ -161,7 +161,7 @@ TEST_P(Configurations, OnManyCallsWithIdleNeighbours) {
   });
 }
 
-// Narrow tiles make five waves. At this depth, a launch takes three and another the rest.
+// Narrow tiles of 128 rows make five waves. At this depth, a launch takes three and another the rest.
 TEST_P(Configurations, OnSeveralLaunches) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
   check(

@@ -30,7 +30,13 @@ void for_each_problem(Check check) {
     for (const std::int64_t n : {1, 100, 1000, 50'000}) {
       for (const std::int64_t k : {8, 200, 3024, 1 << 30}) {
         SCOPED_TRACE(std::to_string(m) + "x" + std::to_string(n) + "x" + std::to_string(k));
-        for (const bool sparse : {false, true}) check(layer(m, n, k, sparse));
+        for (const bool sparse : {false, true}) {
+          Problem problem = layer(m, n, k, sparse);
+          check(problem);
+          problem.b.row_stride = round_up(n, 8);  // An N-major B has larger stages.
+          problem.b.col_stride = 1;
+          check(problem);
+        }
       }
     }
   }
