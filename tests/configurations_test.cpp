@@ -154,7 +154,7 @@ TEST_P(Configurations, OnManyCallsWithIdleNeighbours) {
       watch(configuration);
       for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 300); ++i)
         trial.call({.kernel = configuration});
-      if (const std::string faults = trial.faults(); !faults.empty()) return configuration + ": " + faults;
+      if (std::string faults = trial.faults(); !faults.empty()) return faults.insert(0, configuration + ": ");
     }
     trial.call({});
     return trial.faults();
