@@ -1,9 +1,9 @@
 // The tiles, splits and clusters that a GPU kernel offers, whether or not its cost model would choose them here. There
 // can be a thousand for one product, so each gets a random share: HALFTILE_TEST_CONFIGURATIONS sets how many.
 #include <algorithm>
+#include <map>
 #include <random>
 #include <regex>
-#include <set>
 
 #include "support/fixture.hpp"
 
@@ -147,17 +147,19 @@ TEST_P(Configurations, OnManyCallsThatMostlyWrite) {
 TEST_P(Configurations, OnManyCallsWithIdleNeighbours) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
   check(Cases().shapes({{1032, 264, 100}, {1032, 264, 1400}}).each_call(), [](Trial& trial) -> std::string {
-    std::set<std::string> heights;
-    for (const std::string& configuration : trial.configurations()) {
-      if (configuration.find("/down4/across2") == std::string::npos) continue;
-      if (!heights.insert(configuration.substr(0, configuration.find('x'))).second) continue;
+    const std::vector<std::string> all = trial.configurations();
+    std::map<std::string, std::string> by_height;
+    for (const std::string& name : all) {
+      if (name.find("/down4/across2") != std::string::npos) by_height.emplace(name.substr(0, name.find('x')), name);
+    }
+    if (by_height.empty()) by_height.emplace("", all.front());
+    for (const auto& [height, configuration] : by_height) {
       watch(configuration);
-      for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 300); ++i)
+      for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 500); ++i)
         trial.call({.kernel = configuration});
       if (std::string faults = trial.faults(); !faults.empty()) return faults.insert(0, configuration + ": ");
     }
-    trial.call({});
-    return trial.faults();
+    return "";
   });
 }
 
