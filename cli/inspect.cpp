@@ -31,7 +31,7 @@ Finding examine(const Reader& input, const TensorInfo& tensor) {
     return {"packed", true, tensor.transposed};
   }
   if (!checkpoint::is_float_matrix(tensor)) return {"dense", false, false};
-  const Role role = checkpoint::role_of(input.model_type(), tensor.name);
+  const Role role = input.model().role_of(tensor.name);
   const bool linear = role != Role::other;
   const bool transposed = role == Role::transposed_linear;
   // A line of one or two values is 2:4 whatever it holds, which says nothing of a matrix whose role is unknown.
@@ -39,7 +39,7 @@ Finding examine(const Reader& input, const TensorInfo& tensor) {
     return (linear || tensor.shape[down_columns ? 0 : 1] > 2) && input.holds_two_of_four(tensor, down_columns);
   };
   if (is_pruned(transposed)) return {"2:4", linear, transposed};
-  if (!checkpoint::is_known_model(input.model_type()) && is_pruned(true)) return {"2:4", false, true};
+  if (!input.model().is_known() && is_pruned(true)) return {"2:4", false, true};
   return {"dense", linear, transposed};
 }
 
@@ -79,8 +79,8 @@ class Inspect : public Command {
       progress.advance(1);
     }
 
-    const std::string type = input.model_type();
-    const bool known = checkpoint::is_known_model(type);
+    const std::string type = input.model().type();
+    const bool known = input.model().is_known();
     report.json = {{"path", path_},        {"model_type", type.empty() ? Json() : Json(type)},
                    {"known_model", known}, {"shards", input.shards().size()},
                    {"bytes", total_bytes}, {"tensors", tensors}};

@@ -38,12 +38,12 @@ void check_patterns(const Reader& input, const char* option, const std::vector<s
 }
 
 [[noreturn]] void ask_for_patterns(const Reader& input) {
-  const std::string type = input.model_type();
+  const std::string type = input.model().type();
   refuse(input.path(),
-         !input.is_folder()                 ? "a file without its model's folder does not say"
-         : type.empty()                     ? "no config.json with a model_type says"
-         : checkpoint::is_known_model(type) ? "no tensor has a usual name for model type " + quote(type) + " to say"
-                                            : "model type " + quote(type) + " is unknown, so nothing says",
+         !input.is_folder()         ? "a file without its model's folder does not say"
+         : type.empty()             ? "no config.json with a model_type says"
+         : input.model().is_known() ? "no tensor has a usual name for model type " + quote(type) + " to say"
+                                    : "model type " + quote(type) + " is unknown, so nothing says",
          " which tensors are linear weights; name them with --include, such as --include '*_proj.weight'");
 }
 
@@ -57,7 +57,7 @@ void Selection::declare(Arguments& arguments) {
 
 Role Selection::role_of(const Reader& input, const TensorInfo& tensor) const {
   if (!checkpoint::is_float_matrix(tensor) || any_matches(exclude_, tensor)) return Role::other;
-  const Role usual = checkpoint::role_of(input.model_type(), tensor.name);
+  const Role usual = input.model().role_of(tensor.name);
   if (include_.empty() ? usual == Role::other && !tensor.sparse : !any_matches(include_, tensor)) return Role::other;
   const bool transposed =
       tensor.sparse ? tensor.transposed : usual == Role::transposed_linear || any_matches(transposed_, tensor);
@@ -71,7 +71,7 @@ std::vector<Role> Selection::roles(const Reader& input) const {
   std::vector<Role> roles;
   for (const TensorInfo& tensor : input.tensors()) roles.push_back(role_of(input, tensor));
   if (std::ranges::count(roles, Role::other) == std::ssize(roles)) {
-    const bool needs_patterns = exclude_.empty() || !checkpoint::is_known_model(input.model_type());
+    const bool needs_patterns = exclude_.empty() || !input.model().is_known();
     if (include_.empty() && needs_patterns) ask_for_patterns(input);
     refuse(input.path(), "the patterns leave no matrix of F16, BF16 or F32");
   }

@@ -127,7 +127,9 @@ TEST_F(BadCheckpoint, Quantised) {
   EXPECT_TRUE(config_refused(
       R"("quant_method": "compressed-tensors", "format": "int-quantized", "config_groups": {"group_0": {}})",
       {"int-quantized", "unquantised"}));
-  EXPECT_TRUE(config_refused(R"("sparsity_config": {"format": "sparse-bitmask"})", {"\"sparse-bitmask\""}));
+  EXPECT_TRUE(config_refused(R"("sparsity_config": {"format": "marlin-24"})", {"\"marlin-24\""}));
+  EXPECT_TRUE(json_refused("config.json", R"({"text_config": {"model_type": "x", "quantization_config": {"bits": 4}}})",
+                           {"use the unquantised model"}));
 }
 
 TEST_F(BadCheckpoint, WrongFolders) {

@@ -46,10 +46,19 @@ struct Tensor {
   [[nodiscard]] BitmaskView sparse_view() const;
 };
 
+struct ReadOptions {
+  /// Reads a folder's model.VARIANT.safetensors, or the shards of model.safetensors.index.VARIANT.json.
+  std::string variant{};
+  /// Shows a weight that a pruning tool stored beside its mask as their product, under the weight's usual name.
+  bool apply_masks = false;
+};
+
 class CheckpointReader {
  public:
   /// Opens a safetensors file or a model folder, sharded or not, and checks its headers. A quantised model is refused.
+  /// Of a folder with a model and a PEFT adapter, only the model is read.
   explicit CheckpointReader(const std::filesystem::path& path);
+  CheckpointReader(const std::filesystem::path& path, const ReadOptions& options);
 
   /// Sorted by name.
   [[nodiscard]] const std::vector<TensorInfo>& tensors() const;

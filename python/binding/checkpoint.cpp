@@ -30,6 +30,11 @@ std::pair<OwnedBytes, OwnedBytes> read(const CheckpointReader& reader, std::stri
   return {to_numpy(std::move(tensor.data)), to_numpy(std::move(tensor.bitmask))};
 }
 
+void open_reader(CheckpointReader* self, const std::filesystem::path& path, const std::string& variant,
+                 bool apply_masks) {
+  new (self) CheckpointReader(path, {variant, apply_masks});
+}
+
 void open_writer(CheckpointWriter* self, const std::filesystem::path& path, const std::vector<TensorInfo>& tensors,
                  bool overwrite) {
   new (self) CheckpointWriter(path, tensors, {overwrite});
@@ -54,7 +59,7 @@ void bind_checkpoints(nb::module_& module) {
       .def_ro("sparse", &TensorInfo::sparse)
       .def_ro("transposed", &TensorInfo::transposed);
   nb::class_<CheckpointReader>(module, "Reader")
-      .def(nb::init<const std::filesystem::path&>())
+      .def("__init__", open_reader, nb::arg("path"), nb::arg("variant") = "", nb::arg("apply_masks") = false)
       .def("tensors", &CheckpointReader::tensors, nb::rv_policy::copy)
       .def("read", read);
   nb::class_<CheckpointWriter>(module, "Writer")

@@ -4,13 +4,17 @@ target_sources(halftile PRIVATE
   api.cpp
   config.cpp
   file.cpp
+  folder.cpp
   index.cpp
   json.cpp
+  masks.cpp
   models.cpp
+  orientation.cpp
   parts.cpp
   reader.cpp
   rewrite.cpp
   safetensors.cpp
   staging.cpp
   tensor.cpp
+  unstructured.cpp
   writer.cpp)

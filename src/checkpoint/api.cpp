@@ -14,8 +14,10 @@ struct CheckpointReader::State : checkpoint::Reader {
   using Reader::Reader;
 };
 
-CheckpointReader::CheckpointReader(const std::filesystem::path& path)
-    : state_(with_io_errors([&] { return std::make_shared<const State>(path); })) {}
+CheckpointReader::CheckpointReader(const std::filesystem::path& path) : CheckpointReader(path, {}) {}
+
+CheckpointReader::CheckpointReader(const std::filesystem::path& path, const ReadOptions& options)
+    : state_(with_io_errors([&] { return std::make_shared<const State>(path, options); })) {}
 
 const std::vector<TensorInfo>& CheckpointReader::tensors() const { return state_->tensors(); }
 

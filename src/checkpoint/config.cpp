@@ -13,6 +13,10 @@ namespace {
 
 constexpr const char* kMethod = "compressed-tensors";
 constexpr const char* kFormat = "sparse-24-bitmask";
+constexpr const char* kOwnMethod = "halftile";
+constexpr const char* kUnstructuredFormat = "sparse-bitmask";
+constexpr const char* kWeightsKey = "transformers_weights";
+constexpr const char* kCompressionKeys[] = {"quantization_config", "compression_config"};
 constexpr const char* kFormatVersion = "0.14.0.1";  // The release of compressed-tensors that our files follow.
 
 std::string string_at(const Json& object, const char* key) {
@@ -20,10 +24,10 @@ std::string string_at(const Json& object, const char* key) {
   return value.is_string() ? value.get<std::string>() : "";
 }
 
-/// Checks a quantization_config, and says whether it declares the bitmask form.
+/// Checks a quantization_config, and says whether it declares a bitmask form.
 bool check_compression(const Json& compression, const fs::path& path) {
   const std::string method = string_at(compression, "quant_method");
-  const bool ours = method.empty() || method == kMethod || method == "sparseml";
+  const bool ours = method.empty() || method == kMethod || method == kOwnMethod || method == "sparseml";
   const bool has_bits = compression.contains("bits") || compression.contains("load_in_8bit");
   if (!ours || has_bits || !member(compression, "config_groups").empty()) {
     const std::string format = string_at(compression, "format");
@@ -33,12 +37,17 @@ bool check_compression(const Json& compression, const fs::path& path) {
   if (!member(compression, "transform_config").empty()) {
     refuse(path, "the model's weights are transformed (transform_config); use the model that it was made from");
   }
-  const std::string format = string_at(member(compression, "sparsity_config"), "format");
-  if (!format.empty() && format != "dense" && format != kFormat) {
-    refuse(path, "the weights are stored as ", quote(format), ", but only dense and ", kFormat, " can be read");
+  const std::string format =
+      string_at(method == kOwnMethod ? compression : member(compression, "sparsity_config"), "format");
+  if (format.empty() || format == "dense") return false;
+  if (format != kFormat && format != kUnstructuredFormat) {
+    refuse(path, "the weights are stored as ", quote(format), ", but only dense, ", kFormat, " and ",
+           kUnstructuredFormat, " can be read");
   }
-  return format == kFormat;
+  return true;
 }
+
+bool is_submodel(const Json& value) { return member(value, "model_type").is_string(); }
 
 /// Null if no tensor is sparse. It has no other member, as compressed-tensors takes any for quantisation.
 Json compression_for(std::span<const TensorInfo> tensors) {
@@ -71,11 +80,17 @@ const char* torch_name(DType dtype) {
 }  // namespace
 
 Config Config::read(const fs::path& path) {
-  Config config{path, read_json_text(path), ""};
-  const Json object = parse_python_object(config.text, path);
-  config.model_type = string_at(object, "model_type");
-  for (const char* key : {"quantization_config", "compression_config"}) {
-    config.declares_bitmask |= check_compression(member(object, key), path);
+  std::string text = read_json_text(path);
+  const Json object = parse_python_object(text, path);
+  Config config{path, std::move(text), Model(string_at(object, "model_type")), string_at(object, kWeightsKey)};
+  const auto check = [&](const Json& model) {
+    for (const char* key : kCompressionKeys) config.declares_bitmask |= check_compression(member(model, key), path);
+  };
+  check(object);
+  for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
+    if (!is_submodel(value)) continue;
+    config.model.add_submodel(key, string_at(value, "model_type"));
+    check(value);
   }
   return config;
 }

@@ -8,13 +8,14 @@
 #include <halftile/checkpoint.hpp>
 
 #include "checkpoint/file.hpp"
+#include "checkpoint/models.hpp"
 
 namespace halftile::checkpoint {
 
 constexpr const char* kConfigName = "config.json";
 
 struct Config {
-  /// Refuses a model that is quantised, or compressed in a form other than ours.
+  /// Refuses a model that is quantised, or compressed in a form that cannot be read.
   static Config read(const fs::path& path);
 
   /// The config of this model once it holds `tensors`, with its floats in `dtype` if given. The sparsity config is
@@ -23,7 +24,9 @@ struct Config {
 
   fs::path path;
   std::string text;
-  std::string model_type;
+  Model model;
+  /// The file that transformers_weights names in place of model.safetensors; empty if there is none.
+  std::string weights_name;
   bool declares_bitmask = false;
 };
 

@@ -17,6 +17,9 @@ namespace fs = std::filesystem;
 using detail::concat;
 using detail::fail;
 
+/// The longest name of a file that an index or a config may give.
+constexpr std::size_t kMaxFileNameBytes = 4096;
+
 class File {
  public:
   /// A regular file, to read.

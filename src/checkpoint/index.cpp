@@ -10,8 +10,6 @@
 namespace halftile::checkpoint {
 namespace {
 
-constexpr std::size_t kMaxShardNameBytes = 4096;
-
 /// An object's members but the `dropped` ones, as they were typed, each followed by a comma.
 std::string members_except(std::string_view object, std::initializer_list<std::string_view> dropped,
                            const fs::path& path) {
@@ -32,8 +30,8 @@ WeightMap read_index(const fs::path& path) {
   for (const auto& [tensor, shard] : shards.get_ref<const Json::object_t&>()) {
     const std::string name = shard.is_string() ? shard.get<std::string>() : "";
     if (name.empty() || name.find('\0') != std::string::npos) refuse(path, "no shard for tensor ", quote(tensor));
-    if (name.size() > kMaxShardNameBytes) {
-      refuse(path, "the shard of ", quote(tensor), " has a name over the limit of ", kMaxShardNameBytes, " bytes");
+    if (name.size() > kMaxFileNameBytes) {
+      refuse(path, "the shard of ", quote(tensor), " has a name over the limit of ", kMaxFileNameBytes, " bytes");
     }
     const fs::path relative = fs::path(name).lexically_normal();
     if (relative.is_absolute() || *relative.begin() == "..") {

@@ -11,7 +11,8 @@ namespace {
 struct Family {
   std::string_view model_types;
   std::string_view layers;
-  Role role = Role::linear;
+  /// transformers' Conv1D, whose weight is in x out.
+  std::string_view transposed_layers{};
 };
 
 constexpr Family kFamilies[] = {
@@ -20,7 +21,8 @@ constexpr Family kFamilies[] = {
      "q_proj k_proj v_proj o_proj qkv_proj gate_proj up_proj down_proj gate_up_proj w1 w2 w3"},
     {"gemma3 phi opt bart mbart marian pegasus m2m_100 whisper clip siglip",
      "q_proj k_proj v_proj o_proj out_proj dense fc1 fc2 gate_proj up_proj down_proj"},
-    {"gpt2 openai-gpt imagegpt", "c_attn q_attn c_proj c_fc", Role::transposed_linear},
+    {"gpt2 openai-gpt imagegpt decision_transformer", "", "c_attn q_attn c_proj c_fc"},
+    {"clvp clvp_encoder clvp_decoder", "q_proj k_proj v_proj out_proj proj fc2", "c_proj c_fc"},
     {"gpt_neo gpt_bigcode starcoder2 gptj", "q_proj k_proj v_proj o_proj out_proj c_attn c_fc c_proj fc_in fc_out"},
     {"gpt_neox bloom falcon", "query_key_value dense dense_h_to_4h dense_4h_to_h"},
     {"bert roberta xlm-roberta camembert electra deberta-v2 vit deit beit dinov2",
@@ -32,7 +34,7 @@ constexpr Family kFamilies[] = {
 };
 
 bool lists(std::string_view words, std::string_view word) {
-  return word.find(' ') == std::string_view::npos &&
+  return !word.empty() && word.find(' ') == std::string_view::npos &&
          (' ' + std::string(words) + ' ').find(' ' + std::string(word) + ' ') != std::string::npos;
 }
 
@@ -53,13 +55,34 @@ bool is_in_block(std::string_view module) {
 
 }  // namespace
 
-bool is_known_model(std::string_view model_type) { return find_family(model_type) != nullptr; }
+void Model::add_submodel(std::string_view config_key, std::string_view type) {
+  if (find_family(type) == nullptr) return;
+  constexpr std::string_view kSuffix = "_config";
+  if (!config_key.ends_with(kSuffix)) {
+    submodels_[std::string(config_key)] = type;
+    return;
+  }
+  const std::string stem(config_key.substr(0, config_key.size() - kSuffix.size()));
+  for (const char* ending : {"", "_model", "_tower", "_encoder", "_decoder"}) submodels_.emplace(stem + ending, type);
+  if (stem == "text") submodels_.emplace("language_model", type);
+}
 
-Role role_of(std::string_view model_type, std::string_view tensor_name) {
-  const Family* family = find_family(model_type);
+bool Model::is_known() const { return find_family(type_) != nullptr || !submodels_.empty(); }
+
+Role Model::role_of(std::string_view tensor_name) const {
   const std::string_view module = module_of(tensor_name);
-  if (family == nullptr || module == tensor_name || !is_in_block(module)) return Role::other;
-  return lists(family->layers, module.substr(module.rfind('.') + 1)) ? family->role : Role::other;
+  if (module == tensor_name || !is_in_block(module)) return Role::other;
+  // A submodel is the outermost module, or the next one, as in "model.language_model".
+  const std::size_t dot = module.find('.');
+  const std::string_view rest = module.substr(dot + 1);
+  auto submodel = submodels_.find(module.substr(0, dot));
+  const bool wrapped = module.starts_with("model.") || module.substr(0, dot) == type_;
+  if (submodel == submodels_.end() && wrapped) submodel = submodels_.find(rest.substr(0, rest.find('.')));
+  const Family* family = find_family(submodel == submodels_.end() ? type_ : submodel->second);
+  if (family == nullptr) return Role::other;
+  const std::string_view layer = module.substr(module.rfind('.') + 1);
+  if (lists(family->transposed_layers, layer)) return Role::transposed_linear;
+  return lists(family->layers, layer) ? Role::linear : Role::other;
 }
 
 }  // namespace halftile::checkpoint

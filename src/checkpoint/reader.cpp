@@ -4,55 +4,47 @@
 #include <set>
 #include <utility>
 
+#include "checkpoint/folder.hpp"
 #include "checkpoint/index.hpp"
-#include "checkpoint/models.hpp"
-#include "checkpoint/parts.hpp"
+#include "checkpoint/orientation.hpp"
 #include "checkpoint/tensor.hpp"
+#include "checkpoint/unstructured.hpp"
 
 namespace halftile::checkpoint {
 namespace {
 
-/// The name of a folder's weights or of their index. As in transformers, an unsharded model comes first.
-fs::path find_weights(const fs::path& folder) {
-  std::set<std::string> names;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    // macOS leaves a hidden "._" twin of each file in archives and on shared disks.
-    if (std::string name = entry.path().filename(); !name.starts_with('.')) names.insert(std::move(name));
-  }
-  for (const char* usual : {"model.safetensors", "model.safetensors.index.json"}) {
-    if (names.contains(usual)) return usual;
-  }
-  for (const char* suffix : {".safetensors.index.json", ".safetensors", ".gguf", ".bin", ".pt", ".pth"}) {
-    const auto matches = [&](const std::string& name) { return name.ends_with(suffix); };
-    const auto first = std::ranges::find_if(names, matches);
-    if (first == names.end()) continue;
-    if (!std::string_view(suffix).starts_with(".safetensors")) {
-      read_header(File::open(folder / *first));  // Throws, to say what it is.
-      break;
-    }
-    if (std::ranges::count_if(names, matches) > 1 || first->find("-of-0") != std::string::npos) {
-      refuse(folder, "model.safetensors.index.json is missing, which says what belongs with ", quote(*first),
-             "; download it, or name one file");
-    }
-    return *first;
-  }
-  refuse(folder, "no .safetensors file in this folder");
+constexpr const char* kUseUnquantised = "use the unquantised model that it was made from";
+
+const TensorInfo& find_tensor(const std::vector<TensorInfo>& sorted, std::string_view name, const fs::path& source) {
+  const auto info = std::ranges::lower_bound(sorted, name, {}, &TensorInfo::name);
+  if (info == sorted.end() || info->name != name) refuse(source, "no tensor named ", quote(name));
+  return *info;
 }
 
 }  // namespace
 
-Reader::Reader(const fs::path& path) : path_(path) {
+Reader::Reader(const fs::path& path, const ReadOptions& options) : path_(path) {
   if (fs::is_directory(path)) {
-    open_folder();
+    open_folder(options.variant);
   } else {
     add_shard({});
+    if (!options.variant.empty()) refuse(path, "a file has no variant ", quote(options.variant), "; name its folder");
   }
   list_tensors();
+  orient_unmarked(stored_, model(), own_header_, path_);
+  tensors_ = stored_;
+  if (options.apply_masks) masked_ = fold_masks(tensors_, model(), path_);
 }
 
-void Reader::open_folder() {
+const Model& Reader::model() const {
+  static const Model kUnknown;
+  return config_ ? config_->model : kUnknown;
+}
+
+void Reader::open_folder(const std::string& variant) {
   if (fs::exists(fs::symlink_status(path_ / kConfigName))) config_ = Config::read(path_ / kConfigName);
-  const fs::path name = find_weights(path_);
+  has_adapter_ = fs::exists(fs::symlink_status(path_ / kAdapterConfigName));
+  const fs::path name = find_weights(path_, config_ ? config_->weights_name : "", variant);
   if (name.extension() == ".json") {
     index_name_ = name;
     open_index();
@@ -82,24 +74,29 @@ void Reader::add_shard(const fs::path& name) {
       refuse(file.path(), "tensor ", quote(entry.name), " is also in ", shards_[stored->second.shard].name.string());
     }
   }
+  own_header_ |= header.is_own;
   shards_.push_back({name, std::move(file), std::move(header.metadata)});
 }
 
 void Reader::list_tensors() {
   std::set<std::string> sparse_modules;
+  std::set<std::string> unstructured_modules;
   for (const auto& [name, entry] : entries_) {
     const std::size_t dot = std::min(name.rfind('.'), name.size());
-    const bool may_be_part = std::ranges::count(kPartSuffixes, name.substr(dot)) != 0;
-    if (may_be_part && is_sparse_module(name.substr(0, dot))) {
-      sparse_modules.insert(name.substr(0, dot));
+    const std::string module = name.substr(0, dot);
+    const std::string suffix = name.substr(dot);
+    const bool may_be_part = std::ranges::count(kPartSuffixes, suffix) != 0 || suffix == kRowOffsetsSuffix;
+    if (!may_be_part || !is_sparse_module(module)) {
+      stored_.push_back({name, entry.dtype, entry.shape});
     } else {
-      tensors_.push_back({name, entry.dtype, entry.shape});
+      (entries_.contains(concat(module, kRowOffsetsSuffix)) ? unstructured_modules : sparse_modules).insert(module);
     }
   }
-  for (const std::string& module : sparse_modules) tensors_.push_back(describe_sparse(module));
-  std::ranges::sort(tensors_, {}, &TensorInfo::name);
-  const auto twin = std::ranges::adjacent_find(tensors_, {}, &TensorInfo::name);
-  if (twin != tensors_.end()) refuse(path_, "tensor ", quote(twin->name), " is stored twice, dense or sparse");
+  add_unstructured(unstructured_modules, !stored_.empty());
+  for (const std::string& module : sparse_modules) stored_.push_back(describe_sparse(module));
+  std::ranges::sort(stored_, {}, &TensorInfo::name);
+  const auto twin = std::ranges::adjacent_find(stored_, {}, &TensorInfo::name);
+  if (twin != stored_.end()) refuse(path_, "tensor ", quote(twin->name), " is stored twice, dense or sparse");
 }
 
 /// One such name alone may be chance, unless the config says that the model is sparse.
@@ -108,21 +105,29 @@ bool Reader::is_sparse_module(const std::string& module) const {
   return std::ranges::count_if(kPartSuffixes, has) >= (config_ && config_->declares_bitmask ? 1 : 2);
 }
 
+const Reader::Stored& Reader::part_of(const std::string& module, Part part, const std::string& tensor) const {
+  const std::string name = module + std::string(kPartSuffixes[part]);
+  if (!entries_.contains(name)) {
+    refuse(path_, "tensor ", quote(tensor), " lacks its part ", quote(name),
+           is_folder() ? "" : "; of a shard, name its folder");
+  }
+  return entries_.at(name);
+}
+
 TensorInfo Reader::describe_sparse(const std::string& module) const {
-  const auto wrong = [&](const auto&... why) { refuse(path_, "tensor ", quote(module + ".weight"), " ", why...); };
-  const auto stored = [&](Part part) -> const Stored& {
-    const std::string name = module + std::string(kPartSuffixes[part]);
-    if (!entries_.contains(name))
-      wrong("lacks its part ", quote(name), is_folder() ? "" : "; of a shard, name its folder");
-    return entries_.at(name);
-  };
+  const std::string name = module + ".weight";
+  const auto wrong = [&](const auto&... why) { refuse(path_, "tensor ", quote(name), " ", why...); };
+  const auto stored = [&](Part part) -> const Stored& { return part_of(module, part, name); };
   const Stored& values = stored(kData);
   if (!float_type(values.dtype) || entries_.contains(module + ".weight_scale")) {
-    wrong("is quantised (", values.dtype, " values); use the unquantised model that it was made from");
+    wrong("is quantised (", values.dtype, " values); ", kUseUnquantised);
   }
-  if (entries_.contains(module + ".row_offsets")) wrong("is stored as unstructured sparse-bitmask, not as 2:4");
+  const Stored& shape = stored(kShape);
+  if (shape.dtype != "I64" || shape.bytes() != 2 * sizeof(std::int64_t)) {
+    refuse(path_, "tensor ", quote(shape.name), " must be I64 [2, 1], not ", shape.dtype, " ", to_string(shape.shape));
+  }
 
-  TensorInfo info{module + ".weight", values.dtype, read_shape(stored(kShape)), true};
+  TensorInfo info{name, values.dtype, read_sizes(shape), true};
   const std::vector<Entry> expected = parts_of(info);
   for (const Part part : {kData, kBitmask}) {
     const Entry& found = stored(part);
@@ -132,24 +137,45 @@ TensorInfo Reader::describe_sparse(const std::string& module) const {
   }
 
   const Metadata& metadata = shards_[values.shard].metadata;
-  info.transposed =
-      metadata.contains(concat(kTransposedKey, module)) || role_of(model_type(), info.name) == Role::transposed_linear;
-  // c_attn widens its input. If it narrows, another tool packed GPT-2's weights as they lay, along the outputs.
-  if (info.transposed && model_type() == "gpt2" && module.ends_with(".c_attn") && info.shape[0] < info.shape[1]) {
-    wrong("was packed along its outputs, not its inputs; decompress the model with the tool that packed it");
-  }
+  info.transposed = metadata.contains(concat(kTransposedKey, module));
   if (metadata.contains(concat(kUnsuffixedKey, module)) && module_of(module) == module) info.name = module;
   return info;
 }
 
-Shape Reader::read_shape(const Stored& entry) const {
-  Shape shape(2);
-  const std::span bytes = std::as_writable_bytes(std::span(shape));
-  if (entry.dtype != "I64" || entry.bytes() != bytes.size()) {
-    refuse(path_, "tensor ", quote(entry.name), " must be I64 [2, 1], not ", entry.dtype, " ", to_string(entry.shape));
+void Reader::add_unstructured(const std::set<std::string>& modules, bool has_dense_entries) {
+  // compressed-tensors 0.8 stores every tensor so, under its whole name. Later releases store only the weights of
+  // chosen layers, under the layer's name. A model that has a config always has some tensor named "weight".
+  const auto is_weight = [](const std::string& name) { return module_of(name) != name; };
+  const bool whole_names = (!has_dense_entries && !config_) || std::ranges::any_of(modules, is_weight);
+  for (const std::string& module : modules) {
+    const std::string name = whole_names ? module : module + ".weight";
+    const Stored& values = part_of(module, kData, name);
+    if (entries_.contains(name + "_scale") || modules.contains(name + "_scale")) {
+      refuse(path_, "tensor ", quote(name), " is quantised (", values.dtype, " values); ", kUseUnquantised);
+    }
+    const Stored& shape = part_of(module, kShape, name);
+    // A scalar's list of sizes is empty, and then has PyTorch's default type.
+    if (shape.shape.size() != 1 || shape.shape[0] > std::int64_t{kMaxRank} ||
+        (shape.dtype != "I64" && shape.shape[0] != 0)) {
+      refuse(path_, "tensor ", quote(shape.name), " must be a vector of at most ", kMaxRank, " I64, not ", shape.dtype,
+             " ", to_string(shape.shape));
+    }
+    stored_.push_back({name, values.dtype, read_sizes(shape)});
+    check_unstructured(stored_.back(), values, part_of(module, kBitmask, name), path_);
+    unstructured_[name] = module;
   }
-  read_entry(entry.name, bytes);
-  return shape;
+}
+
+Shape Reader::read_sizes(const Stored& entry) const {
+  Shape sizes(entry.bytes() / sizeof(std::int64_t));
+  read_entry(entry.name, std::as_writable_bytes(std::span(sizes)));
+  return sizes;
+}
+
+Buffer Reader::read_entry(const std::string& name) const {
+  Buffer bytes(entries_.at(name).bytes());
+  read_entry(name, bytes.bytes());
+  return bytes;
 }
 
 void Reader::read_entry(const std::string& name, std::span<std::byte> bytes) const {
@@ -157,22 +183,41 @@ void Reader::read_entry(const std::string& name, std::span<std::byte> bytes) con
   shards_[entry.shard].file.read(entry.offset, bytes);
 }
 
-std::size_t Reader::shard_of(const TensorInfo& tensor) const { return entries_.at(parts_of(tensor)[kData].name).shard; }
+std::size_t Reader::shard_of(const TensorInfo& tensor) const {
+  const auto masked = masked_.find(tensor.name);
+  const TensorInfo& stored = masked == masked_.end() ? tensor : find_tensor(stored_, masked->second.original, path_);
+  const auto module = unstructured_.find(stored.name);
+  if (module != unstructured_.end()) return part_of(module->second, kData, stored.name).shard;
+  return entries_.at(parts_of(stored)[kData].name).shard;
+}
+
+Tensor Reader::read_stored(std::string_view name) const {
+  const TensorInfo& info = find_tensor(stored_, name, path_);
+  if (const auto module = unstructured_.find(info.name); module != unstructured_.end()) {
+    const auto part = [&](Part which) { return read_entry(part_of(module->second, which, info.name).name); };
+    return expand_unstructured(info, part(kData), part(kBitmask));
+  }
+  const std::vector<Entry> parts = parts_of(info);
+  Tensor tensor{info, read_entry(parts[kData].name), info.sparse ? read_entry(parts[kBitmask].name) : Buffer()};
+  if (info.sparse) check_bitmask(tensor);
+  return tensor;
+}
 
 Tensor Reader::read(std::string_view name) const {
-  const auto info = std::ranges::lower_bound(tensors_, name, {}, &TensorInfo::name);
-  if (info == tensors_.end() || info->name != name) refuse(path_, "no tensor named ", quote(name));
-  const std::vector<Entry> parts = parts_of(*info);
-  Tensor tensor = allocate(*info);
-  read_entry(parts[kData].name, tensor.data.bytes());
-  if (info->sparse) {
-    read_entry(parts[kBitmask].name, tensor.bitmask.bytes());
-    check_bitmask(tensor);
-  }
+  const TensorInfo& info = find_tensor(tensors_, name, path_);
+  const auto masked = masked_.find(info.name);
+  if (masked == masked_.end()) return read_stored(name);
+  Tensor tensor = to_dense(read_stored(masked->second.original));
+  tensor.info = info;
+  for (const std::string& mask : masked->second.masks) apply_mask(tensor, to_dense(read_stored(mask)));
   return tensor;
 }
 
 bool Reader::holds_two_of_four(const TensorInfo& matrix, bool transposed) const {
+  if (masked_.contains(matrix.name) || unstructured_.contains(matrix.name)) {
+    Tensor whole = read(matrix.name);
+    return is_two_of_four(weight_view(whole, transposed));
+  }
   const auto starts_so = [&](std::int64_t rows) {
     Tensor start = allocate({matrix.name, matrix.dtype, {std::min(rows, matrix.shape[0]), matrix.shape[1]}});
     read_entry(matrix.name, start.data.bytes());

@@ -16,7 +16,6 @@ static_assert(std::endian::native == std::endian::little, "tensors are read and 
 
 constexpr std::uint64_t kLengthBytes = 8;
 constexpr std::uint64_t kMaxElements = std::uint64_t{1} << 48;
-constexpr std::size_t kMaxRank = 64;
 constexpr const char* kMetadataKey = "__metadata__";
 
 constexpr std::pair<std::string_view, int> kTypeBits[] = {
@@ -24,13 +23,6 @@ constexpr std::pair<std::string_view, int> kTypeBits[] = {
     {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"U16", 16},
     {"I16", 16},    {"F16", 16},    {"BF16", 16},   {"U32", 32},        {"I32", 32},        {"F32", 32},
     {"U64", 64},    {"I64", 64},    {"F64", 64},    {"C64", 64}};
-
-int element_bits(const Entry& entry) {
-  for (const auto& [dtype, bits] : kTypeBits) {
-    if (entry.dtype == dtype) return bits;
-  }
-  fail(Error::Kind::value, "tensor ", quote(entry.name), " has the unknown type ", quote(entry.dtype));
-}
 
 [[noreturn]] void refuse_truncated(const File& file, std::uint64_t wanted) {
   refuse(file.path(), "truncated: it has ", file.size(), " bytes, but needs at least ", wanted, "; download it again");
@@ -110,6 +102,13 @@ void check_coverage(const File& file, std::vector<Entry>& entries, std::uint64_t
 
 }  // namespace
 
+int element_bits(const Entry& entry) {
+  for (const auto& [dtype, bits] : kTypeBits) {
+    if (entry.dtype == dtype) return bits;
+  }
+  fail(Error::Kind::value, "tensor ", quote(entry.name), " has the unknown type ", quote(entry.dtype));
+}
+
 std::uint64_t Entry::bytes() const {
   const auto wrong = [&](const std::string& why) { fail(Error::Kind::value, "tensor ", quote(name), " ", why); };
   if (shape.size() > kMaxRank) wrong(concat("has more dimensions than the limit of ", kMaxRank));
@@ -131,6 +130,7 @@ Header read_header(const File& file) {
   const Json object = parse_object(text, file.path());
   if (object.size() != names) refuse(file.path(), "its header names a tensor twice");
   Header header;
+  header.is_own = text.find(R"(:{"data_offsets":)") != std::string::npos;
   try {
     header.metadata = read_metadata(member(object, kMetadataKey));
     for (const auto& [name, fields] : object.get_ref<const Json::object_t&>()) {

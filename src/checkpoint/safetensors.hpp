@@ -12,6 +12,8 @@
 
 namespace halftile::checkpoint {
 
+constexpr std::size_t kMaxRank = 64;
+
 using Shape = std::vector<std::int64_t>;
 using Metadata = std::map<std::string, std::string>;
 
@@ -26,9 +28,14 @@ struct Entry {
   [[nodiscard]] std::uint64_t bytes() const;
 };
 
+/// Throws on an unknown type.
+int element_bits(const Entry& entry);
+
 struct Header {
   std::vector<Entry> entries;
   Metadata metadata;
+  /// `write_header` made it. It sorts each entry's fields, whereas the safetensors library starts with "dtype".
+  bool is_own = false;
 };
 
 /// The entries come in file order, and cover the data exactly. A file of another kind is named for what it is.
