@@ -7,6 +7,8 @@ add_executable(halftile_cli
   conversion.cpp
   decompress.cpp
   devices.cpp
+  grouping.cpp
+  input.cpp
   inspect.cpp
   layout.cpp
   layout_picture.cpp

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/tensor.hpp"
+#include "input.hpp"
 #include "measure/random.hpp"
 #include "measure/reference.hpp"
 #include "measure/table.hpp"
@@ -26,6 +27,7 @@ using measure::Matrix;
 using measure::Table;
 
 constexpr measure::Effort kEffort{0.1};
+constexpr const char* kUnclear = "unclear";
 constexpr std::array kForms{"dense", "sparse"};
 
 /// The model's layers of one shape and type. One of them is timed.
@@ -137,20 +139,24 @@ class Bench : public Command {
     return rows;
   }
 
-  /// Puts both times and their ratio into the JSON, and returns them as cells.
-  static Table::Cells compare(double dense_seconds, double sparse_seconds, Json& json) {
-    const double speedup = dense_seconds / sparse_seconds;
-    json.update({{"dense_microseconds", dense_seconds * 1e6},
-                 {"sparse_microseconds", sparse_seconds * 1e6},
-                 {"speedup", speedup}});
-    return {fixed(dense_seconds * 1e6, 1), fixed(sparse_seconds * 1e6, 1), fixed(speedup, 2) + "x"};
+  /// Puts both times, their ratio, their spread and the verdict into the JSON, and returns the first four as cells.
+  static Table::Cells compare(measure::Timing dense, measure::Timing sparse, Json& json) {
+    const double speedup = dense.seconds / sparse.seconds;
+    const double spread = std::max(dense.spread, sparse.spread);
+    const bool clear = measure::differ_clearly(dense, sparse);
+    json.update({{"dense_microseconds", dense.seconds * 1e6},
+                 {"sparse_microseconds", sparse.seconds * 1e6},
+                 {"speedup", speedup},
+                 {"spread", spread},
+                 {"verdict", clear ? Json(speedup > 1 ? "faster" : "slower") : Json()}});
+    return {fixed(dense.seconds * 1e6, 1), fixed(sparse.seconds * 1e6, 1), clear ? fixed(speedup, 2) + "x" : kUnclear,
+            fixed(100 * spread, 0) + "%"};
   }
 
   static Table::Cells describe_row(const Row& row, Report& report) {
     const auto& [group, tokens, results] = row;
     const auto& [dense, sparse] = results;
     const bool passed = dense.verdict.passed() && sparse.verdict.passed();
-    const double spread = std::max(dense.timing.spread, sparse.timing.spread);
     Json json = {{"out", group.out},
                  {"in", group.in},
                  {"dtype", name(group.dtype)},
@@ -158,15 +164,14 @@ class Bench : public Command {
                  {"weight", group.example->name},
                  {"pruned_for_timing", group.needs_pruning},
                  {"tokens", tokens},
-                 {"passed", passed},
-                 {"spread", spread}};
+                 {"passed", passed}};
     for (std::size_t form = 0; form < kForms.size(); ++form) {
       json[concat(kForms[form], "_kernel")] = results[form].kernel;
       if (results[form].verdict.passed() || !report.failure.empty()) continue;
       report.failure = concat(kForms[form], " product of ", checkpoint::quote(group.example->name), " at ",
                               count_text(tokens, "token"), ": ", results[form].verdict.failure);
     }
-    const Table::Cells times = compare(dense.timing.seconds, sparse.timing.seconds, json);
+    const Table::Cells times = compare(dense.timing, sparse.timing, json);
     report.json["layers"].push_back(json);
     return {concat(group.out, 'x', group.in),
             concat(name(group.dtype)),
@@ -175,31 +180,32 @@ class Bench : public Command {
             times[0],
             times[1],
             times[2],
-            fixed(100 * spread, 0) + "%",
+            times[3],
             passed ? "passed" : "FAILED"};
   }
 
   static Table::Cells describe_total(std::span<const Row> rows, std::int64_t tokens, Report& report) {
     std::size_t count = 0;
-    double dense_seconds = 0;
-    double sparse_seconds = 0;
+    measure::Timing dense;
+    measure::Timing sparse;
     for (const Row& row : rows) {
       if (row.tokens != tokens) continue;
       count += row.group.count;
-      dense_seconds += static_cast<double>(row.group.count) * row.results[0].timing.seconds;
-      sparse_seconds += static_cast<double>(row.group.count) * row.results[1].timing.seconds;
+      dense = measure::add_calls(dense, row.results[0].timing, row.group.count);
+      sparse = measure::add_calls(sparse, row.results[1].timing, row.group.count);
     }
     Json json = {{"count", count}, {"tokens", tokens}};
-    const Table::Cells times = compare(dense_seconds, sparse_seconds, json);
+    const Table::Cells times = compare(dense, sparse, json);
     report.json["totals"].push_back(json);
-    return {"all", "", concat(count), concat(tokens), times[0], times[1], times[2]};
+    return {"all", "", concat(count), concat(tokens), times[0], times[1], times[2], times[3]};
   }
 
   void run(Report& report) override {
     std::ranges::sort(tokens_);
     tokens_.erase(std::unique(tokens_.begin(), tokens_.end()), tokens_.end());
     const Device device = target_.device();
-    const Reader input(path_);
+    const Reader input = open_model(path_);
+    refuse_adapter(input);
     const std::vector<Row> rows = time_all(input, device);
 
     report.json = {{"path", path_}, {"device", name(device)}, {"hardware", describe(device)}};
@@ -221,6 +227,11 @@ class Bench : public Command {
     report.text =
         device_text(device) + "\n\n" + table.render(cells) +
         "\n\"all\" adds up the linear layers, once each. Attention and the rest of the model are not timed.\n";
+    if (std::ranges::any_of(cells, [](const Table::Cells& row) { return std::ranges::count(row, kUnclear) != 0; })) {
+      report.text += concat('"', kUnclear,
+                            "\" means that the times differ by less than their spread; a quieter machine may tell.\n");
+    }
+    report_masks(input, report);
     if (std::ranges::any_of(rows, [](const Row& row) { return row.group.needs_pruning; })) {
       report.text += "Weights that are not 2:4 were pruned for this timing only.\n";
     }

@@ -44,6 +44,7 @@ class Compress : public Command {
     arguments.flag("--dry-run", dry_run_, "Say what would be done, and write nothing");
     arguments.explain(
         "Packs the linear weights that are 2:4 in the sparse-24-bitmask form, and carries everything else over.\n"
+        "A folder's weights become model.halftile, which only halftile loads; `decompress` is the way back.\n"
         "The config's model_type says which weights are linear; embeddings and heads are left alone.\n"
         "A PATTERN is a shell glob for a tensor's or a module's whole name. Each option may be repeated.\n\n"
         "Example: halftile compress model model-24 --prune --dtype f16 --exclude '*.layers.0.*'");
@@ -128,7 +129,7 @@ class Compress : public Command {
     describe(input, plan, report);
   }
 
-  Conversion conversion_;
+  Conversion conversion_{true};
   Selection selection_;
   bool prune_ = false;
   bool dry_run_ = false;

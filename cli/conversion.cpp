@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/parts.hpp"
+#include "input.hpp"
 #include "progress.hpp"
 #include "text.hpp"
 
@@ -33,23 +34,24 @@ std::uint64_t total_bytes(std::span<const TensorInfo> tensors) {
 void Conversion::declare(Arguments& arguments) {
   arguments.positional("IN", input_, "A safetensors file or a model folder; it is never changed");
   arguments.positional("OUT", output_, "The new file or folder; it appears only once it is whole");
-  arguments.flag("--force", force_, "Replace OUT if it exists");
+  arguments.flag("--force", force_, "Replace the model in OUT; the other files of a folder are kept");
 }
 
-Reader Conversion::open() const {
-  Reader input(input_);
-  checkpoint::check_destination(input, {output_, force_});
+Reader Conversion::open() {
+  Reader input = open_model(input_);
+  if (packs_) refuse_adapter(input);
+  old_files_ = checkpoint::check_destination(input, {input, packs_}, {output_, force_});
   return input;
 }
 
 void Conversion::write(const Reader& input, std::span<const TensorInfo> tensors, std::optional<DType> dtype,
-                       const std::function<Tensor(std::size_t, Tensor)>& change) const {
+                       const std::function<Tensor(std::size_t, Tensor)>& change) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(signal, SIG_IGN) != SIG_IGN) std::signal(signal, note_signal);  // Under nohup, it stays ignored.
   }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
   Progress progress("Writing", total_bytes(input.tensors()));
-  checkpoint::rewrite(input, {output_, force_, stop_if_signalled}, tensors, dtype, [&](std::size_t i) {
+  old_files_ = checkpoint::rewrite(input, {output_, force_, stop_if_signalled}, tensors, dtype, [&](std::size_t i) {
     Tensor tensor = change(i, input.read(input.tensors()[i].name));
     progress.advance(checkpoint::stored_bytes(input.tensors()[i]));
     return tensor;
@@ -58,22 +60,22 @@ void Conversion::write(const Reader& input, std::span<const TensorInfo> tensors,
 
 void Conversion::describe(const Reader& input, std::span<const TensorInfo> tensors, bool written,
                           Report& report) const {
-  const checkpoint::OtherFiles files = checkpoint::other_files(input);
-  const std::vector<std::string> copied(files.copied.begin(), files.copied.end());
-  const std::vector<std::string> left_out(files.left_out.begin(), files.left_out.end());
+  const checkpoint::Contents contents(input, packs_);
+  report_masks(input, report);
+  const auto list = [&](const char* key, const char* title, const std::vector<std::filesystem::path>& files) {
+    const std::vector<std::string> names(files.begin(), files.end());
+    report.json[key] = names;
+    if (!names.empty()) report.text += concat(title, ": ", list_text(names), ".\n");
+  };
+  list("copied_files", "Other files copied", contents.copied);
+  list("left_out_files", "Left out, as other copies of the weights or their history", contents.left_out);
+  list("replaced_files", "Replaced in the output", old_files_.replaced);
+  list("removed_files", "Removed from the output, as old weights", old_files_.removed);
+  list("kept_files", "Kept in the output", old_files_.kept);
   const std::uint64_t before = total_bytes(input.tensors());
   const std::uint64_t after = total_bytes(tensors);
-  report.json.update({{"input", input_},
-                      {"output", output_},
-                      {"written", written},
-                      {"input_bytes", before},
-                      {"output_bytes", after},
-                      {"copied_files", copied},
-                      {"left_out_files", left_out}});
-  if (!copied.empty()) report.text += concat("Other files copied: ", list_text(copied), ".\n");
-  if (!left_out.empty()) {
-    report.text += concat("Left out, as other copies of the weights or their history: ", list_text(left_out), ".\n");
-  }
+  report.json.update(
+      {{"input", input_}, {"output", output_}, {"written", written}, {"input_bytes", before}, {"output_bytes", after}});
   report.text += concat(written ? "Wrote " : "Dry run: would write ", output_, ", with ", size_text(after),
                         " of tensors in place of ", size_text(before), ".\n");
 }

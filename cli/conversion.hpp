@@ -18,23 +18,28 @@ struct Interrupted {
 
 class Conversion {
  public:
+  /// `packs` says that the output has packed weights.
+  explicit Conversion(bool packs) : packs_(packs) {}
+
   void declare(Arguments& arguments);
 
   /// Opens the input, once it is clear that the output may be written.
-  [[nodiscard]] checkpoint::Reader open() const;
+  [[nodiscard]] checkpoint::Reader open();
 
   /// `tensors[i]` is what the input's tensor i becomes, by `change(i, tensor)`.
   void write(const checkpoint::Reader& input, std::span<const TensorInfo> tensors, std::optional<DType> dtype,
-             const std::function<Tensor(std::size_t, Tensor)>& change) const;
+             const std::function<Tensor(std::size_t, Tensor)>& change);
 
-  /// Adds the sizes before and after, and what became of the folder's other files.
+  /// Adds the sizes before and after, and what became of the other files of both folders.
   void describe(const checkpoint::Reader& input, std::span<const TensorInfo> tensors, bool written,
                 Report& report) const;
 
  private:
   std::string input_;
   std::string output_;
+  bool packs_;
   bool force_ = false;
+  checkpoint::OldFiles old_files_;
 };
 
 }  // namespace halftile::cli

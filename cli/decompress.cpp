@@ -11,7 +11,7 @@ class Decompress : public Command {
   void declare(Arguments& arguments) override {
     conversion_.declare(arguments);
     arguments.explain(
-        "Packed weights become dense with zeros, and config.json loses its sparsity config.\n"
+        "Packed weights become dense with zeros, under the file names that other tools look for.\n"
         "Everything else is carried over. Pruned values do not come back.");
   }
 
@@ -27,10 +27,12 @@ class Decompress : public Command {
                       [](std::size_t, Tensor tensor) { return checkpoint::to_dense(std::move(tensor)); });
     report.json["unpacked"] = unpacked;
     report.text = "Unpacked: " + count_text(unpacked.size(), "weight") + ".\n";
+    report.json["adapter"] = input.has_adapter();
+    if (input.has_adapter()) report.text += "The PEFT adapter is carried over, and not merged into the weights.\n";
     conversion_.describe(input, tensors, true, report);
   }
 
-  Conversion conversion_;
+  Conversion conversion_{false};
 };
 
 }  // namespace

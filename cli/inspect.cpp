@@ -1,4 +1,5 @@
 #include <map>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -6,6 +7,8 @@
 #include "checkpoint/parts.hpp"
 #include "checkpoint/reader.hpp"
 #include "checkpoint/tensor.hpp"
+#include "grouping.hpp"
+#include "input.hpp"
 #include "measure/table.hpp"
 #include "parser.hpp"
 #include "progress.hpp"
@@ -43,24 +46,73 @@ Finding examine(const Reader& input, const TensorInfo& tensor) {
   return {"dense", linear, transposed};
 }
 
+/// The table of tensors. Those that differ only in the numbers of their blocks may share a row.
+class Listing {
+ public:
+  explicit Listing(bool grouped) : grouped_(grouped) {}
+
+  void add(const TensorInfo& tensor, const Finding& finding) {
+    const auto& [form, linear, transposed] = finding;
+    const Table::Cells traits{
+        tensor.dtype, shape_text(checkpoint::dense_info(tensor).shape), form,
+        concat(linear ? "linear" : "", linear && transposed ? ", " : "", transposed ? "transposed" : "")};
+    const NumberedName name(tensor.name);
+    const auto [place, is_new] =
+        places_.try_emplace({grouped_ ? name.texts : Table::Cells{tensor.name}, traits}, rows_.size());
+    if (is_new) rows_.push_back({traits});
+    Row& row = rows_[place->second];
+    row.names.add(name);
+    ++row.count;
+    row.bytes += checkpoint::stored_bytes(tensor);
+  }
+
+  [[nodiscard]] std::size_t size() const { return rows_.size(); }
+
+  [[nodiscard]] std::string text() const {
+    std::vector<Table::Cells> cells;
+    cells.reserve(rows_.size());
+    for (const auto& [traits, names, count, bytes] : rows_) {
+      cells.push_back({checkpoint::printable(names.text()), concat(count), traits[0], traits[1], size_text(bytes),
+                       traits[2], traits[3]});
+    }
+    constexpr auto kLeft = Table::Align::left;
+    return Table({{"tensor", kLeft}, {"count"}, {"type", kLeft}, {"shape"}, {"size"}, {"form", kLeft}, {"role", kLeft}})
+        .render(cells);
+  }
+
+ private:
+  struct Row {
+    Table::Cells traits;  ///< Type, shape, form and role.
+    NameGroup names{};
+    std::size_t count = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  bool grouped_;
+  std::vector<Row> rows_;
+  std::map<std::pair<std::vector<std::string>, Table::Cells>, std::size_t> places_;
+};
+
 class Inspect : public Command {
   void declare(Arguments& arguments) override {
     arguments.positional("CHECKPOINT", path_, "A safetensors file or a model folder");
+    arguments.flag("--all", all_, "Give each tensor a row, in place of one for all the numbered blocks");
     arguments.explain(
         "A tensor's form is packed (sparse-24-bitmask), 2:4 (dense with zeros, ready for `compress`) or dense.\n"
         "Roles come from the model_type in the folder's config.json.");
   }
 
   void run(Report& report) override {
-    const Reader input(path_);
+    const Reader input = open_model(path_);
     Json tensors = Json::array();
-    std::vector<Table::Cells> rows;
+    Listing listing(!all_);
     std::map<std::string, std::size_t> forms;
     std::size_t prunable = 0;
     std::uint64_t total_bytes = 0;
     Progress progress("Reading", input.tensors().size());
     for (const TensorInfo& tensor : input.tensors()) {
-      const auto [form, linear, transposed] = examine(input, tensor);
+      const Finding finding = examine(input, tensor);
+      const auto& [form, linear, transposed] = finding;
       const std::uint64_t bytes = checkpoint::stored_bytes(tensor);
       const checkpoint::Shape shape = checkpoint::dense_info(tensor).shape;
       tensors.push_back({{"name", tensor.name},
@@ -70,9 +122,7 @@ class Inspect : public Command {
                          {"form", form},
                          {"linear", linear},
                          {"transposed", transposed}});
-      rows.push_back(
-          {checkpoint::printable(tensor.name), tensor.dtype, shape_text(shape), size_text(bytes), form,
-           concat(linear ? "linear" : "", linear && transposed ? ", " : "", transposed ? "transposed" : "")});
+      listing.add(tensor, finding);
       ++forms[form];
       prunable += linear && form == "dense" ? 1 : 0;
       total_bytes += bytes;
@@ -84,17 +134,22 @@ class Inspect : public Command {
     report.json = {{"path", path_},        {"model_type", type.empty() ? Json() : Json(type)},
                    {"known_model", known}, {"shards", input.shards().size()},
                    {"bytes", total_bytes}, {"tensors", tensors}};
-    constexpr auto kLeft = Table::Align::left;
-    report.text =
-        Table({{"tensor", kLeft}, {"type", kLeft}, {"shape"}, {"size"}, {"form", kLeft}, {"role", kLeft}}).render(rows);
-    report.text += concat('\n', count_text(rows.size(), "tensor"), ", ", size_text(total_bytes), " in ",
+    report.text = listing.text();
+    report.text += concat('\n', count_text(tensors.size(), "tensor"), ", ", size_text(total_bytes), " in ",
                           count_text(input.shards().size(), "file"), ": ", forms["packed"], " packed, ", forms["2:4"],
                           " 2:4 but not packed, ", forms["dense"], " dense.\n");
-    report.text += known ? concat("Model type ", type, ": ", count_text(prunable, "linear weight"), " not 2:4.\n")
+    report.text += known ? concat("Model type ", checkpoint::printable(type), ": ",
+                                  count_text(prunable, "linear weight"), " not 2:4.\n")
                          : "No known model type, so `compress` needs --include to find the linear weights.\n";
+    report_masks(input, report);
+    report.json["adapter"] = input.has_adapter();
+    if (input.has_adapter())
+      report.text += "The folder also holds a PEFT adapter, which is not listed or applied here.\n";
+    if (listing.size() < tensors.size()) report.text += "Numbered blocks share a row; --all lists each tensor.\n";
   }
 
   std::string path_;
+  bool all_ = false;
 };
 
 }  // namespace

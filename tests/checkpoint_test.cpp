@@ -86,9 +86,9 @@ TEST(CheckpointReader, TakesConfigsAsEditorsAndPythonSaveThem) {
   }
 }
 
-// Written by `halftile compress` 0.1.0. Every release must open it, so it is never written again.
-TEST(CheckpointReader, OpensAModelOfTheFirstRelease) {
-  const fs::path model = HALFTILE_SOURCE_DIR "/tests/model-0.1.0";
+// One model, as `halftile compress` 0.1.0 wrote it and under halftile's own file names. Every release must open both,
+// so they are never written again.
+TEST(CheckpointReader, OpensTheModelsOfEarlierReleases) {
   const std::vector<TensorInfo> infos{{"größe", "I64", {}},
                                       {"plain.weight", "F16", {2, 8}, true},
                                       {"ragged", "BF16", {1, 5}, true},
@@ -98,8 +98,10 @@ TEST(CheckpointReader, OpensAModelOfTheFirstRelease) {
       {"plain.weight", floats(DType::f16, {2, 8}, {0, 1, 0, 2, 3, 0, 0, 4, 0, 0, 0, 5, 0, 0, 0, 0})},
       {"ragged", floats(DType::bf16, {1, 5}, {-1, 2, 0, 0, 3})},
       {"turned.weight", floats(DType::f32, {2, 4}, {1, 0, 2, 0, 0, 3, 4, 0})}};
-  EXPECT_EQ(CheckpointReader(model).tensors(), infos);
-  EXPECT_EQ(read_all(model), values);
+  for (const char* model : {HALFTILE_SOURCE_DIR "/tests/model-0.1.0", HALFTILE_SOURCE_DIR "/tests/model-halftile"}) {
+    EXPECT_EQ(CheckpointReader(model).tensors(), infos);
+    EXPECT_EQ(read_all(model), values);
+  }
 }
 
 TEST(CheckpointWriter, WritesAlignedTensorsInAnyOrder) {

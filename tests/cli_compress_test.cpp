@@ -53,8 +53,8 @@ TEST_F(Compress, RoundTripsAFolder) {
   const Json report = report_of(scratch, "compress in/ out/");
   EXPECT_EQ(Names(report.at("packed")), (Names{kDown, kQuery}));
   EXPECT_EQ(Names(report.at("left_out_files")), Names{"pytorch_model.bin"});
-  EXPECT_EQ(read("out/model.safetensors").at("model.layers.0.mlp.down_proj.shape"), shape_part(16, 19));
-  EXPECT_FALSE(read("out/model.safetensors").contains(kDown));
+  EXPECT_EQ(read("out/model.halftile").at("model.layers.0.mlp.down_proj.shape"), shape_part(16, 19));
+  EXPECT_FALSE(read("out/model.halftile").contains(kDown));
 
   EXPECT_EQ(names("decompress out back", "unpacked"), (Names{kDown, kQuery}));
   EXPECT_EQ(read("back/model.safetensors"), llama(true));
@@ -75,20 +75,19 @@ TEST_F(Compress, PrunesConvertsAndDeclaresTheFormat) {
   const RawTensors want{{module + ".compressed", floats(DType::f16, {1, 4}, {-4, 3, 0.1, 7})},
                         {module + ".bitmask", {"U8", {1, 1}, "\xca"}},
                         {module + ".shape", shape_part(1, 8)}};
-  EXPECT_EQ(read("out/model.safetensors"), want);
+  EXPECT_EQ(read("out/model.halftile"), want);
   EXPECT_EQ(read_json("out/config.json"), Json::parse(R"({"model_type": "llama", "torch_dtype": "float16",
-    "quantization_config": {"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask",
-    "global_sparsity": 0.5, "ignore": [], "sparsity_structure": "2:4", "targets": ["model.layers.0.self_attn.q_proj"]},
-    "version": "0.14.0.1"}})"));
+    "quantization_config": {"format": "sparse-24-bitmask", "quant_method": "halftile"},
+    "transformers_weights": "model.halftile"})"));
   EXPECT_EQ(names("compress out again --dtype f32", "already_packed"), Names{kQuery});
-  EXPECT_EQ(read("again/model.safetensors").at(module + ".compressed").dtype, "F32");
+  EXPECT_EQ(read("again/model.halftile").at(module + ".compressed").dtype, "F32");
 }
 
 TEST_F(Compress, ConvertsFloatsOnlyAndRefusesOverflow) {
   RawTensors tensors = llama(true);
   write_model("llama", tensors);
   ASSERT_TRUE(says("compress in out --dtype f16", 0));
-  const RawTensors out = read("out/model.safetensors");
+  const RawTensors out = read("out/model.halftile");
   EXPECT_EQ(out.at("model.norm.weight"), floats(DType::f16, {2}, {1, 0.1}));
   for (const char* name : {"model.masked_bias", "model.layers.0.mlp.up_proj.weight"}) {
     EXPECT_EQ(out.at(name), tensors.at(name));
@@ -96,7 +95,7 @@ TEST_F(Compress, ConvertsFloatsOnlyAndRefusesOverflow) {
   tensors["model.norm.weight"] = floats(DType::f32, {1}, {70000});
   write_model("llama", tensors);
   EXPECT_TRUE(says("compress in out --dtype f16 --force", 1, {"model.norm.weight", "70000", "bf16"}));
-  EXPECT_EQ(read("out/model.safetensors"), out);
+  EXPECT_EQ(read("out/model.halftile"), out);
   EXPECT_EQ(scratch.list(), (Names{"in", "out"}));
 }
 
@@ -105,7 +104,7 @@ TEST_F(Compress, LeavesDenseAWeightWithOneFullGroup) {
   tensors[kQuery].bytes.replace(16 * 16 * 4 - 12, 12, floats(DType::f32, {3}, {1, 2, 3}).bytes);
   write_model("llama", tensors);
   EXPECT_EQ(names("compress in out", "left_dense"), Names{kQuery});
-  EXPECT_EQ(read("out/model.safetensors").at(kQuery), tensors[kQuery]);
+  EXPECT_EQ(read("out/model.halftile").at(kQuery), tensors[kQuery]);
 }
 
 TEST_F(Compress, SplitsABigWeightAmongThreads) {
@@ -123,13 +122,13 @@ TEST_F(Compress, KeepsShardsAndRewritesTheirIndex) {
   const std::vector<RawTensors> shards{{{kQuery, weight(DType::f16, 4, 8, true)}}, {{"bias", {"U8", {3}, "abc"}}}};
   write_shards(scratch, "in", shards);
   ASSERT_TRUE(says("compress in out --include '*.q_proj'", 0));
-  const Json index = read_json("out/model.safetensors.index.json");
+  const Json index = read_json("out/model.halftile.json");
   EXPECT_EQ(index.at("metadata"), (Json{{"note", "kept"}, {"total_size", 32 + 4 + 16 + 3}}));
   EXPECT_EQ(index.at("weight_map").size(), 4);
-  EXPECT_EQ(index.at("weight_map").at("model.layers.0.self_attn.q_proj.bitmask"), "part-0.safetensors");
+  EXPECT_EQ(index.at("weight_map").at("model.layers.0.self_attn.q_proj.bitmask"), "model-00001-of-00002.halftile");
   ASSERT_TRUE(says("decompress out back", 0));
-  EXPECT_EQ(read("back/part-0.safetensors"), shards[0]);
-  EXPECT_EQ(read("back/part-1.safetensors"), shards[1]);
+  EXPECT_EQ(read("back/model-00001-of-00002.safetensors"), shards[0]);
+  EXPECT_EQ(read("back/model-00002-of-00002.safetensors"), shards[1]);
 }
 
 TEST_F(Compress, KeepsPythonsConstantsInAnIndex) {
@@ -162,18 +161,18 @@ TEST_F(Compress, RoundTripsTransposedWeights) {
                            {"h.0.attn.c_proj.weight", transposed(weight(DType::f32, 12, 12, true))}};
   write_model("gpt2", tensors);
   EXPECT_EQ(names("compress in out", "packed").size(), 2);
-  EXPECT_EQ(read("out/model.safetensors").at("h.0.attn.c_attn.shape"), shape_part(30, 10));
+  EXPECT_EQ(read("out/model.halftile").at("h.0.attn.c_attn.shape"), shape_part(30, 10));
   ASSERT_TRUE(says("compress --include '*' --transposed 'h.*' in/model.safetensors bare", 0));
   ASSERT_TRUE(says("decompress bare bare-back", 0));
   EXPECT_EQ(read("bare-back"), tensors);
 
   // A tool that saves the tensors again drops their metadata, and the model's type still tells.
-  RawTensors saved = read("out/model.safetensors");
-  scratch.write("out/model.safetensors", to_safetensors(saved));
+  RawTensors saved = read("out/model.halftile");
+  scratch.write("out/model.halftile", to_safetensors(saved));
   ASSERT_TRUE(says("decompress out back", 0));
   EXPECT_EQ(read("back/model.safetensors"), tensors);
 
-  ASSERT_TRUE(says("compress --include '*' --prune in/model.safetensors out/model.safetensors --force", 0));
+  ASSERT_TRUE(says("compress --include '*' --prune in/model.safetensors out/model.halftile --force", 0));
   EXPECT_TRUE(says("inspect out", 1, {"c_attn", "along its outputs"}));
 }
 
@@ -185,12 +184,54 @@ TEST_F(Compress, KnowsTheLinearLayersOfEachFamily) {
       {"gpt_neox", "gpt_neox.layers.11.attention.query_key_value", "embed_out"},
       {"mixtral", "model.layers.0.block_sparse_moe.experts.3.w1", "model.layers.0.block_sparse_moe.gate"},
       {"whisper", "model.decoder.layers.0.fc1", "proj_out"},
+      {"decision_transformer", "encoder.h.0.attn.c_attn", "predict_action.0"},
+      {"clvp", "text_encoder_model.layers.0.mlp.fc1.proj", "text_encoder_model.projection"},
       {"gpt2", "transformer.h.0.mlp.c_fc", "transformer.wte"}};
   for (const Names& family : families) {
     const RawTensor dense = weight(DType::f16, 8, 8, false);
     write_model(family[0], {{family[1] + ".weight", dense}, {family[2] + ".weight", dense}});
     EXPECT_EQ(names("compress in out --prune --dry-run", "pruned"), Names{family[1] + ".weight"});
   }
+}
+
+TEST_F(Compress, TakesRolesFromNestedConfigs) {
+  const RawTensors tensors{{"decoder.transformer.h.0.attn.c_proj.weight", transposed(weight(DType::f32, 8, 8, true))},
+                           {"encoder.encoder.layer.0.output.dense.weight", weight(DType::f32, 8, 8, true)},
+                           {"other.0.dense.weight", weight(DType::f32, 8, 8, true)}};
+  write_model("", tensors);
+  scratch.write("in/config.json", R"({"encoder": {"model_type": "vit"}, "decoder": {"model_type": "gpt2"}})");
+  EXPECT_EQ(names("compress in out", "carried"), Names{"other.0.dense.weight"});
+  EXPECT_EQ(names("decompress out back", "unpacked").size(), 2);
+  EXPECT_EQ(read("back/model.safetensors"), tensors);
+}
+
+TEST_F(Compress, EveryCommandAppliesAndReportsMasks) {
+  const std::string mask = std::string(kQuery) + "_mask";
+  scratch.write("in/config.json", R"({"model_type": "llama"})");
+  write_shards(scratch, "in",
+               {{{mask, floats(DType::f32, {1, 4}, {1, 1, 0, 0})}},
+                {{std::string(kQuery) + "_orig", floats(DType::f32, {1, 4}, {1, 2, 3, 4})}}});
+  for (const char* command :
+       {"inspect in", "bench in --device cpu --tokens 1", "compress in out", "decompress in dense"}) {
+    EXPECT_EQ(names(command, "applied_masks"), Names{mask}) << command;
+  }
+  EXPECT_TRUE(says("inspect in", 0, {"Applied 1 pruning mask", "1 2:4 but not packed"}));
+  ASSERT_TRUE(says("decompress out back", 0));
+  for (const std::string folder : {"dense", "back"}) {
+    EXPECT_EQ(read(folder + "/model-00001-of-00001.safetensors"),
+              (RawTensors{{kQuery, floats(DType::f32, {1, 4}, {1, 2, 0, 0})}}));
+  }
+}
+
+TEST_F(Compress, NoCommandIgnoresAnAdapter) {
+  write_model("llama", llama(true));
+  for (const char* name : {"in/adapter_config.json", "in/adapter_model.safetensors"}) scratch.write(name, name);
+  for (const char* command : {"compress in out", "bench in --device cpu"}) {
+    EXPECT_TRUE(says(command, 1, {"adapter_config.json", "merge_and_unload"})) << command;
+  }
+  EXPECT_TRUE(says("inspect in", 0, {"PEFT adapter"}));
+  EXPECT_TRUE(says("decompress in out", 0, {"adapter is carried over"}));
+  EXPECT_EQ(scratch.list("out"), scratch.list("in"));
 }
 
 TEST_F(Compress, TakesPatternsAndAsksForThem) {
@@ -216,7 +257,8 @@ TEST_F(Compress, NeverHarmsTheInputOrOtherFolders) {
     EXPECT_TRUE(says(std::string("compress in --force ") + output, 1, {"never changed"})) << output;
   }
   EXPECT_TRUE(says("decompress blob blob --force", 1, {"never changed"}));
-  EXPECT_TRUE(says("compress in papers --force", 1, {"not a model folder"}));
+  EXPECT_TRUE(says("compress in papers", 1, {"not empty"}));
+  EXPECT_TRUE(says("compress in papers --force", 0, {"Kept in the output: thesis"}));
   EXPECT_TRUE(says("compress in papers/thesis --force", 1, {"is a file"}));
   EXPECT_TRUE(says("decompress blob papers --force", 1, {"is a folder"}));
   EXPECT_EQ(scratch.read("blob"), to_safetensors(llama(true)));
@@ -235,12 +277,12 @@ TEST_F(Compress, ReplacesOnlyOnRequestAndSurvivesAFullDisk) {
   write_model("llama", {{kQuery, weight(DType::f32, 128, 128, true)}});
   fs::create_directory(scratch / "out");
   ASSERT_TRUE(says("compress in out", 0));
-  scratch.write("out/stale", "");
+  scratch.write("out/model.onnx", "");
   EXPECT_TRUE(says("compress in out", 1, {"exists", "--force"}));
   EXPECT_TRUE(ends_with(run_command(scratch, "compress in out --force", "ulimit -f 8"), 1, {"cannot write"}));
-  EXPECT_EQ(scratch.list("out"), (Names{"config.json", "model.safetensors", "stale"}));
+  EXPECT_EQ(scratch.list("out"), (Names{"config.json", "model.halftile", "model.onnx"}));
   EXPECT_TRUE(says("compress in out --force", 0));
-  EXPECT_EQ(scratch.list("out"), (Names{"config.json", "model.safetensors"}));
+  EXPECT_EQ(scratch.list("out"), (Names{"config.json", "model.halftile"}));
   EXPECT_EQ(scratch.list(), (Names{"in", "out"}));
 }
 
@@ -273,6 +315,20 @@ TEST_F(Compress, InspectTellsTheForms) {
   ASSERT_TRUE(says("compress in out", 0));
   EXPECT_EQ(forms("out"), (Names{"packed linear transposed", "dense linear transposed", "dense"}));
   EXPECT_TRUE(says("inspect out", 0, {"16x32", "wte.?\"", "1 packed"}));
+}
+
+TEST_F(Compress, InspectGroupsNumberedBlocksThatAreAlike) {
+  RawTensors tensors{{"layers.01.norm", {"U8", {1}, "x"}}, {"layers.02.norm", {"U8", {1}, "x"}}};
+  for (int i = 0; i < 12; ++i)
+    tensors["layers." + std::to_string(i) + ".q_proj.weight"] = weight(DType::f32, 4, 8, i != 3);
+  write_model("llama", tensors);
+  const CommandResult grouped = run_command(scratch, "inspect in");
+  EXPECT_TRUE(ends_with(grouped, 0,
+                        {"layers.{0-2,4-11}.q_proj.weight", "1.4 kB", "layers.3.q_proj.weight", "layers.02.norm",
+                         "14 tensors", "--all"}));
+  EXPECT_EQ(grouped.out.find("layers.10."), std::string::npos);
+  EXPECT_TRUE(says("inspect in --all", 0, {"layers.0.q_proj.weight", "layers.10.q_proj.weight"}));
+  EXPECT_EQ(report_of(scratch, "inspect in").at("tensors").size(), 14);
 }
 
 }  // namespace

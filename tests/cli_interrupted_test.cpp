@@ -1,4 +1,5 @@
 // `compress` is killed, or finds the disk full, at each step of its writing in turn.
+#include <algorithm>
 #include <csignal>
 #include <map>
 
@@ -7,14 +8,22 @@
 namespace halftile::test {
 namespace {
 
-/// The files at or below a path, with their content. Empty if nothing is there.
+/// The files at or below a path, with their content, but not those of an unfinished output. Empty if nothing is there.
 using Tree = std::map<fs::path, std::string>;
+
+// In place of a signal.
+constexpr int kDiskStaysFull = 0;
+constexpr int kOneStepFails = -1;
+
+bool is_partial(const std::string& name) { return name.starts_with(".halftile-partial-"); }
 
 Tree tree_at(const Scratch& scratch, const fs::path& name) {
   if (!fs::exists(scratch / name)) return {};
   if (!fs::is_directory(scratch / name)) return {{"", scratch.read(name)}};
   Tree tree{{".", ""}};
-  for (const std::string& file : scratch.list(name)) tree[file] = scratch.read(name / file);
+  for (const std::string& file : scratch.list(name)) {
+    if (!is_partial(file)) tree[file] = scratch.read(name / file);
+  }
   return tree;
 }
 
@@ -23,6 +32,9 @@ struct Job {
   const char* input;
   /// What lies under the output's name before.
   Names old_files;
+  /// The steps that put the output in place, which a request to stop lets finish: each rename, and a sync of each
+  /// folder after the old files have left and after the new ones have come.
+  int last_steps;
 };
 
 std::ostream& operator<<(std::ostream& stream, const Job& job) { return stream << job.name; }
@@ -45,7 +57,9 @@ class Interrupted : public testing::TestWithParam<Job> {
   void reset_output() const {
     fs::remove_all(scratch / "work");
     fs::create_directory(scratch / "work");
-    for (const std::string& file : GetParam().old_files) scratch.write("work/" + file, "old");
+    for (const std::string& file : GetParam().old_files) {
+      scratch.write("work/" + file, file.ends_with(".json") ? "{ }" : to_safetensors({{file, {"U8", {3}, "old"}}}));
+    }
   }
 
   /// Runs the command with a fault, and checks what must hold after any.
@@ -57,18 +71,37 @@ class Interrupted : public testing::TestWithParam<Job> {
     CommandResult result = run_command(scratch, command(), setup);
     EXPECT_EQ(tree_at(scratch, "in"), input);
     const Tree output = tree_at(scratch, "work/out");
-    EXPECT_TRUE(output == new_output || (result.status != 0 && (output == old_output || old_output_is_aside())))
+    if (output == new_output) return result;
+    EXPECT_NE(result.status, 0) << step;
+    EXPECT_TRUE(output == old_output || (loses_nothing(output) && loads_no_mixture(output)))
         << "step " << step << ": " << testing::PrintToString(output);
     return result;
   }
 
-  /// Replacing a folder takes two renames.
-  [[nodiscard]] bool old_output_is_aside() const {
-    const Names names = scratch.list("work");
-    return names.size() == 1 && names[0] != "out" && tree_at(scratch, "work/" + names[0] + "/out.old") == old_output;
+  /// Each old file is in its place, or set aside.
+  [[nodiscard]] bool loses_nothing(const Tree& output) const {
+    if (!old_output.contains(".")) return false;
+    Tree all;
+    for (const std::string& name : scratch.list("work/out")) {
+      if (is_partial(name)) all = tree_at(scratch, "work/out/" + name + "/replaced");
+    }
+    all.insert(output.begin(), output.end());
+    return std::ranges::includes(all, old_output);
   }
 
-  [[nodiscard]] bool is_tidy() const { return scratch.list("work").empty() || scratch.list("work") == Names{"out"}; }
+  /// Any old weights are the old model's own, and still have its config and tokenizer; otherwise nothing opens.
+  [[nodiscard]] bool loads_no_mixture(Tree output) const {
+    if (output.contains("model.safetensors")) {
+      output.emplace("pytorch_model.bin", old_output.at("pytorch_model.bin"));
+      return output == old_output;
+    }
+    return !output.contains("pytorch_model.bin") && run_command(scratch, "inspect work/out").status == 1;
+  }
+
+  [[nodiscard]] bool is_tidy() const {
+    return std::none_of(fs::recursive_directory_iterator(scratch / "work"), fs::recursive_directory_iterator(),
+                        [](const fs::directory_entry& entry) { return is_partial(entry.path().filename()); });
+  }
 
   // A header, three parts of a tensor, a sync and a rename.
   static constexpr int kLeastSteps = 6;
@@ -81,8 +114,13 @@ class Interrupted : public testing::TestWithParam<Job> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, Interrupted,
-                         testing::Values(Job{"NewFolder", "in", {}}, Job{"OldFolder", "in", {"out/old.safetensors"}},
-                                         Job{"OldFile", "in/part-0.safetensors", {"out"}}),
+                         testing::Values(Job{"NewFolder", "in", {}, 2},
+                                         Job{"OldFolder",
+                                             "in",
+                                             {"out/config.json", "out/model.safetensors", "out/notes.safetensors",
+                                              "out/pytorch_model.bin", "out/tokenizer.json"},
+                                             4 + 2 + 5 + 2},
+                                         Job{"OldFile", "in/part-0.safetensors", {"out"}, 2}),
                          testing::PrintToStringParamName());
 
 TEST_P(Interrupted, ByAKill) {
@@ -93,12 +131,24 @@ TEST_P(Interrupted, ByAKill) {
 
 TEST_P(Interrupted, ByAFullDisk) {
   for (int step = 1; step < kMostSteps; ++step) {
-    const CommandResult result = run_until(step, 0);
+    const CommandResult result = run_until(step, kDiskStaysFull);
     if (result.status == 0 && step > kLeastSteps) return;
     ASSERT_TRUE(ends_with(result, 1, {"No space left"})) << step;
-    EXPECT_TRUE(is_tidy() || ends_with(result, 1, {"out.old"})) << step;
+    EXPECT_TRUE(is_tidy() || ends_with(result, 1, {"the old files", "are in", ".halftile-partial-"})) << step;
   }
   FAIL() << "it never finished";
+}
+
+TEST_P(Interrupted, ByOneFailure) {
+  int step = 1;
+  for (; run_until(step, kOneStepFails).status != 0; ++step) {
+    const Tree output = tree_at(scratch, "work/out");
+    // A single rename is not taken back if only the sync after it fails.
+    EXPECT_TRUE(output == old_output || (output == new_output && !old_output.contains("."))) << step;
+    EXPECT_TRUE(is_tidy()) << step;
+    ASSERT_LT(step, kMostSteps);
+  }
+  EXPECT_GT(step, kLeastSteps);
 }
 
 TEST_P(Interrupted, ByARequestToStop) {
@@ -111,14 +161,14 @@ TEST_P(Interrupted, ByARequestToStop) {
   }
 }
 
-TEST_P(Interrupted, ByARequestToStopAtAnyStepBeforeTheRenames) {
+TEST_P(Interrupted, ByARequestToStopAtAnyStep) {
   int last_step = 0;
   while (last_step < kMostSteps && run_until(last_step + 1, SIGKILL).status != 0) ++last_step;
-  const int renames = old_output.contains(".") ? 2 : 1;
   const auto inherited = std::signal(SIGTERM, SIG_DFL);
-  for (int step = 1; step < last_step - renames; ++step) {  // The last step syncs the output's parent.
-    EXPECT_EQ(run_until(step, SIGTERM).status, -1) << step;
-    EXPECT_EQ(tree_at(scratch, "work/out"), old_output) << step;
+  for (int step = 1; step <= last_step; ++step) {
+    const bool stops = step <= last_step - GetParam().last_steps;
+    EXPECT_EQ(run_until(step, SIGTERM).status, stops ? -1 : 0) << step;
+    EXPECT_EQ(tree_at(scratch, "work/out"), stops ? old_output : new_output) << step;
     EXPECT_TRUE(is_tidy()) << step;
   }
   std::signal(SIGTERM, inherited);

@@ -1,8 +1,10 @@
 // devices, matmul and bench, and the usage of all commands.
+#include <algorithm>
 #include <limits>
 
 #include <nlohmann/json.hpp>
 
+#include "measure/timing.hpp"
 #include "support/command.hpp"
 #include "support/fixture.hpp"
 
@@ -53,6 +55,18 @@ TEST(Usage, TheReportedConfigurationCanBeForced) {
   EXPECT_TRUE(ends_with(run_command(scratch, call + " --kernel portable:1x1"), 1, {"portable:1x1"}));
 }
 
+TEST(Verdict, NeedsADifferenceBeyondTheSpread) {
+  using measure::differ_clearly;
+  EXPECT_TRUE(differ_clearly({1, 0.1}, {1.2, 0.05}));
+  EXPECT_TRUE(differ_clearly({1.2, 0.1}, {1, 0.05}));
+  EXPECT_FALSE(differ_clearly({1, 0.3}, {1.2, 0}));
+  EXPECT_FALSE(differ_clearly({1, 0}, {1.2, 0.3}));
+  EXPECT_FALSE(differ_clearly({1, 0}, {1, 0}));
+  const measure::Timing total = measure::add_calls({1, 0}, {1.5, 0.4}, 2);
+  EXPECT_DOUBLE_EQ(total.seconds, 4);
+  EXPECT_DOUBLE_EQ(total.spread, 0.3);
+}
+
 class TimingCommand : public DeviceTest {
  protected:
   static std::string on_device(const std::string& arguments) { return arguments + " --device " + name(device()); }
@@ -98,6 +112,11 @@ TEST_P(TimingCommand, BenchGroupsLayersByShape) {
   EXPECT_EQ(layers[1].at("out"), 40);
   EXPECT_NEAR(report.at("totals").at(0).at("sparse_microseconds"),
               double(layers[0].at("sparse_microseconds")) + 2 * double(layers[1].at("sparse_microseconds")), 1e-6);
+  for (const Json& row : {layers[0], layers[1], report.at("totals").at(0)}) {
+    const double speedup = row.at("speedup");
+    const bool clear = std::max(speedup, 1 / speedup) > 1 + double(row.at("spread"));
+    EXPECT_EQ(row.at("verdict"), clear ? Json(speedup > 1 ? "faster" : "slower") : Json()) << row;
+  }
   if (!on_cpu()) {
     EXPECT_TRUE(ends_with(run_command(scratch, on_device("bench m")), 1, {"f32", "--dtype"}));
   }

@@ -1,5 +1,6 @@
 // Preloaded into the command, to stop it at an exact step of writing. At change number FAKE_DISK_STEP to the disk, the
-// process gets FAKE_DISK_SIGNAL; if that is 0, the disk is full from then on.
+// process gets FAKE_DISK_SIGNAL; if that is 0, the disk is full from then on, and if it is -1, for that
+// change alone.
 #include <dlfcn.h>
 #include <sys/types.h>
 
@@ -17,6 +18,7 @@ bool is_full() {
   static const int signal = static_cast<int>(setting("FAKE_DISK_SIGNAL"));
   ++step;
   if (signal == 0) return step >= fault_step;
+  if (signal == -1) return step == fault_step;
   if (step == fault_step) std::raise(signal);
   return false;
 }

@@ -3,6 +3,9 @@ target_link_libraries(halftile PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann
 target_sources(halftile PRIVATE
   api.cpp
   config.cpp
+  contents.cpp
+  copies.cpp
+  destination.cpp
   file.cpp
   folder.cpp
   index.cpp

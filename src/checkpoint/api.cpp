@@ -65,7 +65,10 @@ void CheckpointWriter::write(std::string_view name, SparseView matrix, const Con
 
 void CheckpointWriter::commit() {
   state_->writer.check_complete();
-  with_io_errors([&] { state_->staging.commit(); });
+  with_io_errors([&] {
+    state_->staging.finish();
+    state_->staging.commit();
+  });
 }
 
 }  // namespace halftile

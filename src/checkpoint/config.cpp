@@ -1,12 +1,11 @@
 #include "checkpoint/config.hpp"
 
 #include <algorithm>
-#include <vector>
+#include <string_view>
 
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/json.hpp"
-#include "checkpoint/parts.hpp"
 
 namespace halftile::checkpoint {
 namespace {
@@ -17,7 +16,6 @@ constexpr const char* kOwnMethod = "halftile";
 constexpr const char* kUnstructuredFormat = "sparse-bitmask";
 constexpr const char* kWeightsKey = "transformers_weights";
 constexpr const char* kCompressionKeys[] = {"quantization_config", "compression_config"};
-constexpr const char* kFormatVersion = "0.14.0.1";  // The release of compressed-tensors that our files follow.
 
 std::string string_at(const Json& object, const char* key) {
   const Json& value = member(object, key);
@@ -49,28 +47,33 @@ bool check_compression(const Json& compression, const fs::path& path) {
 
 bool is_submodel(const Json& value) { return member(value, "model_type").is_string(); }
 
-/// Null if no tensor is sparse. It has no other member, as compressed-tensors takes any for quantisation.
-Json compression_for(std::span<const TensorInfo> tensors) {
-  std::vector<std::string> targets;
-  double pruned = 0;
-  double elements = 0;
-  for (const TensorInfo& tensor : tensors) {
-    double count = 1;
-    for (const std::int64_t size : tensor.shape) count *= static_cast<double>(size);
-    elements += count;
-    if (!tensor.sparse) continue;
-    pruned += count / 2;
-    targets.emplace_back(module_of(tensor.name));
-  }
-  if (targets.empty()) return nullptr;
-  return {{"quant_method", kMethod},
-          {"version", kFormatVersion},
-          {"sparsity_config",
-           {{"format", kFormat},
-            {"sparsity_structure", "2:4"},
-            {"global_sparsity", pruned / std::max(elements, 1.0)},
-            {"targets", targets},
-            {"ignore", Json::array()}}}};
+bool is_storage_key(const std::string& key) {
+  return key == kWeightsKey || std::ranges::count(kCompressionKeys, key) != 0;
+}
+
+/// The text of an object with each member as `change(key, member)` gives it, or dropped if that is empty, and `added`
+/// at its end. Members are copied as text, because parsing and printing would reorder labels and lose Python's
+/// Infinity.
+template <class Change>
+std::string edit_object(std::string_view text, const fs::path& path, const Change& change,
+                        const std::string& added = "") {
+  std::string members;
+  const auto add = [&](const std::string& member) {
+    if (!member.empty()) members.append(members.empty() ? "" : ",").append(member);
+  };
+  for (const Member& old : split_object(text, path)) add(change(Json::parse(old.key).get<std::string>(), old));
+  add(added);
+  return concat('{', members, text.substr(text.find_last_not_of(" \t\r\n", text.rfind('}') - 1) + 1));
+}
+
+/// A submodel's member without its own sparsity config, which transformers would act on too.
+std::string without_storage_keys(const Member& submodel, const fs::path& path) {
+  const std::size_t start = submodel.text.find_first_not_of(": \t\r\n", submodel.key.size());
+  if (submodel.text[start] != '{') return std::string(submodel.text);  // A key may occur twice.
+  const auto keep = [](const std::string& key, const Member& old) {
+    return std::string(is_storage_key(key) ? "" : old.text);
+  };
+  return concat(submodel.text.substr(0, start), edit_object(submodel.text.substr(start), path, keep));
 }
 
 const char* torch_name(DType dtype) {
@@ -95,20 +98,18 @@ Config Config::read(const fs::path& path) {
   return config;
 }
 
-std::string Config::text_for(std::span<const TensorInfo> tensors, std::optional<DType> dtype) const {
-  // Members are copied as text, because parsing and printing would reorder labels and lose Python's Infinity.
-  std::string members;
-  const auto add = [&](std::string_view text) { members.append(members.empty() ? "" : ",").append(text); };
-  for (const Member& old : split_object(text, path)) {
-    const auto key = Json::parse(old.key).get<std::string>();
-    if (key == "quantization_config" || key == "compression_config") continue;
-    const bool retyped = dtype && (key == "dtype" || key == "torch_dtype");
-    add(retyped ? concat(old.key, ": \"", torch_name(*dtype), '"') : std::string(old.text));
-  }
-  if (const Json compression = compression_for(tensors); !compression.is_null()) {
-    add(member_text("quantization_config", compression));
-  }
-  return "{" + members + text.substr(text.find_last_not_of(" \t\r\n", text.rfind('}') - 1) + 1);
+std::string Config::text_for(const std::string& packed_weights, std::optional<DType> dtype) const {
+  const Json object = parse_python_object(text, path);
+  const auto change = [&](const std::string& key, const Member& old) -> std::string {
+    if (is_storage_key(key)) return "";
+    if (dtype && (key == "dtype" || key == "torch_dtype")) return concat(old.key, ": \"", torch_name(*dtype), '"');
+    return is_submodel(object.at(key)) ? without_storage_keys(old, path) : std::string(old.text);
+  };
+  if (packed_weights.empty()) return edit_object(text, path, change);
+  // transformers only warns of an unknown method, but it refuses such a file by name, and tries no other.
+  return edit_object(text, path, change,
+                     concat(member_text(kCompressionKeys[0], {{"quant_method", kOwnMethod}, {"format", kFormat}}), ',',
+                            member_text(kWeightsKey, packed_weights)));
 }
 
 }  // namespace halftile::checkpoint

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 
-#include <halftile/checkpoint.hpp>
+#include <halftile/dtype.hpp>
 
 #include "checkpoint/file.hpp"
 #include "checkpoint/models.hpp"
@@ -18,9 +17,9 @@ struct Config {
   /// Refuses a model that is quantised, or compressed in a form that cannot be read.
   static Config read(const fs::path& path);
 
-  /// The config of this model once it holds `tensors`, with its floats in `dtype` if given. The sparsity config is
-  /// set or removed; every other member stays as it was typed.
-  [[nodiscard]] std::string text_for(std::span<const TensorInfo> tensors, std::optional<DType> dtype) const;
+  /// The config of this model with its floats in `dtype` if given. `packed_weights` names their file or index, and is
+  /// empty for a dense model. The members that say how weights are stored are set or removed; the rest stay as typed.
+  [[nodiscard]] std::string text_for(const std::string& packed_weights, std::optional<DType> dtype) const;
 
   fs::path path;
   std::string text;

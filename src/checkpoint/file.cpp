@@ -64,6 +64,25 @@ void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
+void limit_access(const fs::path& path, const fs::path& source) {
+  struct stat ours {};
+  struct stat theirs {};
+  if (stat(path.c_str(), &ours) != 0) fail_with_errno("read", path);
+  if (stat(source.c_str(), &theirs) != 0) fail_with_errno("read", source);
+  mode_t group = theirs.st_mode >> 3 & 7;
+  mode_t others = theirs.st_mode & 7;
+  if (S_ISDIR(theirs.st_mode) && !S_ISDIR(ours.st_mode)) {
+    group = (group & 1) * 7;
+    others = (others & 1) * 7;
+  }
+  // Our group is then other people, each of whom may or may not be in the source's.
+  if (ours.st_gid != theirs.st_gid) group = others = group & others;
+  const mode_t mode = ours.st_mode & (07700 | group << 3 | others);
+  if (mode == (ours.st_mode & 07777) || chmod(path.c_str(), mode) == 0) return;
+  // On a file of our own, these mean a file system without permissions, such as FAT.
+  if (errno != EPERM && errno != ENOTSUP && errno != ENOSYS) fail_with_errno("restrict", path);
+}
+
 void fail_with_errno(const char* action, const fs::path& path) {
   const std::string cause = std::generic_category().message(errno);
   fail(Error::Kind::io, "cannot ", action, " ", path.string(), ": ", cause);

@@ -47,6 +47,10 @@ class File {
   int descriptor_;
 };
 
+/// Takes from a file or folder of ours the rights of group and others that they lack on `source`. If `source` is a
+/// folder and `path` a file, those who cannot enter the folder lose all rights.
+void limit_access(const fs::path& path, const fs::path& source);
+
 /// Throws "cannot `action` `path`", with errno's words.
 [[noreturn]] void fail_with_errno(const char* action, const fs::path& path);
 

@@ -95,13 +95,18 @@ fs::path find_weights(const fs::path& folder, const std::string& configured, con
   };
   const std::string dense = usual(false);
   const std::string packed = usual(true);
-  // A later save into a compressed folder leaves both, and nothing says which is the newer.
-  if (!dense.empty() && !packed.empty()) {
-    refuse(folder, "it holds two models, ", dense, " and ", packed, "; remove one, or name one file");
-  }
+  if (!packed.empty()) refuse_second_model(folder, kUsualStem, packed);
   if (!configured.empty()) return find_configured(folder, configured);
   if (dense.empty() && packed.empty()) return find_only_weights(folder, std::move(names));
   return dense.empty() ? packed : dense;
+}
+
+void refuse_second_model(const fs::path& folder, const std::string& stem, const fs::path& packed) {
+  const WeightNames dense{stem, false};
+  for (const std::string& name : {dense.single(), dense.index()}) {
+    if (!fs::exists(fs::symlink_status(folder / name))) continue;
+    refuse(folder, "it holds two models, ", name, " and ", packed.string(), "; remove one, or name one file");
+  }
 }
 
 std::string WeightNames::single() const {

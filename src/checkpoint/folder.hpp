@@ -15,6 +15,8 @@ constexpr std::string_view kDenseIndexSuffix = ".safetensors.index.json";
 // Other loaders search for the suffixes above, and would fill each packed layer at random.
 constexpr std::string_view kPackedSuffix = ".halftile";
 constexpr std::string_view kPackedIndexSuffix = ".halftile.json";
+/// The metadata key under which packed weights remember a stem other than "model", such as diffusers' own.
+constexpr const char* kStemKey = "halftile.stem";
 
 /// PEFT's files. transformers applies the adapter of any folder that has this config.
 constexpr const char* kAdapterConfigName = "adapter_config.json";
@@ -22,11 +24,15 @@ constexpr const char* kAdapterWeightNames[] = {"adapter_model.safetensors", "ada
 
 /// An output is built in a folder whose name starts so. While it replaces files, they wait in this subfolder.
 constexpr std::string_view kPartialPrefix = ".halftile-partial-";
-constexpr const char* kReplacedFolder = "old";
+constexpr const char* kReplacedFolder = "replaced";
 
 /// The name of a folder's weights, or of their index, which ends in ".json". `configured` is the config's
 /// transformers_weights. It and `variant` may be empty.
 fs::path find_weights(const fs::path& folder, const std::string& configured, const std::string& variant);
+
+/// Refuses a folder that has dense weights of this stem beside the `packed` ones. A later save into a compressed folder
+/// leaves both, and nothing says which is the newer.
+void refuse_second_model(const fs::path& folder, const std::string& stem, const fs::path& packed);
 
 /// What the weights of an output are called.
 struct WeightNames {

@@ -51,6 +51,10 @@ void Reader::open_folder(const std::string& variant) {
   } else {
     add_shard(name);
   }
+  const Metadata& metadata = shards_.front().metadata;
+  if (metadata.contains(kStemKey) && shards_.front().name.extension() == kPackedSuffix) {
+    refuse_second_model(path_, stem_of(concat(metadata.at(kStemKey), kDenseSuffix)), name);
+  }
 }
 
 void Reader::open_index() {

@@ -1,28 +1,60 @@
 #include "checkpoint/staging.hpp"
 
-#include <algorithm>
 #include <cstdlib>
+#include <set>
 #include <system_error>
 #include <utility>
+#include <vector>
 
+#include "checkpoint/folder.hpp"
 #include "checkpoint/reader.hpp"
 
 namespace halftile::checkpoint {
 namespace {
 
-bool holds_weights(const fs::path& folder) {
-  return std::any_of(fs::directory_iterator(folder), fs::directory_iterator(),
-                     [](const fs::directory_entry& entry) { return entry.path().extension() == ".safetensors"; });
-}
-
-/// Beside packed weights, a dense tensor such as "grid.shape" or "p.weight_scale" is taken for a part of one.
-void check_readable(const fs::path& written, const fs::path& output) {
-  try {
-    const Reader reader(written);
-  } catch (const Error& error) {
-    fail(error.kind(), "the output ", output.string(), " is not written, as it could not be read back: ", error.what());
+/// Moves of files between folders, which can be taken back.
+class Moves {
+ public:
+  /// Moves each name, and waits until that is on the disk, so that a crash cannot put a later call's moves first.
+  void run(const fs::path& from, const fs::path& to, std::span<const fs::path> names) {
+    std::set<fs::path> changed;
+    for (const fs::path& name : names) {
+      fs::path parent;
+      for (const fs::path& part : name.parent_path()) {
+        changed.insert(to / parent);
+        parent /= part;
+        // The last argument lends its permissions.
+        if (fs::create_directory(to / parent, from / parent)) steps_.push_back({{}, to / parent});
+      }
+      fs::rename(from / name, to / name);
+      steps_.push_back({from / name, to / name});
+      changed.insert({from / parent, to / parent});
+    }
+    for (const fs::path& folder : changed) File::sync(folder);
   }
-}
+
+  /// Whether all were taken back. It stops at a failure, as going on would mix old and new files.
+  bool undo() {
+    for (std::error_code error; !steps_.empty(); steps_.pop_back()) {
+      const auto& [from, to] = steps_.back();
+      if (from.empty()) {
+        fs::remove(to, error);
+        continue;
+      }
+      fs::rename(to, from, error);
+      if (error) return false;
+    }
+    return true;
+  }
+
+ private:
+  struct Step {
+    fs::path from;  ///< Empty if `to` is a folder that was created.
+    fs::path to;
+  };
+
+  std::vector<Step> steps_;
+};
 
 }  // namespace
 
@@ -41,19 +73,18 @@ void Staging::check(const fs::path& target, Kind kind, bool overwrite) {
   }
   if (!fs::is_directory(resolved.parent_path())) in_the_way("lies in a folder that does not exist");
   if (!fs::exists(fs::symlink_status(resolved))) return;
-  if (kind == Kind::file && !fs::is_regular_file(resolved)) in_the_way("is not a regular file");
   if (kind == Kind::folder) {
     if (!fs::is_directory(resolved)) in_the_way("is a file; name a folder");
-    if (fs::is_empty(resolved)) return;
-    if (!holds_weights(resolved)) in_the_way("exists and is not a model folder, so it is never replaced");
+    return;
   }
+  if (!fs::is_regular_file(resolved)) in_the_way("is not a regular file");
   if (!overwrite) in_the_way("exists; choose another name, or ask to overwrite it (--force on the command line)");
 }
 
 Staging::Staging(const fs::path& target, Kind kind, bool overwrite)
     : given_name_(target), target_(resolve_output(target)), kind_(kind), overwrite_(overwrite) {
   check(target, kind, overwrite);
-  std::string name = target_.parent_path() / ".halftile-partial-XXXXXX";
+  std::string name = (fs::is_directory(target_) ? target_ : target_.parent_path()) / concat(kPartialPrefix, "XXXXXX");
   if (mkdtemp(name.data()) == nullptr) fail_with_errno("create", target);
   scratch_ = name;
 }
@@ -63,28 +94,42 @@ Staging::~Staging() {
   fs::remove_all(scratch_, ignored);
 }
 
-void Staging::commit(const std::function<void()>& last_chance) {
-  check_readable(path(), given_name_);
+void Staging::finish() const {
+  // Beside packed weights, a dense tensor such as "grid.shape" or "p.weight_scale" is taken for a part of one.
+  try {
+    const Reader reader(path());
+  } catch (const Error& error) {
+    fail(error.kind(), "the output ", given_name_.string(),
+         " is not written, as it could not be read back: ", error.what());
+  }
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(scratch_)) File::sync(entry.path());
-  last_chance();
+}
+
+void Staging::commit(std::span<const fs::path> leaving, std::span<const fs::path> arriving) {
   check(target_, kind_, overwrite_);  // Something may have taken the name meanwhile.
-  if (kind_ == Kind::folder && fs::exists(target_)) {
-    // A rename cannot replace a folder that has content, so the old one steps aside, and returns on a failure.
-    const fs::path old = path() += ".old";
-    fs::rename(target_, old);
-    try {
-      fs::rename(path(), target_);
-    } catch (const fs::filesystem_error&) {
-      // If it cannot return either, the scratch folder stays, and the error names it.
-      const fs::path scratch = std::exchange(scratch_, {});
-      fs::rename(old, target_);
-      scratch_ = scratch;
-      throw;
-    }
+  if (fs::is_directory(target_)) {
+    exchange_files(leaving, arriving);
   } else {
     fs::rename(path(), target_);
+    File::sync(target_.parent_path());
   }
-  File::sync(target_.parent_path());
+}
+
+void Staging::exchange_files(std::span<const fs::path> leaving, std::span<const fs::path> arriving) {
+  const fs::path aside = scratch_ / kReplacedFolder;
+  if (!leaving.empty()) fs::create_directory(aside);
+  Moves moves;
+  try {
+    with_io_errors([&] {
+      moves.run(target_, aside, leaving);
+      moves.run(path(), target_, arriving);
+    });
+  } catch (const Error& error) {
+    if (moves.undo()) throw;
+    const fs::path kept = std::exchange(scratch_, {});
+    fail(error.kind(), error.what(), "; the old files and the new ones that are missing from ", given_name_.string(),
+         " are in ", kept.string());
+  }
 }
 
 }  // namespace halftile::checkpoint

@@ -1,19 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <span>
 
 #include "checkpoint/file.hpp"
 
 namespace halftile::checkpoint {
 
-/// An output that is built in a hidden folder beside its final name, and takes that name only when it is whole.
+/// An output that is built in a hidden folder, and appears under its name only when it is whole. The hidden folder lies
+/// beside that name, or inside it if it is an existing folder, which may be a mount point.
 class Staging {
  public:
   enum class Kind : std::uint8_t { file, folder };
 
-  /// Throws if `target` may not be written: it exists without `overwrite`, is of the other kind, or is a folder of
-  /// something other than a model. An empty folder may always be filled.
+  /// Throws if `target` is of the other kind, or is a file that exists without `overwrite`. What a folder may hold is
+  /// for the caller to check.
   static void check(const fs::path& target, Kind kind, bool overwrite);
 
   Staging(const fs::path& target, Kind kind, bool overwrite);
@@ -22,13 +23,18 @@ class Staging {
   ~Staging();
 
   /// Where the caller creates the file or folder.
-  [[nodiscard]] fs::path path() const { return scratch_ / target_.filename(); }
+  [[nodiscard]] fs::path path() const { return scratch_ / (kind_ == Kind::file ? target_.filename() : "new"); }
 
-  /// Refuses an output that cannot be read back. `last_chance` is called once all is on the disk, and may throw to call
-  /// the output off.
-  void commit(const std::function<void()>& last_chance = [] {});
+  /// Refuses an output that cannot be read back, and waits until all of it is on the disk.
+  void finish() const;
+
+  /// After `finish`. An existing folder stays: the files `leaving` move out of it and then those `arriving` move in,
+  /// each in the given order. On a failure they all move back.
+  void commit(std::span<const fs::path> leaving = {}, std::span<const fs::path> arriving = {});
 
  private:
+  void exchange_files(std::span<const fs::path> leaving, std::span<const fs::path> arriving);
+
   fs::path given_name_;  ///< For messages.
   fs::path target_;
   fs::path scratch_;

@@ -8,7 +8,6 @@ namespace halftile::checkpoint {
 
 Writer::Writer(const fs::path& path, std::span<const TensorInfo> tensors, Metadata metadata)
     : file_(File::create(path)) {
-  std::erase_if(metadata, [](const auto& item) { return item.first.starts_with(kOwnMetadata); });
   Header header{{}, std::move(metadata)};
   for (const TensorInfo& tensor : tensors) {
     if (!pending_.emplace(tensor.name, tensor).second) {

@@ -55,6 +55,16 @@ class Runner {
 
 }  // namespace
 
+Timing add_calls(Timing total, Timing call, std::size_t count) {
+  const double added = static_cast<double>(count) * call.seconds;
+  const double seconds = total.seconds + added;
+  return {seconds, seconds == 0 ? 0 : (total.seconds * total.spread + added * call.spread) / seconds};
+}
+
+bool differ_clearly(Timing a, Timing b) {
+  return std::max(a.seconds, b.seconds) > std::min(a.seconds, b.seconds) * (1 + std::max(a.spread, b.spread));
+}
+
 std::vector<Timing> time_interleaved(Device device, std::span<const Contender> contenders, Effort effort) {
   const int rounds = std::max(effort.rounds, 1);
   std::vector<Runner> runners;

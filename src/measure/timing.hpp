@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <span>
 #include <vector>
@@ -32,6 +33,12 @@ struct Timing {
   /// (slowest round - fastest round) / median
   double spread = 0;
 };
+
+/// The sum of `count` calls and the earlier `total`, whose spreads add up in seconds.
+Timing add_calls(Timing total, Timing call, std::size_t count);
+
+/// Whether the slower exceeds the faster by a larger share than either's spread, so that noise cannot explain it.
+bool differ_clearly(Timing a, Timing b);
 
 /// Warms the contenders up, then times them in turn, with the order reversed in every other round. On a GPU it times
 /// replays of a graph, so the host's time to launch is left out.

@@ -56,7 +56,8 @@ bool exercise(std::string_view input) {
   const fs::path path = unpack(input, scratch);
   std::optional<Reader> opened;
   const auto read_all = [&] {
-    for (const TensorInfo& info : opened.emplace(path).tensors()) static_cast<void>(opened->read(info.name));
+    for (const TensorInfo& info : opened.emplace(path, ReadOptions{.apply_masks = true}).tensors())
+      static_cast<void>(opened->read(info.name));
   };
   if (!succeeds(read_all) || !opened) return false;
   const Reader& reader = *opened;
@@ -68,8 +69,10 @@ bool exercise(std::string_view input) {
     if (checkpoint::is_float_matrix(info)) use_matrix(reader, info);
   }
 
-  // `rewrite` may refuse such a model, since the config that it writes makes that tensor a part.
-  if (reader.config() && std::ranges::any_of(reader.tensors(), is_named_as_a_part)) return true;
+  // `rewrite` may refuse such a model, since the config that it writes makes that tensor a part. So may a name that the
+  // reader derived from a mask or from the unstructured form.
+  const bool has_derived_names = !reader.masked().empty() || input.find(".row_offsets") != std::string_view::npos;
+  if ((reader.config() || has_derived_names) && std::ranges::any_of(reader.tensors(), is_named_as_a_part)) return true;
   const auto read = [&](std::size_t i) { return reader.read(reader.tensors()[i].name); };
   checkpoint::rewrite(reader, {scratch / "copy"}, reader.tensors(), DType::f16, read);
   const Reader copy(scratch / "copy");

@@ -6,7 +6,8 @@ namespace halftile::test {
 namespace {
 
 // The files follow each other in this order. An empty one is left out.
-constexpr const char* kNames[] = {"a.safetensors", "config.json", "model.safetensors.index.json", "b.safetensors"};
+constexpr const char* kNames[] = {"a.safetensors", "config.json", "model.safetensors.index.json", "b.safetensors",
+                                  "model.halftile"};
 constexpr std::string_view kNextFile = "#FILE#";
 // Ends a header that is given without its length, so that a mutation may change its size.
 constexpr std::string_view kEndOfHeader = "#DATA#";
@@ -59,7 +60,30 @@ std::vector<std::string> seed_inputs() {
 "quantization_config": {"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}}})";
   const std::string index = R"({"metadata": {"total_size": 1, "x": 2}, "weight_map":
 {"h.0.c_attn.compressed": "a.safetensors", "h.0.c_attn.shape": "./b.safetensors"}})";
+  const RawTensor matrix = weight(DType::f16, 1, 4, false);
+  const RawTensor mask{"BOOL", {1, 4}, {1, 0, 0, 1}};
+  const RawTensors masked{{"a.weight_orig", matrix},
+                          {"a.weight_mask", matrix},
+                          {"b.weight", matrix},
+                          {"b._weight_mask", mask},
+                          {"b.__weight_mma_mask", mask},
+                          {"b.__weight_mma_pruned_p", matrix},
+                          {"parametrizations.c.original", matrix},
+                          {"parametrizations.c.0.mask", mask}};
+  const RawTensors unstructured{{"p.weight.compressed", floats(DType::f16, {3}, {1, 2, 3})},
+                                {"p.weight.bitmask", {"U8", {1, 2}, {3, 1}}},
+                                {"p.weight.shape", {"I64", {2}, shape_part(1, 9).bytes}},
+                                {"p.weight.row_offsets", {"I64", {1}, std::string(8, '\0')}}};
+  const RawTensors nested{{"decoder.0.c_fc.compressed", floats(DType::f16, {1, 2}, {1, 2})},
+                          {"decoder.0.c_fc.bitmask", {"U8", {1, 1}, "\3"}},
+                          {"decoder.0.c_fc.shape", shape_part(1, 4)},
+                          {"decoder.0.c_fc.bias", floats(DType::f16, {1}, {1})}};
+  const std::string own_config = R"({"decoder": {"model_type": "gpt2", "compression_config": {}}, "quantization_config":
+{"quant_method": "halftile", "format": "sparse-24-bitmask"}, "transformers_weights": "model.halftile"})";
   return {to_safetensors(dense),
+          shard(masked),
+          shard(unstructured),
+          folder({"", own_config, "", "", shard(nested, R"({"halftile.stem":"unet"})")}),
           shard(dense),
           shard(empty),
           shard(ragged, R"({"halftile.transposed.p":"true","halftile.unsuffixed.p":"true"})"),
