@@ -26,6 +26,7 @@ add_executable(halftile_tests
   matmul_errors_test.cpp
   configurations_test.cpp
   checkpoint_errors_test.cpp
+  checkpoint_forms_test.cpp
   checkpoint_test.cpp
   context_test.cpp
   cpu_test.cpp
@@ -62,7 +63,7 @@ endif()
 
 if(HALFTILE_CLI)
   target_sources(halftile_tests PRIVATE cli_bad_files_test.cpp cli_compress_test.cpp cli_interrupted_test.cpp
-    cli_layout_test.cpp cli_timing_test.cpp cpu_isa_test.cpp support/command.cpp)
+    cli_layout_test.cpp cli_output_test.cpp cli_timing_test.cpp cpu_isa_test.cpp support/command.cpp)
   add_library(halftile_fake_disk MODULE fake_disk.cpp)
   target_link_libraries(halftile_fake_disk PRIVATE ${CMAKE_DL_LIBS})
   add_dependencies(halftile_tests halftile_cli halftile_fake_disk)
