@@ -3,6 +3,7 @@ add_library(halftile SHARED
   array_arguments.cpp
   backend.cpp
   buffer.cpp
+  cpu_quota.cpp
   device.cpp
   host_runtime.cpp
   matmul.cpp

@@ -3,6 +3,9 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cstdlib>
+
+#include "cpu_quota.hpp"
 
 namespace halftile::detail {
 namespace {
@@ -17,9 +20,22 @@ bool in_forked_child = false;
 
 }  // namespace
 
+int default_threads(int openmp_threads, int processors, bool has_variable, std::optional<int> quota) {
+  const bool chosen = has_variable || openmp_threads != processors;
+  return chosen || !quota ? openmp_threads : std::min(openmp_threads, *quota);
+}
+
 int available_threads(const Context& context) {
   if (in_forked_child) return 1;
-  return std::min(context.threads > 0 ? context.threads : omp_get_max_threads(), kMaxThreads);
+  if (context.threads > 0) return std::min(context.threads, kMaxThreads);
+  // The quota limits the whole team, not only its workers: spare threads spin, which would use the quota up.
+  static const std::optional<int> quota = cpu_quota();
+  static const int processors = omp_get_num_procs();
+  static const bool has_variable = [] {
+    const char* value = std::getenv("OMP_NUM_THREADS");
+    return value != nullptr && *value != '\0';
+  }();
+  return std::min(default_threads(omp_get_max_threads(), processors, has_variable, quota), kMaxThreads);
 }
 
 Team::Team(const Context& context, double nanoseconds)

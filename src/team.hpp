@@ -6,10 +6,15 @@
 #include <atomic>
 #include <cfenv>
 #include <cstdint>
+#include <optional>
 
 #include <halftile/device.hpp>
 
 namespace halftile::detail {
+
+/// OpenMP's number of threads, but within the CPU quota unless somebody chose it: through the variable
+/// OMP_NUM_THREADS, or by setting it to other than its default, which is one for each of the `processors`.
+int default_threads(int openmp_threads, int processors, bool has_variable, std::optional<int> quota);
 
 /// The threads that a call may use. In a forked child that is one, as libgomp would wait for its parent's threads.
 int available_threads(const Context& context);

@@ -39,7 +39,7 @@ struct Context {
   /// Scratch memory on the operands' device, with any content and alignment. Given this, a product or a reduction
   /// neither allocates nor synchronises. Two calls in flight must not share it.
   std::span<std::byte> workspace{};
-  /// CPU threads; 0 is OpenMP's default. Results do not depend on it.
+  /// CPU threads; 0 is OpenMP's default, within a container's CPU quota. Results do not depend on it.
   int threads = 0;
   /// Forces one of `kernels(device)` on a product, for tests and benchmarks.
   std::string_view kernel{};

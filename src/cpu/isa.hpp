@@ -12,6 +12,17 @@ enum class Isa : std::uint8_t { portable, avx2, avx512, avx512bf16 };
 
 std::string_view name(Isa isa);
 
+/// What an x86 CPU and its operating system say of their features. A leaf that the CPU lacks is 0.
+struct FeatureRegisters {
+  std::uint32_t leaf_1_ecx = 0;
+  std::uint32_t leaf_7_ebx = 0;
+  std::uint32_t leaf_7_1_eax = 0;
+  std::uint64_t xcr0 = 0;  ///< The registers that the operating system saves.
+};
+
+/// The vendor plays no part, unlike in `__builtin_cpu_supports`, which finds no feature on one that it does not know.
+Isa isa_of(const FeatureRegisters& registers);
+
 /// The last that this CPU runs and HALFTILE_CPU_ISA allows. Throws if that variable names none of them.
 Isa best_isa();
 
