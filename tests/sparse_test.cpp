@@ -108,6 +108,26 @@ TEST_P(Sparse, AnyStridesInBothForms) {
   }
 }
 
+// Aligned rows have a kernel of their own. Its tiles are 64 x 128, and a thread stores 8 columns of every eighth row.
+TEST_P(Sparse, ExpandsIntoAlignedRowsWithEveryEdge) {
+  std::vector<std::array<std::int64_t, 2>> sizes{{200, 700}, {128, 256}, {1, 1027}};
+  for (std::int64_t extra = 0; extra <= 17; ++extra) sizes.push_back({55 + extra, 119 + extra});
+  for (const DType dtype : dtypes()) {
+    for (const auto& [rows, cols] : sizes) {
+      SCOPED_TRACE(testing::Message() << name(dtype) << " " << rows << "x" << cols);
+      const SparseMatrix sparse = compress(filled({device(), dtype, rows, cols}, pattern).view());
+      for (const Spacing spacing : {Spacing::padded, Spacing::flipped, Spacing::bare}) {
+        ASSERT_EQ(unpacking_faults(sparse, pattern, Order::row_major, spacing), "");
+      }
+    }
+  }
+}
+
+TEST_P(Sparse, ExpandsIntoLargeStrides) {
+  const SparseMatrix sparse = compress(filled({device(), bf16, 72, 136}, pattern).view());
+  EXPECT_EQ(unpacking_faults(sparse, pattern, Order::row_major, Spacing::far), "");
+}
+
 TEST_P(Sparse, PacksIntoExactlyItsBytes) {
   const Matrix dense = filled({device(), f16, 70, 77}, pattern);
   const RawMemory first(device(), packed_bytes(70, 77, f16, device()), 16);

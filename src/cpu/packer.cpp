@@ -87,6 +87,25 @@ void unpack_cell(const Cell<Bits>& cell, Place place, const SparseTarget target)
   }
 }
 
+/// As `unpack_cell`, for a whole cell of a dense matrix with contiguous rows: it clears each row and scatters the kept
+/// values over it, without a branch.
+template <class Bits>
+void expand_cell(const Cell<Bits>& cell, Place place, const MatrixView dense) {
+  const int to_second = value_index(dense.dtype, 0, 1);
+  for (int row = 0; row < kPanelRows && place.row + row < dense.rows; ++row) {
+    Bits* const out = kernel::address<Bits>(dense, place.row + row, 4 * place.group);
+    const int first = value_index(dense.dtype, row, 0);
+    const std::uint32_t positions = cell.positions[row];
+    std::fill_n(out, kCellCols, Bits{0});
+#pragma GCC unroll 8
+    for (int g = 0; g < kCellGroups; ++g) {
+      Bits* const group = out + 4 * g;
+      group[positions >> (2 * g) & 3] = cell.values[g][first];
+      group[positions >> (2 * g + kSecondPositionShift) & 3] = cell.values[g][first + to_second];
+    }
+  }
+}
+
 class CpuPacker final : public Packer {
  public:
   void prune(const PruneProblem& problem, const Context& context) const override {
@@ -118,8 +137,11 @@ class CpuPacker final : public Packer {
   }
 
   void unpack(const SparseView& sparse, const SparseTarget& target, const Context& context) const override {
+    const bool dense_rows = target.bitmask.data == nullptr && target.values.col_stride == 1;
     for_each_cell(sparse.rows, sparse.cols, sparse.dtype, context, [&]<class Bits>(Place place, Bits) {
-      unpack_cell(static_cast<const Cell<Bits>*>(sparse.data)[place.index], place, target);
+      const auto& cell = static_cast<const Cell<Bits>*>(sparse.data)[place.index];
+      if (dense_rows && 4 * place.group + kCellCols <= sparse.cols) return expand_cell(cell, place, target.values);
+      unpack_cell(cell, place, target);
     });
   }
 };
