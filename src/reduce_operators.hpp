@@ -124,11 +124,18 @@ struct Winner {
   }
 
  private:
-  /// The devices' own conversions disagree on NaN.
+  /// For a value that the type holds exactly. It works on the bits, as the devices' conversions disagree on NaN, and
+  /// clang removes a check for NaN around one.
   static HALFTILE_HOST_DEVICE std::uint16_t narrow(DType dtype, float value) {
     const auto bits = kernel::bit_cast<std::uint32_t>(value);
     if (dtype == DType::bf16) return bits >> 16;
-    return bits == kCanonicalNan ? 0x7e00 : kernel::from_float<kernel::Half>(value).bits;
+    const std::uint32_t sign = bits >> 16 & 0x8000;
+    const std::uint32_t magnitude = bits & 0x7fffffff;
+    if (magnitude < 0x38800000) {  // Below 2^-14, an f16 counts units of 2^-24.
+      return sign | static_cast<std::uint32_t>(kernel::bit_cast<float>(magnitude) * 0x1p24F);
+    }
+    const std::uint32_t rebias = magnitude >= 0x7f800000 ? 255 - 31 : 127 - 15;
+    return sign | (magnitude - (rebias << 23)) >> 13;
   }
 };
 

@@ -25,12 +25,12 @@ def output_of(*command):
 
 
 def read_kernels(llvm, code_object):
-    """Each kernel's demangled name, its metadata, and the count of each opcode."""
+    """Each kernel's demangled name, its metadata, and the count of each opcode and each 32-bit constant."""
     code = {}
     for symbol, body in re.findall(
         r"^\w+ <(\S+)>:\n((?:\t.*\n)*)", output_of(llvm / "llvm-objdump", "-d", code_object), re.MULTILINE
     ):
-        code[symbol] = Counter(re.findall(r"^\t(\w+)", body, re.MULTILINE))
+        code[symbol] = Counter(re.findall(r"^\t(\w+)", body, re.MULTILINE) + re.findall(r"\b0x\w{8}\b", body))
     notes = output_of(llvm / "llvm-readelf", "--notes", code_object)
     records = [dict(re.findall(r"^ *\.(\w+): +(\S+)$", part, re.MULTILINE)) for part in notes.split("\n  - ")[1:]]
     records = [record for record in records if "symbol" in record]
@@ -91,6 +91,16 @@ def packed_faults(chip, kernels):
             yield f"{chip}: {kernel} has no v_{opcode}"
 
 
+def nan_faults(chip, kernels):
+    """A reduction's NaN has fixed bits, which the chip must not get to choose."""
+    extremes = [code for name, _, code in kernels if re.search(r"ReduceKernel<\S+Extreme", name)]
+    if not extremes or any(re.match(r"v_cvt_\w*f16_f32", op) for code in extremes for op in code):
+        yield f"{chip}: min and max are missing, or leave an f16 NaN to the chip's conversion"
+    sums = [code for name, _, code in kernels if re.search(r"ReduceKernel<\S+FloatSum|WholeSum<", name)]
+    if not sums or not all("0x7fc00000" in code for code in sums):
+        yield f"{chip}: float sums are missing, or do not write the canonical NaN"
+
+
 def chip_faults(llvm, chip, code_object):
     kernels = read_kernels(llvm, code_object)
     policies = set()
@@ -99,8 +109,11 @@ def chip_faults(llvm, chip, code_object):
         if match := MATMUL.search(name):
             policies.add(match.group("policy", "type", "side"))
             faults += matmul_faults(chip, match, record, code)
+        if "ExpandKernel" in name and not (code["global_store_dwordx4"] >= 8 and code["global_load_dwordx2"] >= 8):
+            faults.append("does not load 8 bytes and store 16 for each of its eight rows")
         yield from (f"{chip}: {name}: {fault}" for fault in faults)
     yield from packed_faults(chip, kernels)
+    yield from nan_faults(chip, kernels)
     if len(policies) != 8:
         yield f"{chip}: has only {sorted(policies)}, not both sizes of both instructions for both types"
     registers = max(int(record["vgpr_count"]) for _, record, _ in kernels)

@@ -199,6 +199,12 @@ TEST_P(Reduce, SpecialValuesAndTies) {
   }
 }
 
+TEST_P(Reduce, TheMaximumOfEachF16IsItselfOrTheOneNan) {
+  const Elements twice = generate(2 << 16, [](std::int64_t i) { return i / 2; });
+  const Elements want = generate(1 << 16, [](std::int64_t i) { return (i & 0x7fff) > 0x7c00 ? 0x7e00 : i; });
+  EXPECT_EQ(faults(Reduction::max, InputArray(device(), DType::f16, {1 << 16, 2}, twice), want, 1), "");
+}
+
 TEST_P(Reduce, KnownAnswers) {
   for (const int count : {769, 800, 1000, 1023}) {
     std::vector<double> values(count);
