@@ -1,6 +1,7 @@
 // What a device must provide. Arguments reach a back end checked, and never empty.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -23,6 +24,15 @@ inline constexpr std::size_t kAlignment = 256;
 /// Runs recorded calls some number of times, and returns the seconds that all of it took on the device.
 using Replay = std::function<double(int times)>;
 
+/// The part of a GPU that a CUDA context may use, which for a green context is less than all. Zeros on other devices.
+struct Partition {
+  int processors = 0;
+  /// How many clusters of 1, 2, 4 and 8 blocks can be resident, with an SM for each block. Only known on Hopper.
+  std::array<int, 4> max_active_clusters{};
+
+  bool operator==(const Partition&) const = default;
+};
+
 /// Memory, order and time on one device.
 class Runtime {
  public:
@@ -39,8 +49,11 @@ class Runtime {
   virtual void synchronize(void* stream) const = 0;
   /// Records what `calls` queues on the stream that it is given: on a GPU, as a graph.
   [[nodiscard]] virtual Replay record(std::function<void(void* stream)> calls) const = 0;
-  /// Runs `launches` with this device as the thread's current one. Scratch memory is taken and released inside it.
-  virtual void as_current(const std::function<void()>& launches) const = 0;
+  /// Runs `launches`, which queues work on the stream, with this device as the thread's current one, and then leaves
+  /// the thread as it was. Scratch memory is taken and released inside it.
+  virtual void as_current(void* stream, const std::function<void()>& launches) const = 0;
+  /// Call it inside `as_current`.
+  [[nodiscard]] virtual Partition partition() const { return {}; }
 };
 
 /// The caller's workspace if there is one, else memory that lasts for one call.

@@ -22,7 +22,7 @@ class HostRuntime final : public Runtime {
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override;
   void synchronize(void* /*stream*/) const override {}
   [[nodiscard]] Replay record(std::function<void(void* stream)> calls) const override;
-  void as_current(const std::function<void()>& launches) const override { launches(); }
+  void as_current(void* /*stream*/, const std::function<void()>& launches) const override { launches(); }
 
  private:
   std::string description_;

@@ -29,6 +29,8 @@ add_executable(halftile_tests
   checkpoint_forms_test.cpp
   checkpoint_test.cpp
   context_test.cpp
+  cpu_features_test.cpp
+  cpu_quota_test.cpp
   cpu_test.cpp
   reduce_test.cpp
   packed_test.cpp
@@ -57,7 +59,7 @@ target_link_libraries(halftile_collectives_test PRIVATE halftile_test_support GT
 target_link_libraries(halftile_tests PRIVATE halftile_collectives_test)
 
 if(CMAKE_CUDA_COMPILER_LOADED)
-  target_sources(halftile_tests PRIVATE streams_test.cpp)
+  target_sources(halftile_tests PRIVATE cuda_build_test.cpp cuda_context_test.cpp cuda_pools_test.cpp streams_test.cpp)
   target_link_libraries(halftile_tests PRIVATE CUDA::cudart_static)
 endif()
 
@@ -88,6 +90,7 @@ add_test(NAME concurrency COMMAND halftile_concurrency_test --gtest_brief=1)
 set_tests_properties(concurrency PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")
 
 add_subdirectory(fuzz)
+include(cuda.cmake)
 include(hip.cmake)
 
 # The linker could give a weak function that was built for AVX-512 to a caller on a CPU without it.

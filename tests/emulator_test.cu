@@ -236,6 +236,10 @@ TEST(HALFTILE_TARGET, RefusesALaunchThatTheGpuWould) {
     return test::refuses([&] { launch(Lambda<kThreads>{[](int) {}}, grid); }, Error::Kind::device, {phrase});
   };
   EXPECT_TRUE(refused({0, 0}, "0 blocks"));
+#if defined(HALFTILE_CDNA)
+  constexpr int kTooMany = (std::int64_t{1} << 32) / kThreads;
+  EXPECT_TRUE(refused({kTooMany, 0}, "takes 1 to " + std::to_string(kTooMany - 1)));
+#endif
   EXPECT_TRUE(refused({1, (kWaveLanes == 64 ? 64 : 163) * 1024 + 1}, "shared memory"));
 }
 

@@ -54,8 +54,10 @@ void check_chunk(const void* from, int bytes, Site site) {
 }  // namespace
 
 void launch(const Launch& launch) {
-  check_range("blocks", launch.blocks, 1, INT32_MAX);
   check_range("threads in a block", launch.threads, 1, 1024);
+  const std::int64_t most_threads = launch.architecture == Architecture::cdna3 ? UINT32_MAX : INT64_MAX;
+  check_range("blocks", launch.blocks, 1,
+              static_cast<int>(std::min<std::int64_t>(most_threads / launch.threads, INT32_MAX)));
   check_range("bytes of shared memory", launch.shared_bytes, 0,
               (launch.architecture == Architecture::cdna3 ? 64 : 163) * 1024);
   Grid grid{launch, observer.counts, std::mt19937_64(observer.seed), std::vector<int>(launch.blocks)};

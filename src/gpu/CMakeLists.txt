@@ -14,13 +14,13 @@ target_link_libraries(halftile_emulated PRIVATE halftile::kernel)
 target_sources(halftile PRIVATE $<TARGET_OBJECTS:halftile_emulated>)
 
 if(HALFTILE_HIP_CHIPS)
-  add_library(halftile_hip MODULE device_runtime.cpp hip/platform.cpp)
+  add_library(halftile_hip MODULE device_runtime.cpp hip/platform.cpp scratch_allocator.cpp)
   list(JOIN HALFTILE_HIP_CHIPS " " chips)
   target_compile_definitions(halftile_hip PRIVATE __HIP_PLATFORM_AMD__ HALFTILE_HIP_ARCHITECTURES="${chips}")
   # Unlike CUDA, HIP warns of each status that is dropped, as those of releases are.
   target_compile_options(halftile_hip PRIVATE -Wno-unused-result)
   target_include_directories(halftile_hip SYSTEM PRIVATE ${HALFTILE_HIP_INCLUDE_DIR})
-  target_link_libraries(halftile_hip PRIVATE halftile_internal ${HALFTILE_HIP_LIBRARY})
+  target_link_libraries(halftile_hip PRIVATE halftile_internal)
 
   add_library(halftile_hip_kernels MODULE hip/kernels.cpp)
   target_link_libraries(halftile_hip_kernels PRIVATE halftile_internal)
@@ -29,10 +29,18 @@ if(HALFTILE_HIP_CHIPS)
   string(CONCAT includes ${includes})
   file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
   halftile_add_kernels(halftile_hip_kernels SOURCES ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu FOR hip)
+  # Not linked to the runtime, which hip/module.cpp chooses.
+  set_property(TARGET halftile_hip_kernels PROPERTY LINK_LIBRARIES halftile_internal)
   add_dependencies(halftile_hip halftile_hip_kernels)
-  set_target_properties(halftile_hip halftile_hip_kernels PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(halftile_hip halftile_hip_kernels PROPERTIES INSTALL_RPATH $ORIGIN)
 
   target_sources(halftile PRIVATE hip/module.cpp)
+  cmake_path(GET HALFTILE_HIP_LIBRARY PARENT_PATH hip_directory)
+  file(REAL_PATH ${HALFTILE_HIP_LIBRARY} hip_file)
+  cmake_path(GET hip_file FILENAME hip_file)
+  string(REGEX REPLACE "(\\.so\\.[0-9]+).*" "\\1" hip_soname ${hip_file})
+  set_property(SOURCE hip/module.cpp TARGET_DIRECTORY halftile PROPERTY COMPILE_DEFINITIONS
+    HALFTILE_HIP_DIRECTORY="${hip_directory}" HALFTILE_HIP_SONAME="${hip_soname}")
   target_link_libraries(halftile PRIVATE ${CMAKE_DL_LIBS})
   set_property(SOURCE ../device.cpp TARGET_DIRECTORY halftile APPEND PROPERTY COMPILE_DEFINITIONS HALFTILE_WITH_HIP)
 endif()
@@ -41,16 +49,24 @@ if(NOT CMAKE_CUDA_COMPILER_LOADED)
   return()
 endif()
 
-# sm_80 code also runs on sm_86 and sm_89. Chips after Hopper compile the PTX when they first load it.
-add_library(halftile_cuda OBJECT ${kernels} cuda/platform.cu device_runtime.cpp)
-target_compile_options(halftile_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=[sm_80,compute_80];-gencode=arch=compute_90,code=sm_90>")
+add_library(halftile_cuda OBJECT ${kernels}
+  cuda/context.cpp cuda/graph_memory.cpp cuda/partition.cu cuda/platform.cu device_runtime.cpp scratch_allocator.cpp)
+set_target_properties(halftile_cuda PROPERTIES CUDA_ARCHITECTURES "${halftile_cuda_architectures}")
+set(parts halftile_cuda)
 
-add_library(halftile_hopper OBJECT hopper/families.cu hopper/streaming.cu hopper/tensor_map.cpp hopper/tiled.cu)
-target_compile_options(halftile_hopper PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
+list(JOIN halftile_cuda_architectures " " architectures)
+set_property(SOURCE cuda/platform.cu PROPERTY COMPILE_DEFINITIONS HALFTILE_CUDA_ARCHITECTURES="${architectures}")
 
-foreach(part halftile_cuda halftile_hopper)
-  set_target_properties(${part} PROPERTIES CUDA_ARCHITECTURES OFF)
+if(90-real IN_LIST halftile_cuda_architectures)
+  add_library(halftile_hopper OBJECT hopper/streaming.cu hopper/tensor_map.cpp hopper/tiled.cu)
+  # As a flag, since CMake 3.25 does not know the suffix.
+  set_target_properties(halftile_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(halftile_hopper PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
+  set_property(SOURCE cuda/partition.cu cuda/platform.cu APPEND PROPERTY COMPILE_DEFINITIONS HALFTILE_WITH_HOPPER)
+  list(APPEND parts halftile_hopper)
+endif()
+
+foreach(part IN LISTS parts)
   target_compile_options(${part} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
   target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${part} PRIVATE halftile::kernel CUDA::cudart_static)

@@ -23,12 +23,17 @@ using kernel::ceil_div;
 using kernel::Layout;
 using kernel::round_up;
 
-/// What the cost models know of a device.
+/// What the cost models and the launches know of a device.
 struct Chip {
   int processors;  ///< SMs or compute units
   int shared_bytes_per_processor;
   double memory_bytes_per_microsecond;
   std::int64_t cache_bytes;
+  std::int64_t max_grid_threads = INT64_MAX;  ///< CUDA limits only the blocks of a grid, but HIP its threads too.
+
+  [[nodiscard]] int max_grid_blocks(int block_threads) const {
+    return static_cast<int>(std::min<std::int64_t>(max_grid_threads / block_threads, INT32_MAX));
+  }
 };
 
 /// Blocks that load for each other: those one below the other share B, and those side by side share A.
@@ -59,7 +64,8 @@ class Family {
 
   [[nodiscard]] virtual std::string_view name() const = 0;
   /// Offers nothing if the family cannot run the problem. Offers may depend on the shapes, strides, types and alignment
-  /// of the operands, the result and the addend, and on the activation, but on nothing else, as choices are remembered.
+  /// of the operands, the result and the addend, on the activation, and on `Runtime::partition`, but on nothing else,
+  /// as choices are remembered.
   virtual void propose(const Problem& problem, const Offer& offer) const = 0;
   [[nodiscard]] virtual std::size_t scratch_bytes(const Problem& /*problem*/, const Config& /*config*/) const {
     return 0;

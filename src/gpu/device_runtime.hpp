@@ -1,30 +1,19 @@
 // Memory, streams and graphs on a CUDA device and, built again with HIP's names, on an AMD one.
 #pragma once
 
-#if defined(__HIP_PLATFORM_AMD__)
-#include "gpu/hip/cuda_names.hpp"
-#define HALFTILE_VENDOR hip
-#define HALFTILE_VENDOR_NAME "HIP"
-#else
-#include <cuda_runtime_api.h>
-#define HALFTILE_VENDOR cuda
-#define HALFTILE_VENDOR_NAME "CUDA"
-#endif
-
-#include <mutex>
 #include <string>
 
+#include "gpu/check.hpp"
 #include "gpu/runtime.hpp"
+#include "gpu/scratch_allocator.hpp"
 
 namespace halftile::gpu::inline HALFTILE_VENDOR {
-
-/// Throws an error that says what was being done.
-void check(cudaError_t status, const char* action);
 
 /// Touches its device only when first used, so that listing devices creates no context.
 class DeviceRuntime final : public Runtime {
  public:
-  DeviceRuntime(int index, std::string description) : index_(index), description_(std::move(description)) {}
+  DeviceRuntime(int index, std::string description)
+      : index_(index), description_(std::move(description)), scratch_(index) {}
 
   [[nodiscard]] std::string description() const override { return description_; }
   [[nodiscard]] std::byte* allocate(std::size_t bytes) const override;
@@ -34,16 +23,13 @@ class DeviceRuntime final : public Runtime {
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override;
   void synchronize(void* stream) const override;
   [[nodiscard]] detail::Replay record(std::function<void(void* stream)> calls) const override;
-  void as_current(const std::function<void()>& launches) const override;
+  void as_current(void* stream, const std::function<void()>& launches) const override;
+  [[nodiscard]] detail::Partition partition() const override;
 
  private:
-  void check_allocation(cudaError_t status, std::size_t bytes) const;
-  void create_pool() const;
-
   int index_;
   std::string description_;
-  mutable std::once_flag pool_created_;
-  mutable cudaMemPool_t pool_ = nullptr;
+  ScratchAllocator scratch_;
 };
 
 }  // namespace halftile::gpu::inline HALFTILE_VENDOR

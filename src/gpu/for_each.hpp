@@ -30,7 +30,9 @@ struct ForEach {
 /// Queues `body(row, col)` for every row and column; neighbouring threads take neighbouring columns.
 template <class Body>
 void for_each(std::int64_t rows, std::int64_t cols, const Body& body, void* stream) {
-  const std::int64_t blocks = std::min<std::int64_t>(kernel::ceil_div(rows * cols, ForEach<Body>::kThreads), 1 << 20);
+  constexpr std::int64_t kMaxBlocks = 1 << 20;  // They fill any GPU, and stay within HIP's 2^32 threads.
+  const std::int64_t blocks =
+      std::min<std::int64_t>(kernel::ceil_div(rows * cols, ForEach<Body>::kThreads), kMaxBlocks);
   kernel::launch_early(ForEach<Body>{rows, cols, body}, {static_cast<int>(blocks)}, stream);
 }
 

@@ -12,10 +12,10 @@ template <>
 detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<Runtime> runtime, const Chip& chip, Families preferred) {
   add_portable_families(chip, preferred);
   detail::Backend backend{};
-  backend.packer = make_packer(*runtime);
+  backend.packer = make_packer(*runtime, chip);
   backend.multiplier = std::make_unique<Multiplier>(*runtime, std::move(preferred), copy_rows);
   backend.reducer = make_reducer(*runtime, chip);
-  backend.packed_math = make_packed_math(*runtime);
+  backend.packed_math = make_packed_math(*runtime, chip);
   backend.runtime = std::move(runtime);
   return backend;
 }

@@ -155,39 +155,48 @@ Multiplier::Plan Multiplier::plan(const Problem& problem, const Context& context
   // Rating every configuration can take longer than the product, and a model repeats a few shapes.
   struct Recent {
     const Multiplier* owner = nullptr;
+    detail::Partition partition;
     Signature signature;
     Choice choice;
   };
   thread_local std::array<Recent, 16> recent;
   thread_local std::size_t oldest = 0;
   const Signature signature(aligned.problem);
+  const detail::Partition partition = runtime_.partition();
   for (const Recent& entry : recent) {
-    if (entry.owner == this && entry.signature == signature) return plan_for(entry.choice);
+    if (entry.owner == this && entry.signature == signature && entry.partition == partition)
+      return plan_for(entry.choice);
   }
   const Choice choice = choose(aligned.problem, context);
-  recent[oldest++ % recent.size()] = {this, signature, choice};
+  recent[oldest++ % recent.size()] = {this, partition, signature, choice};
   return plan_for(choice);
 }
 
 std::vector<Multiplier::Candidate> Multiplier::candidates(const Problem& problem, const Context& context) const {
   std::vector<Candidate> found;
-  for_each_choice(AlignedProblem(problem).problem, context.kernel, [&](const Choice& choice) {
-    found.push_back({choice.name(), choice.config.microseconds});
+  runtime_.as_current(context.stream, [&] {
+    for_each_choice(AlignedProblem(problem).problem, context.kernel, [&](const Choice& choice) {
+      found.push_back({choice.name(), choice.config.microseconds});
+    });
   });
   return found;
 }
 
 std::string Multiplier::kernel_name(const Problem& problem, const Context& context) const {
-  return plan(problem, context).choice.name();
+  std::string name;
+  runtime_.as_current(context.stream, [&] { name = plan(problem, context).choice.name(); });
+  return name;
 }
 
 std::size_t Multiplier::scratch_bytes(const Problem& problem, const Context& context) const {
-  return plan(problem, context).scratch_bytes();
+  std::size_t bytes = 0;
+  runtime_.as_current(context.stream, [&] { bytes = plan(problem, context).scratch_bytes(); });
+  return bytes;
 }
 
 void Multiplier::multiply(const Problem& problem, const Context& context) const {
-  Plan chosen = plan(problem, context);
-  runtime_.as_current([&] {
+  runtime_.as_current(context.stream, [&] {
+    Plan chosen = plan(problem, context);
     const detail::Scratch scratch(runtime_, chosen.scratch_bytes(), context);
     std::byte* next = scratch.data();
     const auto align = [&](const ConstMatrixView& from, ConstMatrixView& to, std::size_t bytes) {

@@ -41,6 +41,7 @@ class Multiplier final : public detail::Multiplier {
   template <class Visit>
   void for_each_choice(const Problem& aligned, std::string_view wanted, Visit visit) const;
   [[nodiscard]] Choice choose(const Problem& aligned, const Context& context) const;
+  /// Call it inside `Runtime::as_current`, as a choice depends on the context.
   [[nodiscard]] Plan plan(const Problem& problem, const Context& context) const;
 
   const Runtime& runtime_;

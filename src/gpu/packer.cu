@@ -3,6 +3,7 @@
 
 #include <halftile/kernel/packing.hpp>
 
+#include "gpu/expand.hpp"
 #include "gpu/for_each.hpp"
 #include "gpu/target.hpp"
 
@@ -85,7 +86,7 @@ struct UnpackPair {
 
 class Packer final : public detail::Packer {
  public:
-  explicit Packer(const Runtime& runtime) : runtime_(runtime) {}
+  Packer(const Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
 
   void prune(const detail::PruneProblem& problem, const Context& context) const override {
     const std::int64_t groups = ceil_div(problem.weight.cols, 4);
@@ -99,7 +100,7 @@ class Packer final : public detail::Packer {
   [[nodiscard]] std::optional<std::int64_t> first_invalid_group(const SparseSource& source,
                                                                 const Context& context) const override {
     std::int64_t first = -1;  // The largest value, as the kernel's unsigned word.
-    runtime_.as_current([&] {
+    runtime_.as_current(context.stream, [&] {
       const detail::Scratch word(runtime_, sizeof(first), {.stream = context.stream});
       runtime_.copy(word.data(), &first, sizeof(first), context.stream);
       run(source.rows(), source.groups(), CheckGroup{source, reinterpret_cast<std::uint64_t*>(word.data())}, context);
@@ -118,20 +119,28 @@ class Packer final : public detail::Packer {
   }
 
   void unpack(const SparseView& sparse, const SparseTarget& target, const Context& context) const override {
-    run(sparse.rows, ceil_div(sparse.cols, 8), UnpackPair{static_cast<const std::byte*>(sparse.data), target}, context);
+    const auto* packed = static_cast<const std::byte*>(sparse.data);
+    if (target.bitmask.data != nullptr || !ExpandKernel::takes(target.values)) {
+      return run(sparse.rows, ceil_div(sparse.cols, 8), UnpackPair{packed, target}, context);
+    }
+    const ExpandKernel expand(packed, target.values);
+    runtime_.as_current(context.stream, [&] { kernel::launch_early(expand, expand.grid(chip_), context.stream); });
   }
 
  private:
   template <class Body>
   void run(std::int64_t rows, std::int64_t cols, const Body& body, const Context& context) const {
-    runtime_.as_current([&] { for_each(rows, cols, body, context.stream); });
+    runtime_.as_current(context.stream, [&] { for_each(rows, cols, body, context.stream); });
   }
 
   const Runtime& runtime_;
+  Chip chip_;
 };
 
 }  // namespace
 
-std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime) { return std::make_unique<Packer>(runtime); }
+std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime, const Chip& chip) {
+  return std::make_unique<Packer>(runtime, chip);
+}
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

@@ -5,6 +5,7 @@
 #include <halftile/kernel/matmul.hpp>
 
 #include "gpu/dispatch.hpp"
+#include "gpu/grid_parts.hpp"
 #include "gpu/portable_plan.hpp"
 #include "gpu/target.hpp"
 
@@ -54,8 +55,15 @@ class PortableFamily final : public Family {
     with_kernel(problem, config, [&]<class Kernel>() {
       static_assert(Kernel::kSharedBytes <= Kernels::kMaxSharedBytes,
                     "the stages do not fit in shared memory: lower kStages or kK");
-      const Kernel matmul{problem.a, problem.b, order(problem, config), epilogue_of(problem), config.splits, scratch};
+      Kernel matmul{problem.a, problem.b, order(problem, config), epilogue_of(problem), config.splits, scratch};
+#if defined(HALFTILE_CDNA)
+      launch_in_parts(matmul.grid().blocks, chip_.max_grid_blocks(Kernel::kThreads), [&](int first, int count) {
+        matmul.first_share = first;
+        kernel::launch_early(matmul, {count, Kernel::kSharedBytes}, stream);
+      });
+#else
       kernel::launch_early(matmul, matmul.grid(), stream);
+#endif
     });
   }
 

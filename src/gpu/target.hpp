@@ -11,9 +11,9 @@
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime);
+std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime, const Chip& chip);
 std::unique_ptr<detail::Reducer> make_reducer(const Runtime& runtime, const Chip& chip);
-std::unique_ptr<detail::PackedMath> make_packed_math(const Runtime& runtime);
+std::unique_ptr<detail::PackedMath> make_packed_math(const Runtime& runtime, const Chip& chip);
 
 /// Appends the portable kernel's families.
 void add_portable_families(const Chip& chip, std::vector<std::unique_ptr<Family>>& families);

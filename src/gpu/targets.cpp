@@ -10,7 +10,7 @@ void detail::run_on(Device device, const std::function<bool(Target)>& run) {
   const Target target = device.kind == Device::Kind::cuda  ? Target::cuda
                         : device.kind == Device::Kind::hip ? Target::hip
                                                            : emulated;
-  halftile::detail::backend(device).runtime->as_current([&] {
+  halftile::detail::backend(device).runtime->as_current(nullptr, [&] {
     if (device.kind != Device::Kind::cpu && run(target)) return;
     halftile::detail::fail(Error::Kind::device, "this program's kernels were not built for ", name(device));
   });

@@ -50,6 +50,12 @@ struct Matmul {
   /// With few tiles, several blocks can share the K of each. They meet in `scratch_bytes(...)` of aligned memory.
   int splits = 1;
   std::byte* scratch = nullptr;
+#if defined(HALFTILE_CDNA)
+  /// HIP limits a grid to 2^32 - 1 threads. A larger `grid()` is launched in parts, each told of its first block here.
+  int first_share = 0;
+#else
+  static constexpr int first_share = 0;  // NOLINT(readability-identifier-naming): a member on CDNA.
+#endif
 
  private:
   using LoaderA = detail::TileLoader<kLayoutA, Tile::kM, Tile::kK, kThreads>;
@@ -113,7 +119,7 @@ struct Matmul {
     const int layer = kWavesK == 1 ? 0 : wave / (Tile::kWavesM * Tile::kWavesN);
     const Place place{static_cast<int>(thread % Instruction::kLanes), wave % Tile::kWavesM * kWaveRows,
                       (wave / Tile::kWavesM - layer * Tile::kWavesN) * kWaveCols, layer};
-    for (int work = block_index(); work < order.size() * splits; work += block_count()) {
+    for (int work = first_share + block_index(); work < order.size() * splits; work += block_count()) {
       const Position tile = order.at(work / splits);
       const std::int64_t row = std::int64_t{tile.row} * Tile::kM;
       const std::int64_t col = std::int64_t{tile.col} * Tile::kN;

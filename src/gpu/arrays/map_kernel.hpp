@@ -8,6 +8,7 @@
 #include <halftile/kernel/arch/simt.hpp>
 
 #include "gpu/arrays/packet.hpp"
+#include "gpu/config.hpp"
 #include "packed_problem.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
@@ -18,8 +19,9 @@ class MapKernel {
  public:
   static constexpr int kThreads = 256;
 
-  static void launch(const detail::MapProblem& problem, void* stream) {
-    const std::int64_t blocks = std::min<std::int64_t>(kernel::ceil_div(problem.axes.count, kTile), INT32_MAX);
+  static void launch(const detail::MapProblem& problem, const Chip& chip, void* stream) {
+    const std::int64_t blocks =
+        std::min<std::int64_t>(kernel::ceil_div(problem.axes.count, kTile), chip.max_grid_blocks(kThreads));
     kernel::launch(MapKernel(problem), {static_cast<int>(blocks)}, stream);
   }
 

@@ -10,6 +10,7 @@
 #include <halftile/kernel/reduce.hpp>
 
 #include "gpu/arrays/packet.hpp"
+#include "gpu/config.hpp"
 #include "packed_problem.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
@@ -52,10 +53,10 @@ struct MatchKernel {
 
   detail::MatchProblem problem;
 
-  static void launch(const detail::MatchProblem& problem, void* stream) {
+  static void launch(const detail::MatchProblem& problem, const Chip& chip, void* stream) {
     const std::int64_t strips = problem.block_rows() * kernel::ceil_div(problem.block_cols(), kTeams);
-    kernel::launch(MatchKernel{problem}, {static_cast<int>(std::min<std::int64_t>(strips, INT32_MAX)), kSharedBytes},
-                   stream);
+    const std::int64_t blocks = std::min<std::int64_t>(strips, chip.max_grid_blocks(kThreads));
+    kernel::launch(MatchKernel{problem}, {static_cast<int>(blocks), kSharedBytes}, stream);
   }
 
   HALFTILE_DEVICE void operator()() const {

@@ -42,24 +42,25 @@ auto match_launcher(const detail::MatchProblem& problem) {
 
 class PackedMath final : public detail::PackedMath {
  public:
-  explicit PackedMath(const Runtime& runtime) : runtime_(runtime) {}
+  PackedMath(const Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
 
   void map(const detail::MapProblem& problem, const Context& context) const override {
-    runtime_.as_current([&] { map_launcher(problem)(problem, context.stream); });
+    runtime_.as_current(context.stream, [&] { map_launcher(problem)(problem, chip_, context.stream); });
   }
 
   void match(const detail::MatchProblem& problem, const Context& context) const override {
-    runtime_.as_current([&] { match_launcher(problem)(problem, context.stream); });
+    runtime_.as_current(context.stream, [&] { match_launcher(problem)(problem, chip_, context.stream); });
   }
 
  private:
   const Runtime& runtime_;
+  Chip chip_;
 };
 
 }  // namespace
 
-std::unique_ptr<detail::PackedMath> make_packed_math(const Runtime& runtime) {
-  return std::make_unique<PackedMath>(runtime);
+std::unique_ptr<detail::PackedMath> make_packed_math(const Runtime& runtime, const Chip& chip) {
+  return std::make_unique<PackedMath>(runtime, chip);
 }
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

@@ -8,6 +8,7 @@
 #include "gpu/arrays/patch.hpp"
 #include "gpu/arrays/reduce_plan.hpp"
 #include "gpu/arrays/whole_sum.hpp"
+#include "gpu/grid_parts.hpp"
 #include "gpu/target.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
@@ -242,19 +243,19 @@ bool with_whole_sum(const ReduceProblem& problem, const Body& body) {
 
 class Reducer final : public detail::Reducer {
  public:
-  Reducer(const Runtime& runtime, const Chip& chip) : runtime_(runtime), processors_(chip.processors) {}
+  Reducer(const Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
 
   [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& /*context*/) const override {
     std::size_t bytes = 0;
     if (with_whole_sum(problem, [&](auto sum) { bytes = sum.scratch_bytes(problem); })) return bytes;
-    return ReducePlan(problem, processors_, kernel::kWaveLanes).scratch_bytes;
+    return ReducePlan(problem, chip_.processors, kernel::kWaveLanes).scratch_bytes;
   }
 
   void reduce(const ReduceProblem& problem, const Context& context) const override {
-    runtime_.as_current([&] {
+    runtime_.as_current(context.stream, [&] {
       const detail::Scratch scratch(runtime_, scratch_bytes(problem, context), context);
       if (with_whole_sum(problem, [&](auto sum) { sum.launch(problem, scratch.data(), context.stream); })) return;
-      const ReducePlan plan(problem, processors_, kernel::kWaveLanes);
+      const ReducePlan plan(problem, chip_.processors, kernel::kWaveLanes);
       const Mailbox mailbox(scratch.data(), problem.lines.count * plan.boxes_per_line());
       detail::with_operator(problem, [&]<class Op>(Op /*op*/) {
         if (plan.interleaved) return launch(ReduceKernel<Op, true>{plan, mailbox, 0, problem}, context);
@@ -269,15 +270,24 @@ class Reducer final : public detail::Reducer {
   template <class Kernel>
   void launch(Kernel body, const Context& context) const {
     const ReducePlan& plan = body.plan;
-    const bool together = plan.collectors <= processors_;
-    kernel::launch_early(body, {plan.blocks + (together ? plan.collectors : 0), Kernel::kSharedBytes}, context.stream);
-    if (together) return;
-    body.first_block = plan.blocks;
-    kernel::launch(body, {plan.collectors, Kernel::kSharedBytes}, context.stream);
+    const int own_processors = runtime_.partition().processors;  // A green context has only some of the chip's.
+    const int most = chip_.max_grid_blocks(Kernel::kThreads);
+    const int all = plan.blocks + plan.collectors;
+    if (plan.collectors <= (own_processors > 0 ? own_processors : chip_.processors) && all <= most) {
+      return kernel::launch_early(body, {all, Kernel::kSharedBytes}, context.stream);
+    }
+    launch_in_parts(plan.blocks, most, [&](int first, int count) {
+      body.first_block = first;
+      kernel::launch_early(body, {count, Kernel::kSharedBytes}, context.stream);
+    });
+    launch_in_parts(plan.collectors, most, [&](int first, int count) {
+      body.first_block = plan.blocks + first;
+      kernel::launch(body, {count, Kernel::kSharedBytes}, context.stream);
+    });
   }
 
   const Runtime& runtime_;
-  int processors_;
+  Chip chip_;
 };
 
 }  // namespace

@@ -65,6 +65,7 @@ struct WholeSum {
   static constexpr int kRoundLeaves = 4 * kThreads;
   static constexpr int kRoundBytes = kRoundLeaves * 16;
   static constexpr int kRoundBits = 12;
+  static_assert((std::int64_t{kRoundLeaves} * kThreads << kRoundBits) <= UINT32_MAX, "HIP's grids have fewer threads");
 
   static std::int64_t rounds_for(std::int64_t count) { return kernel::ceil_div(count, kLeaf * kRoundLeaves); }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "fail.hpp"
+#include "gpu/cuda/architectures.hpp"
 #include "gpu/device_runtime.hpp"
 #include "gpu/hopper/families.hpp"
 #include "gpu/make_backend.hpp"
@@ -26,14 +27,22 @@ Platform::Slot open_device(int index) {
       concat(properties.name, " (sm_", properties.major, properties.minor, ", ", properties.multiProcessorCount,
              " SMs, ", properties.totalGlobalMem >> 30, " GiB)");
   if (properties.major < 8) return {{}, description + " has no sparse tensor cores, which came with sm_80"};
+  const int architecture = 10 * properties.major + properties.minor;
+  if (!gpu::has_code_for(architecture, HALFTILE_CUDA_ARCHITECTURES)) {
+    return {{},
+            concat(description, " cannot run this build, which has code for " HALFTILE_CUDA_ARCHITECTURES,
+                   ": build again with ", architecture, " in CMAKE_CUDA_ARCHITECTURES")};
+  }
 
   const gpu::Chip chip = describe_chip(index, properties);
   auto runtime = std::make_unique<gpu::DeviceRuntime>(index, description);
   gpu::Families families;
-  if (properties.major == 9) {
+#if defined(HALFTILE_WITH_HOPPER)
+  if (architecture == 90) {
     families.push_back(gpu::hopper::make_tiled_family(chip, *runtime));
     families.push_back(gpu::hopper::make_streaming_family(chip, *runtime));
   }
+#endif
   return {gpu::make_backend<kernel::Target::cuda>(std::move(runtime), chip, std::move(families)), {}};
 }
 
@@ -43,8 +52,7 @@ Platform open_cuda() {
   Platform platform;
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    platform.why_empty = concat("no NVIDIA GPU with a driver for CUDA ", CUDART_VERSION / 1000, " was found (",
-                                cudaGetErrorString(status), ")");
+    platform.why_empty = concat("no usable NVIDIA GPU was found (", kernel::detail::explain_cuda_error(status), ")");
     return platform;
   }
   for (int index = 0; index < count; ++index) platform.slots.push_back(open_device(index));

@@ -2,6 +2,9 @@
 //
 // One finds the devices, and opens the one with the kernels only if it is safe to: runtimes before ROCm 6 end the
 // process when they meet kernels and a device that they were not built for.
+//
+// Neither links the runtime. Two runtimes in a process share no stream or pointer, so the modules must bind to the one
+// that is already loaded, such as the copy in PyTorch's wheel, whatever its soname is.
 #pragma once
 
 #include <string>

@@ -1,5 +1,6 @@
 // Finds the AMD devices, and puts a back end together for each.
 #include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -31,7 +32,14 @@ gpu::Chip describe_chip(const hipDeviceProp_t& device) {
   return {.processors = device.multiProcessorCount,
           .shared_bytes_per_processor = (architecture(device) == "gfx950" ? 160 : 64) * 1024,
           .memory_bytes_per_microsecond = std::max(1e6, 2e-3 * device.memoryClockRate * device.memoryBusWidth / 8),
-          .cache_bytes = device.l2CacheSize};
+          .cache_bytes = device.l2CacheSize,
+          .max_grid_threads = UINT32_MAX};
+}
+
+/// The runtime is asked, as it need not be the one that this was built with.
+bool is_before_rocm_6() {
+  int version = 0;
+  return hipRuntimeGetVersion(&version) != hipSuccess || version < 60'000'000;
 }
 
 Platform::Slot open_device(const std::vector<hipDeviceProp_t>& devices, int index) {
@@ -42,7 +50,7 @@ Platform::Slot open_device(const std::vector<hipDeviceProp_t>& devices, int inde
                 " is not supported: this build has kernels for the CDNA chips " HALFTILE_HIP_ARCHITECTURES};
   }
   const auto other = std::find_if_not(devices.begin(), devices.end(), is_built_for);
-  if (HIP_VERSION_MAJOR < 6 && other != devices.end()) {
+  if (other != devices.end() && is_before_rocm_6()) {
     return {{},
             "this HIP runtime cannot load kernels while it also sees " + description(*other) +
                 ": hide that with HIP_VISIBLE_DEVICES"};

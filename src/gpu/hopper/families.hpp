@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "backend.hpp"
 #include "gpu/hopper/chip.hpp"
@@ -10,15 +9,19 @@ namespace halftile::gpu::hopper {
 
 class HopperFamily : public Family {
  public:
-  HopperFamily(const gpu::Chip& chip, const detail::Runtime& runtime) : chip_{chip}, runtime_(runtime) {}
+  HopperFamily(const gpu::Chip& chip, const detail::Runtime& runtime) : device_(chip), runtime_(runtime) {}
 
  protected:
-  /// Its seats are asked for at the first product, as that creates a context on the device.
-  [[nodiscard]] const Chip& chip() const;
+  /// The part of the device that the current context may use.
+  [[nodiscard]] Chip chip() const {
+    const detail::Partition partition = runtime_.partition();
+    Chip chip{device_, partition.max_active_clusters};
+    chip.processors = partition.processors;
+    return chip;
+  }
 
  private:
-  mutable Chip chip_;
-  mutable std::once_flag seats_known_;
+  gpu::Chip device_;
   const detail::Runtime& runtime_;
 };
 

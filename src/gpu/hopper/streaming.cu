@@ -15,9 +15,10 @@ class StreamingFamily final : public HopperFamily {
   void propose(const Problem& problem, const Offer& offer) const override { propose_streaming(chip(), problem, offer); }
 
   void launch(const Problem& problem, const Config& config, std::byte* /*scratch*/, void* stream) const override {
+    const Chip current = chip();
     with_operand_kinds(problem, [&]<class T, Layout kLayoutA, Layout kLayoutB>() {
-      const StreamingKernel<T, kLayoutA, kLayoutB> streaming(problem, config, read_once(chip(), problem),
-                                                             lets_next_kernel_start(chip(), problem, config));
+      const StreamingKernel<T, kLayoutA, kLayoutB> streaming(problem, config, read_once(current, problem),
+                                                             lets_next_kernel_start(current, problem, config));
       launch_clusters_early(streaming, streaming.grid(), stream, config.cluster_blocks());
     });
   }

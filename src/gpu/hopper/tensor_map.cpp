@@ -3,23 +3,12 @@
 #include <array>
 
 #include "fail.hpp"
-#include "gpu/device_runtime.hpp"
+#include "gpu/cuda/driver.hpp"
 
 namespace halftile::gpu::hopper {
-namespace {
-
-// Looked up at run time, as linking the driver would keep the library from loading where there is none.
-auto find_encoder() {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-        "looking up the driver's tensor maps");
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-}
-
-}  // namespace
 
 CUtensorMap make_tensor_map(const ConstMatrixView& rows, int box_rows, Planes planes) {
-  static const auto encode = find_encoder();
+  static const auto encode = HALFTILE_DRIVER_FUNCTION(cuTensorMapEncodeTiled, 12000);
   const auto wide = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
   const std::array sizes{wide(rows.cols), wide(rows.rows), wide(planes.count)};
   const std::array stride_bytes{wide(2 * rows.row_stride), wide(2 * planes.stride)};

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include <halftile/error.hpp>
+#include <halftile/kernel/arch/cuda_error.hpp>
 #include <halftile/kernel/arch/float16.hpp>
 
 namespace halftile::kernel::inline cuda {
@@ -121,7 +122,7 @@ __global__ void __launch_bounds__(Kernel::kThreads, kResidentBlocks<Kernel>)
 inline void check_launch(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // The error is reported here; the next call starts clean.
-  throw Error(Error::Kind::device, std::string("a CUDA kernel could not be launched: ") + cudaGetErrorString(status));
+  throw Error(Error::Kind::device, "a CUDA kernel could not be launched: " + detail::explain_cuda_error(status));
 }
 
 /// `shared_limit` must be the same in all launches of a kernel, as it is a setting that threads share.

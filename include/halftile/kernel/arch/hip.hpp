@@ -127,6 +127,11 @@ __attribute__((global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kTh
 
 template <int kThreads, class... Parameters>
 void launch(void (*function)(Parameters...), Grid grid, void* stream, std::type_identity_t<Parameters>... arguments) {
+  // The hardware counts a grid's threads in 32 bits, and not every runtime checks that they fit.
+  if (std::int64_t{grid.blocks} * kThreads > UINT32_MAX) {
+    throw Error(Error::Kind::device, "a HIP kernel could not be launched: its " + std::to_string(grid.blocks) +
+                                         " blocks have 2^32 threads or more; launch them in parts");
+  }
   void* pointers[] = {&arguments..., nullptr};
   const hipError_t status = hipLaunchKernel(reinterpret_cast<const void*>(function), dim3(grid.blocks), dim3(kThreads),
                                             pointers, grid.shared_bytes, static_cast<hipStream_t>(stream));
