@@ -114,7 +114,7 @@ TEST_P(TimingCommand, BenchGroupsLayersByShape) {
               double(layers[0].at("sparse_microseconds")) + 2 * double(layers[1].at("sparse_microseconds")), 1e-6);
   for (const Json& row : {layers[0], layers[1], report.at("totals").at(0)}) {
     const double speedup = row.at("speedup");
-    const bool clear = std::max(speedup, 1 / speedup) > 1 + double(row.at("spread"));
+    const bool clear = std::max(speedup, 1 / speedup) > 1 + row.at("spread").get<double>();
     EXPECT_EQ(row.at("verdict"), clear ? Json(speedup > 1 ? "faster" : "slower") : Json()) << row;
   }
   if (!on_cpu()) {

@@ -22,7 +22,7 @@ std::string first_present(const Names& names, std::initializer_list<std::string>
 fs::path find_variant(const fs::path& folder, const Names& names, const std::string& variant) {
   const std::string single = concat("model.", variant, kDenseSuffix);
   const std::string index = concat("model.safetensors.index.", variant, ".json");
-  const std::string found = first_present(names, {single, index});
+  std::string found = first_present(names, {single, index});
   if (!found.empty()) return found;
   const std::string pickle = concat("pytorch_model.", variant, ".bin");
   if (names.contains(pickle)) read_header(File::open(folder / pickle));  // Throws, to say what it is.
