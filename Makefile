@@ -36,7 +36,7 @@ FOR_SANITIZERS := $(CPU_ONLY) -DCMAKE_CXX_COMPILER=clang++-$(LLVM) \
 FUZZ_SECONDS ?= 1200
 CTEST := ctest --parallel 2 --output-on-failure --no-tests=error
 
-.PHONY: demo test test-wheel sanitize sanitize-build sanitize-threads fuzz aarch64
+.PHONY: demo test test-newest test-wheel sanitize sanitize-build sanitize-threads fuzz aarch64
 .PHONY: lint lint-style lint-tidy format bench bench-arrays bench-cpu bench-cuda plot
 .PHONY: packages clang-packages hip-packages lint-packages
 .NOTPARALLEL:
@@ -53,6 +53,12 @@ test: packages hip-packages $(VENV)/ready-for-pytest
 	$(CTEST) --test-dir $(BUILD)
 	cmake --install $(BUILD) --component python --prefix $(BUILD)/site >/dev/null
 	PYTHONPATH=$(abspath $(BUILD))/site HALFTILE_TEST_ORACLE=$(ORACLE) $(VENV)/bin/pytest --quiet
+
+# The Python tests again, on the latest releases of PyTorch, transformers and their companions.
+test-newest: test
+	python3 -m venv $(VENV)-newest
+	$(VENV)-newest/bin/pip install --quiet --upgrade compressed-tensors ml_dtypes peft pytest torch transformers
+	PYTHONPATH=$(abspath $(BUILD))/site $(VENV)-newest/bin/pytest --quiet
 
 # Without the GPU back ends, which take most of the time to build.
 test-wheel: packages $(VENV)/ready-for-pytest

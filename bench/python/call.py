@@ -23,6 +23,15 @@ def seconds(call: Callable[[], object], times: int, device: torch.device) -> flo
     return (time.perf_counter() - start) / times
 
 
+def report(contenders: dict[str, Callable[[], object]], calls: int, device: torch.device) -> list[float]:
+    """Times them in turn, and prints and returns each one's median."""
+    rounds = [[seconds(call, calls, device) * 1e6 for call in contenders.values()] for _ in range(ROUNDS)]
+    columns = list(zip(*rounds, strict=True))
+    for name, times in zip(contenders, columns, strict=True):
+        print(f"  {name:13}{statistics.median(times):8.1f} us ({min(times):.1f} to {max(times):.1f})", flush=True)
+    return [statistics.median(times) for times in columns]
+
+
 @torch.no_grad()
 def compare(tokens: int, rows: int, cols: int, calls: int, device: torch.device) -> None:
     dense = torch.nn.Linear(cols, rows, bias=False, device=device, dtype=torch.float16)
@@ -40,20 +49,41 @@ def compare(tokens: int, rows: int, cols: int, calls: int, device: torch.device)
         "nn.Linear": lambda: dense(x),
         "SparseLinear": lambda: layer(x),
     }
-    rounds = [[seconds(call, calls, device) * 1e6 for call in contenders.values()] for _ in range(ROUNDS)]
-    for name, times in zip(contenders, zip(*rounds, strict=True), strict=True):
-        print(f"  {name:13}{statistics.median(times):8.1f} us ({min(times):.1f} to {max(times):.1f})", flush=True)
+    report(contenders, calls, device)
+
+
+def compare_training(tokens: int, rows: int, cols: int, device: torch.device) -> None:
+    """A frozen layer's forward and backward pass, and the expansion that the latter needs."""
+    dense = torch.nn.Linear(cols, rows, bias=False, device=device, dtype=torch.bfloat16).requires_grad_(False)
+    weight = dense.weight.copy_(ht.prune(dense.weight))
+    layer, target = SparseLinear.from_dense(dense), torch.empty_like(weight)
+    x = torch.randn(tokens, cols, device=device, dtype=torch.bfloat16, requires_grad=True)
+    upstream = torch.randn(tokens, rows, device=device, dtype=torch.bfloat16)
+
+    def step(module: torch.nn.Module) -> tuple[torch.Tensor, ...]:
+        return torch.autograd.grad(module(x), x, upstream)
+
+    torch.testing.assert_close(step(layer), step(dense))
+    print(f"{rows}x{cols}, {tokens} tokens, forward and backward:", flush=True)
+    report({"nn.Linear": lambda: step(dense), "SparseLinear": lambda: step(layer)}, 200, device)
+    copy, expansion = report({"copy": lambda: target.copy_(weight), "to_dense": layer.weight.to_dense}, 200, device)
+    share = (layer.weight.nbytes + weight.nbytes) / expansion / (2 * weight.nbytes / copy)
+    print(f"  to_dense has {share:.0%} of the copy's bandwidth", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--calls", type=int, default=500, help="in each round")
+    parser.add_argument("--backward", action="store_true", help="time a forward and a backward pass instead")
     parser.add_argument("shapes", nargs="*", default=["16x4096x4096", "1x1024x4096"], metavar="TOKENSxOUTxIN")
     options = parser.parse_args()
     for shape in options.shapes:
         tokens, rows, cols = map(int, shape.split("x"))
-        compare(tokens, rows, cols, options.calls, options.device)
+        if options.backward:
+            compare_training(tokens, rows, cols, options.device)
+        else:
+            compare(tokens, rows, cols, options.calls, options.device)
 
 
 if __name__ == "__main__":

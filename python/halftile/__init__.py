@@ -10,6 +10,7 @@ import typing as _typing
 from . import _core, packed
 from ._bytes import match_blocks, quantize_u8
 from ._checkpoint import load, save
+from ._devices import devices
 from ._products import linear, matmul
 from ._reductions import argmax, argmin, max, min, sum
 from ._sparse import SparseMatrix, compress, prune
@@ -33,12 +34,6 @@ __all__ = [
     "sum",
 ]
 __version__ = _core.version
-
-
-def devices() -> list[str]:
-    """The names of all usable devices, such as ["cpu", "cuda:0", "emulator:cdna3"]."""
-    return _core.devices()
-
 
 if _typing.TYPE_CHECKING:
     from . import torch as torch

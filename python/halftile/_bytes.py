@@ -3,7 +3,7 @@
 from typing import Any
 
 from . import _core
-from ._frameworks import Array, check_matrix, framework_of
+from ._frameworks import Array, as_number, check_matrix, framework_of
 
 
 def quantize_u8(x: Array, scale: float = 1.0, zero_point: int = 0, *, device: str | None = None) -> Array:
@@ -11,6 +11,7 @@ def quantize_u8(x: Array, scale: float = 1.0, zero_point: int = 0, *, device: st
     framework = framework_of(x, "x")
     source: Any = x
     result: Array = framework.empty(source, source.shape, framework.dtype("uint8"))
+    scale = as_number(scale, "scale")
     _core.quantize_u8(framework.lend(source, "x"), framework.describe(result), scale, zero_point, device)
     return result
 

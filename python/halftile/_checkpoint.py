@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from . import _core
+from ._devices import find_device
 from ._frameworks import Framework, find_framework, framework_of, memory_of
-from ._sparse import SparseMatrix, bitmask_shapes, find_device, pack
+from ._sparse import SparseMatrix, as_operand, bitmask_shapes, pack
 
 DTYPES = {
     "BOOL": "bool",
@@ -32,7 +33,8 @@ def load(
     A tensor in the bitmask form becomes a `SparseMatrix` of shape (out, in), under the name of its dense weight.
     Raises ValueError for a damaged or quantised checkpoint, and OSError for one that cannot be read.
     """
-    chosen, name = find_framework(framework), find_device(device)
+    chosen = find_framework(framework)
+    name = find_device(device, chosen)
     reader = _core.Reader(path)
     tensors = {}
     for info in reader.tensors():
@@ -61,6 +63,7 @@ def save(tensors: Mapping[str, Any], path: str | os.PathLike[str], *, overwrite:
 
     The file appears only once it is whole. An existing one is refused unless `overwrite` is set.
     """
+    tensors = {name: as_operand(tensor, transposed_too=True) for name, tensor in tensors.items()}
     writer = _core.Writer(path, [_describe(name, tensor) for name, tensor in tensors.items()], overwrite)
     try:
         for name, tensor in tensors.items():

@@ -167,8 +167,14 @@ class Torch(Framework):
         return array
 
     def lend(self, array: Any, name: str) -> object:
+        if self.is_recording():
+            raise RuntimeError(
+                "torch.jit.trace, make_fx and torch.export cannot record this operation: "
+                "use halftile.torch.SparseLinear"
+            )
         if type(array) is not self.array_type:
             self.check(array, name)
+            array = self.with_memory(array, name)
         has_tangent = self.forward_ad._current_level >= 0 and self.forward_ad.unpack_dual(array).tangent is not None
         if has_tangent or (array.requires_grad and self.torch.is_grad_enabled()):
             raise ValueError(
@@ -177,12 +183,29 @@ class Torch(Framework):
             )
         if array.is_neg():
             raise ValueError(f"{name} is a lazily negated view: call .resolve_neg() on it")
-        if self.torch.jit.is_tracing():
-            raise RuntimeError("torch.jit.trace cannot record this operation: use halftile.torch.SparseLinear")
+        return array
+
+    def is_recording(self) -> bool:
+        """Whether a tracer is at work, which would see a result's allocation but not the kernel that fills it."""
+        state = self.torch._C
+        if state._len_torch_dispatch_stack() or state._is_torch_function_mode_enabled():
+            from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+            if get_proxy_mode() is not None:
+                return True
+        return bool(state._is_tracing())
+
+    def with_memory(self, array: Any, name: str) -> Any:
+        """A subclass that computes its values, such as DTensor or a compressed weight, has no memory to lend."""
+        if is_compressed_weight(array):
+            return array.to_dense()
+        if self.torch._C._dispatch_keys(array).has(self.torch._C.DispatchKey.Python):
+            raise TypeError(f"{name} is a {type_name(array)}, whose values are not in memory: pass a plain tensor")
         return array
 
     def lend_output(self, array: Any, name: str) -> object:
-        self.lend(array, name)
+        if self.lend(array, name) is not array:
+            raise ValueError(f"{name} is a compressed weight, which is frozen: write to a plain tensor")
         self.torch.autograd.graph.increment_version(array)  # So that autograd notices if it had saved the array.
         return array
 
@@ -215,6 +238,7 @@ class Torch(Framework):
         return array if array.is_contiguous() else super().as_rows(array)
 
     def to_bytes(self, array: Any) -> Bytes:
+        array = self.with_memory(array, "a tensor")
         flat = array.detach().resolve_conj().resolve_neg().cpu().contiguous().as_strided((array.numel(),), (1,))
         data: Bytes = flat.view(self.torch.uint8).numpy()
         return data
@@ -250,6 +274,17 @@ def framework_of(array: object, name: str) -> Framework:
         if isinstance(array, framework.array_type):
             return _framework_of_type.setdefault(type(array), framework)
     raise TypeError(f"{name} must be a dense NumPy, PyTorch or CuPy array, but is a {type_name(array)}")
+
+
+def is_compressed_weight(array: object) -> bool:
+    """Without importing `halftile.torch`, which defines the class."""
+    return hasattr(array, "_as_matrix")
+
+
+def as_number(value: Any, name: str) -> Any:
+    """A scalar may be a tensor, unless that would lose a gradient or be recorded as a constant."""
+    torch = sys.modules.get("torch")
+    return find_framework("torch").lend(value, name) if torch and isinstance(value, torch.Tensor) else value
 
 
 def type_name(value: object) -> str:

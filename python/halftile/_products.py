@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from . import _core
-from ._frameworks import Array, Framework, check_matrix, framework_of, memory_of
-from ._sparse import SparseMatrix
+from ._frameworks import Array, Framework, as_number, check_matrix, framework_of, memory_of
+from ._sparse import SparseMatrix, as_operand
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
@@ -41,10 +41,11 @@ def matmul(
     framework = framework_of(b, "b")
     check_matrix(b, "b")
     dense: Any = b
+    a = as_operand(a)
     factor, rows, device = _lend_factor(framework, a, "a", device)
     result: Array = _result(framework, b, a, (rows, dense.shape[1]), out, out_dtype)
     arrays = framework.lend(b, "b"), factor, *_lend_terms(framework, result, out, bias, addend)
-    _core.matmul(*arrays, activation, alpha, beta, device, partial(framework.lend_workspace, b))
+    _core.matmul(*arrays, activation, *_scales(alpha, beta), device, partial(framework.lend_workspace, b))
     return result
 
 
@@ -68,6 +69,7 @@ def linear(
     """
     framework = framework_of(x, "x")
     dense: Any = x
+    weight = as_operand(weight)
     factor, rows, device = _lend_factor(framework, weight, "weight", device)
     shape = [*dense.shape]
     if not shape:
@@ -75,8 +77,14 @@ def linear(
     shape[-1] = rows
     result: Array = _result(framework, x, weight, shape, out, out_dtype)
     arrays = framework.lend(framework.as_rows(x), "x"), factor, *_lend_terms(framework, result, out, bias, addend)
-    _core.linear(*arrays, activation, alpha, beta, device, partial(framework.lend_workspace, x))
+    _core.linear(*arrays, activation, *_scales(alpha, beta), device, partial(framework.lend_workspace, x))
     return result
+
+
+def _scales(alpha: float, beta: float) -> tuple[float, float]:
+    if type(alpha) is type(beta) is float:
+        return alpha, beta
+    return as_number(alpha, "alpha"), as_number(beta, "beta")
 
 
 def _lend_factor(framework: Framework, factor: Any, name: str, device: str | None) -> tuple[object, int, str | None]:

@@ -7,7 +7,17 @@ import importlib.util
 from typing import Any
 
 from . import _core
-from ._frameworks import Array, Framework, check_matrix, find_framework, framework_of, is_gpu, memory_of
+from ._devices import find_device
+from ._frameworks import (
+    Array,
+    Framework,
+    check_matrix,
+    find_framework,
+    framework_of,
+    is_compressed_weight,
+    is_gpu,
+    memory_of,
+)
 
 
 class SparseMatrix:
@@ -53,7 +63,7 @@ class SparseMatrix:
 
         NumPy has no GPU arrays, so on a GPU its matrices become CuPy's, or PyTorch's if CuPy is not installed.
         """
-        name = find_device(device)
+        name = find_device(device, self._framework)
         if name == self._device:
             return self
         framework = self._framework
@@ -68,7 +78,7 @@ class SparseMatrix:
     def to_dense(self) -> Any:
         """A new dense array with the same values."""
         dense = self._framework.empty(self._packed, self._shape, self._dtype)
-        _core.decompress(self._view, self._framework.describe(dense), None)
+        _core.decompress(self._view, self._framework.lend(dense, "the result"), None)
         return dense
 
     def __repr__(self) -> str:
@@ -113,11 +123,10 @@ def wrap(packed: Any, shape: tuple[int, int], dtype: Any, device: str) -> Sparse
     return matrix
 
 
-def find_device(device: object) -> str:
-    """The canonical name of a device that is present."""
-    if type(device).__module__ == "torch":
-        device = find_framework("torch").device_name(device)  # type: ignore[attr-defined]
-    return _core.find_device(str(device))
+def as_operand(array: Any, transposed_too: bool = False) -> Any:
+    """A layer's weight as a matrix on the same bytes, for one call. Anything else stays as it is."""
+    matrix = array._as_matrix() if type(array) is not SparseMatrix and is_compressed_weight(array) else None
+    return matrix if matrix is not None and (transposed_too or not matrix._transposed) else array
 
 
 def bitmask_shapes(rows: int, cols: int) -> tuple[tuple[int, int], tuple[int, int]]:

@@ -1,8 +1,10 @@
 """Tiny Hugging Face models with random weights."""
 
+import copy
+
 import torch
 import transformers as hf
-from halftile.torch import SparseLinear
+from halftile.torch import SparseLinear, sparsify
 
 SIZES = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None}
@@ -12,6 +14,8 @@ MODELS = {
     "openai-gpt": lambda: hf.OpenAIGPTLMHeadModel(hf.OpenAIGPTConfig(**SIZES, n_positions=32)),
     "bert": lambda: hf.BertForMaskedLM(hf.BertConfig(**SIZES, intermediate_size=64)),
     "t5": lambda: hf.T5ForConditionalGeneration(hf.T5Config(**SIZES, d_ff=64, d_kv=8, num_decoder_layers=2)),
+    "falcon": lambda: hf.FalconForCausalLM(hf.FalconConfig(**SIZES, bias=True, **NO_SPECIAL_TOKENS)),
+    "bloom": lambda: hf.BloomForCausalLM(hf.BloomConfig(**SIZES)),
     "mixtral": lambda: hf.MixtralForCausalLM(hf.MixtralConfig(**SIZES, intermediate_size=64, num_key_value_heads=2)),
 }
 TOKENS = torch.arange(24).reshape(2, 12) * 7 % 96
@@ -38,3 +42,11 @@ def copy_weights(sparse, dense):
         layer, weight = dense.get_submodule(name), sparse.get_submodule(name).to_dense()
         layer.weight.copy_(weight if isinstance(layer, torch.nn.Linear) else weight.t())
     return dense
+
+
+def twins(name):
+    """A pruned model, sparse and dense with zeros."""
+    sparse = make(name)
+    dense = copy.deepcopy(sparse)
+    sparsify(sparse, prune=True)
+    return sparse, copy_weights(sparse, dense)

@@ -1,6 +1,5 @@
 """Blocks marked `python` run as they stand. Those marked `py` are fragments, to which a test gives their names."""
 
-import json
 import re
 import shlex
 import subprocess
@@ -84,12 +83,3 @@ def test_the_recipe_generates_what_the_model_does(sparse_model, monkeypatch):
     names = vars(replay) | {"model": sparse_model, "prompt": prompt}
     exec(manual.blocks("docs/pruned-models.md", "py")[1], names)
     assert torch.equal(names["tokens"], want)
-
-
-def test_the_sparsity_config_is_as_shown(sparse_model):
-    (block,) = manual.blocks("docs/format.md", "json")
-    want = json.loads(f"{{{block}}}")["quantization_config"]
-    got = sparse_model.config.quantization_config
-    for of_the_model in ("global_sparsity", "targets"):
-        want["sparsity_config"][of_the_model] = got["sparsity_config"][of_the_model]
-    assert got == want

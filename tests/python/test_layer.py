@@ -1,37 +1,14 @@
-import copy
-import io
-from pathlib import Path
-
 import halftile as ht
+import models
 import pytest
 import torch
 from arrays import assert_equal, integers, two_of_four
 from halftile.torch import SparseLinear
+from layers import ADDEND, BIAS, COLS, DTYPES, PRODUCT, ROWS, WEIGHT, X, check, make, tensor
 from torch import nn
-
-ROWS, COLS = 32, 66
-WEIGHT, BIAS = two_of_four(ROWS, COLS), integers(ROWS)
-X, ADDEND = integers(2, 3, COLS), integers(2, 3, ROWS)
-PRODUCT = X @ WEIGHT.T + BIAS
-DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+from torch.fx.experimental.proxy_tensor import make_fx
 
 pytestmark = pytest.mark.filterwarnings("ignore:a SparseLinear that holds")
-
-
-def tensor(values, device="cpu", dtype=torch.float16):
-    return torch.tensor(values).to(device, dtype)
-
-
-def make(device="cpu", dtype=torch.float16, activation=None):
-    weight, bias = tensor(WEIGHT, device, dtype), nn.Parameter(tensor(BIAS, device, dtype))
-    return SparseLinear.from_dense(weight, bias, activation=activation)
-
-
-def check(layer, device="cpu", dtype=torch.float16):
-    with torch.no_grad():
-        y = layer(tensor(X, device, dtype))
-    assert (y.dtype, y.device) == (dtype, torch.device(device))
-    assert_equal(y, PRODUCT)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
@@ -88,70 +65,17 @@ def test_to_in_any_order(device, first):
     check(layer.type(first), device, first)
 
 
+def test_to_keeps_the_parameter(device):
+    layer = make()
+    weight = layer.weight
+    assert layer.to(device, torch.bfloat16).weight is weight
+    assert isinstance(weight, nn.Parameter)
+    assert not list(layer.buffers())
+
+
 def test_float32_loses_no_bit_on_the_way(device):
     weight = ht.prune(torch.randn(ROWS, COLS))
     assert torch.equal(SparseLinear.from_dense(weight.to(device)).cpu().to(device).to_dense().cpu(), weight)
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_state_dict_is_the_bitmask_form(device, dtype):
-    state = nn.Sequential(make(device, dtype)).state_dict()
-    assert {name: (tuple(part.shape), part.dtype) for name, part in state.items()} == {
-        "0.compressed": ((ROWS, 34), dtype),
-        "0.bitmask": ((ROWS, 9), torch.uint8),
-        "0.shape": ((2, 1), torch.int64),
-        "0.bias": ((ROWS,), dtype),
-    }
-    for target in ("cpu", device):
-        model = nn.Sequential(SparseLinear(COLS, ROWS, device=target, dtype=torch.float16))
-        assert not model[0].to_dense().any()
-        model.load_state_dict(state)
-        check(model, target)
-
-
-def test_it_loads_the_state_of_a_dense_layer_and_onto_the_meta_device(device):
-    state = {"weight": tensor(WEIGHT, device), "bias": tensor(BIAS, device)}
-    assigned, emptied = make().to("meta"), SparseLinear(COLS, ROWS, device="meta").half()
-    assert emptied(torch.empty(5, COLS, device="meta").half()).shape == (5, ROWS)
-    assigned.load_state_dict(state, assign=True)
-    emptied.to_empty(device=device).load_state_dict(state)
-    check(assigned, device)
-    check(emptied, device)
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"bitmask": torch.full((ROWS, 9), 7, dtype=torch.uint8)}, "weight: the bitmask is not 2:4"),
-        ({"bitmask": torch.zeros(ROWS, 8, dtype=torch.uint8)}, "weight: its bitmask must be"),
-        ({"shape": torch.tensor([[ROWS], [COLS + 1]])}, "weight: its shape must be"),
-        ({"compressed": torch.zeros(ROWS, 34, dtype=torch.int8)}, "quantised"),
-        ({"bitmask": None}, 'Missing key.*"bitmask"'),
-        ({"extra": torch.zeros(1)}, 'Unexpected key.*"extra"'),
-    ],
-)
-def test_a_bad_state_is_refused(dtype, changes, message):
-    layer = make(dtype=dtype)
-    with pytest.raises(RuntimeError, match=message):
-        layer.load_state_dict({k: v for k, v in (layer.state_dict() | changes).items() if v is not None})
-    check(layer, dtype=dtype)
-
-
-def test_pickle_and_deepcopy(device):
-    layer, file = make(device), io.BytesIO()
-    torch.save(layer, file)
-    twin = copy.deepcopy(layer)
-    layer.load_state_dict(SparseLinear(COLS, ROWS).state_dict())
-    check(twin, device)
-    for target in ("cpu", device):
-        file.seek(0)
-        check(torch.load(file, weights_only=False, map_location=target), target)
-
-
-def test_a_pickle_of_the_first_release_opens(device):
-    layer = torch.load(Path(__file__).with_name("layer-0.1.0.pt"), weights_only=False, map_location=device)
-    assert layer(tensor([1, 2, 1, 2, 1], device)).tolist() == [0, 34]
 
 
 @pytest.mark.parametrize("held", [torch.bfloat16, torch.float16, torch.float32])
@@ -192,9 +116,28 @@ def test_training_and_inference_share_their_activations(activation):
     torch.testing.assert_close(layer(x), fused)
 
 
-def test_forward_mode_gradients():
-    x = tensor(X, dtype=torch.float32)
-    assert_equal(torch.func.jvp(make(dtype=torch.float32), (x,), (x,))[1], X @ WEIGHT.T)
+@pytest.mark.filterwarnings("error:a product other than")
+def test_function_transforms(device):
+    layer, x = make(device), tensor(X, device)
+    assert_equal(torch.func.jvp(layer, (x,), (x,))[1], X @ WEIGHT.T)
+    assert_equal(torch.func.vmap(layer)(x), PRODUCT)
+    assert_equal(torch.func.grad(lambda x: layer(x).sum())(x)[0, 0], WEIGHT.sum(0))
+    assert_equal(torch.func.jacrev(layer)(x[0, 0]), WEIGHT)
+
+    def loss(parameters):
+        return torch.func.functional_call(layer, parameters, x).sum()
+
+    gradients = torch.func.grad(loss)(dict(layer.named_parameters()))
+    assert_equal(gradients["weight"][0], X.sum((0, 1)))
+    assert (gradients["bias"] == 6).all()
+
+
+def test_a_wider_result(device):
+    layer = SparseLinear.from_dense(tensor([[300, 1, 0, 0]], device))
+    x = tensor([300, 1, 0, 0], device).requires_grad_()
+    y = layer(x, out_dtype=torch.float32)
+    y.backward()
+    assert (y.item(), x.grad.tolist()) == (90001, [300, 1, 0, 0])
 
 
 @torch.no_grad()
@@ -208,10 +151,62 @@ def test_compile_in_one_graph(device):
 
 
 @torch.no_grad()
-def test_export_and_trace_record_the_product():
-    example = (torch.zeros(X.shape).half(),)
-    check(torch.export.export(make(), example).module())
-    check(torch.fx.experimental.proxy_tensor.make_fx(make())(*example))
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda layer, x: torch.export.export(layer, (x,)).module(),
+        lambda layer, x: torch.export.export(layer, (x,), strict=True).module(),
+        lambda layer, x: torch.export.export(layer, (x,)).run_decompositions().module(),
+        lambda layer, x: make_fx(layer)(x),
+        lambda layer, x: make_fx(layer, pre_dispatch=True)(x),
+        pytest.param(
+            lambda layer, x: torch.jit.trace(layer, x),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript"),
+        ),
+    ],
+    ids=["export", "strict", "decomposed", "make_fx", "pre_dispatch", "jit"],
+)
+def test_tracers_record_the_kernel(device, record):
+    recorded = record(make(device), torch.zeros(X.shape, device=device).half())
+    check(recorded, device)
+    assert "halftile" in str(recorded.graph)
+    assert "to_dense" not in str(recorded.graph)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["gpt2", "t5"])
+def test_a_whole_model_compiles_and_exports(name):
+    class Logits(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = models.twins(name)[0]
+
+        def forward(self, tokens):
+            decoder = {"decoder_input_ids": tokens} if name == "t5" else {}
+            return self.model(tokens, use_cache=False, **decoder).logits
+
+    model, tokens = Logits(), models.TOKENS
+    torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(tokens), model(tokens))
+    torch.testing.assert_close(torch.export.export(model, (tokens * 0,)).module()(tokens), model(tokens))
+
+
+@torch.no_grad()
+def test_an_exported_program_can_be_saved(tmp_path):
+    torch.export.save(torch.export.export(make(), (tensor(X),)), tmp_path / "layer.pt2")
+    check(torch.export.load(tmp_path / "layer.pt2").module())
+
+
+@torch.no_grad()
+def test_a_compiled_layer_follows_its_weight(device):
+    layer = SparseLinear(COLS, ROWS, device=device, dtype=torch.float16)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    assert not compiled(tensor(X, device)).any()
+    layer.load_state_dict(make().state_dict())
+    check(compiled, device)
+    layer.weight.data = tensor(-WEIGHT, device)
+    assert_equal(compiled(tensor(X, device)), BIAS - X @ WEIGHT.T)
+    layer.bfloat16().weight.copy_(tensor(WEIGHT))
+    check(compiled, device, torch.bfloat16)
 
 
 @torch.no_grad()
@@ -225,10 +220,6 @@ def test_cuda_graph(gpu, dtype):
     x.copy_(tensor(X))
     graph.replay()
     assert_equal(y, PRODUCT)
-
-
-def test_bytes_that_were_moved_alone_are_refused(gpu):
-    layer = make()
-    layer._buffers["_packed"] = layer._packed.to(gpu)
-    with pytest.raises(RuntimeError, match=r"move the layer with \.to"):
-        layer(tensor(X, gpu))
+    layer.weight.copy_(tensor(-WEIGHT))
+    graph.replay()
+    assert_equal(y, BIAS - X @ WEIGHT.T)

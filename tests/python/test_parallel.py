@@ -28,6 +28,17 @@ def assert_same(split, whole, *shapes):
         assert_equal(got, want)
 
 
+def check_data_parallel(rank):
+    for bias in (False, True):  # Alone in its type, the weight is sent in place. With the bias, it is copied first.
+        weight = torch.tensor(two_of_four(8, 16, seed=rank)).half()
+        layer = SparseLinear.from_dense(weight, nn.Parameter(torch.zeros(8).half()) if bias else None)
+        model = nn.parallel.DistributedDataParallel(nn.ModuleList([layer, nn.Linear(1, 1)]))
+        assert_equal(layer.weight, two_of_four(8, 16, seed=0))
+        assert not model.modules_buffers  # These are sent at every step.
+    with pytest.raises(RuntimeError, match="frozen"):
+        dist.all_reduce(layer.weight)
+
+
 def work(rank, store):
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2, timeout=timeout)
@@ -48,6 +59,17 @@ def work(rank, store):
     pair = nn.Sequential(ColumnParallelLinear(up, gather_output=False), RowParallelLinear(down, input_is_parallel=True))
     assert pair[0].local.out_features == pair[1].local.in_features == [20, 24][rank]
     assert_same(pair, nn.Sequential(up, down), (3, 16))
+
+    cancelling = RowParallelLinear(SparseLinear.from_dense(torch.tensor([[300, 0, 0, 0, -300, 1, 0, 0]]).half()))
+    x = torch.tensor([300, 0, 0, 0, 300, 1, 0, 0]).half().requires_grad_()
+    y = cancelling(x)
+    y.backward()
+    assert (y.dtype, y.item(), x.grad.tolist()) == (torch.float16, 1, [300, 0, 0, 0, -300, 1, 0, 0])
+    with torch.autocast("cpu", torch.float16):
+        y = cancelling(x.float())
+    assert (y.dtype, y.item()) == (torch.float16, 1)
+
+    check_data_parallel(rank)
 
     x = torch.tensor(integers(3, 16)).float()
     names = globals() | {"mlp": SimpleNamespace(up=up, down=down), "group": dist.group.WORLD, "x": x}

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 from arrays import assert_equal, host, integers, two_of_four
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
@@ -176,7 +178,8 @@ def test_a_tangent_is_never_dropped():
         ht.linear(torch.autograd.forward_ad.make_dual(torch.ones(4), torch.ones(4)), torch.ones(4, 4))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Converting a tensor")
 def test_a_trace_that_would_miss_the_product_is_refused():
     with pytest.raises(RuntimeError, match="cannot record"):
         torch.jit.trace(ht.linear, (torch.ones(4), torch.ones(4, 4)))
@@ -188,3 +191,35 @@ def test_autograd_notices_a_write_to_a_saved_tensor():
     ht.matmul(torch.ones(4, 4), torch.ones(4, 4), out=saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("scale", ["alpha", "beta"])
+def test_a_scale_that_needs_a_gradient_is_refused(scale):
+    x, two = torch.ones(2, 4), torch.tensor(2.0, requires_grad=True)
+    with pytest.raises(ValueError, match=f"{scale} requires a gradient"):
+        ht.linear(x, x, addend=x[:, :2], **{scale: two})
+    with pytest.raises(ValueError, match="scale requires a gradient"):
+        ht.quantize_u8(x, two)
+    assert ht.linear(x, x, addend=x[:, :2], **{scale: two.detach()})[0, 0] == {"alpha": 9, "beta": 6}[scale]
+
+
+@pytest.mark.parametrize("options", [{}, {"pre_dispatch": True}, {"tracing_mode": "symbolic"}], ids=str)
+@pytest.mark.parametrize("name", ["linear", "sum", "to_dense"])
+def test_a_tracer_never_records_an_empty_result(name, options):
+    weight = ht.compress(ht.prune(torch.ones(4, 4)))
+    calls = {"linear": lambda x: ht.linear(x, weight), "sum": ht.sum, "to_dense": lambda x: x + weight.to_dense()}
+    with pytest.raises(RuntimeError, match="cannot record this operation"):
+        make_fx(lambda x: calls[name](x), _allow_non_fake_inputs=True, **options)(torch.ones(4, 4))
+
+
+def test_a_compiled_function_calls_it_between_its_graphs():
+    weight = ht.compress(torch.tensor(two_of_four(4, 8)).float())
+    compiled = torch.compile(lambda x: ht.linear(x + 1, weight) * 2, backend="aot_eager")
+    for seed in range(2):
+        x = integers(3, 8, seed=seed)
+        assert_equal(compiled(torch.tensor(x).float()), 2 * (x + 1) @ two_of_four(4, 8).T)
+
+
+def test_a_subclass_without_memory_is_refused():
+    with pytest.raises(TypeError, match="whose values are not in memory"):
+        ht.sum(FakeTensorMode().from_tensor(torch.ones(4)))

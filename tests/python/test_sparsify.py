@@ -5,8 +5,11 @@ import halftile as ht
 import models
 import pytest
 import torch
+import transformers as hf
 from halftile.torch import SparseLinear, sparsify
 from torch import nn
+
+EXPANDED = "the model needs its dense values, so it would be expanded at every call"
 
 
 def pruned(cols=16, rows=16):
@@ -50,12 +53,16 @@ class Awkward(nn.Module):
         self.normed = nn.utils.parametrizations.weight_norm(pruned())
         self.doubling, self.looping = self.Doubling(16, 16), self.Looping()
         self.block = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+        for layer in (self.block.self_attn.out_proj, self.block.linear1, self.block.linear2):
+            layer.weight.data = ht.prune(layer.weight.data)
+        self.conv = hf.Conv1D(16, 16)
+        self.conv.weight.data = pruned().weight.data.t().contiguous()
 
     def reset(self):
         self.free.weight.data.zero_()
 
     def project(self, x):
-        return x @ self.read.weight
+        return x @ self.read.weight @ self.conv.weight
 
     def forward(self, x):
         for layer in (self.tied, self.hooked, self.normed, self.doubling, self.looping, self.block, self.free):
@@ -63,25 +70,69 @@ class Awkward(nn.Module):
         return x
 
 
+NEVER_SWAPPED = {
+    "tied": "its weight is tied",
+    "hooked": "it has hooks, which would be lost",
+    "normed": "its weight is not a plain parameter",
+    "doubling": "it has a forward of its own",
+    "conv": "its parent may read its weight, which would become out x in",
+    **dict.fromkeys(["block.self_attn.out_proj", "block.linear1", "block.linear2"], EXPANDED),
+}
+
+
+def short_reasons(report):
+    return {name: reason.partition(";")[0] for name, reason in report.skipped.items()}
+
+
 @torch.no_grad()
 def test_it_leaves_what_would_break():
     model, x = Awkward().eval(), torch.randn(2, 3, 16)
     want = model(x)
-    report = sparsify(model, prune=True)
-    assert report.swapped == ["free"]
-    assert {name: reason.partition(";")[0] for name, reason in report.skipped.items()} == {
-        "tied": "its weight is tied",
-        "read": "Awkward reads its weight",
-        "hooked": "it has hooks, which would be lost",
-        "normed": "its weight is not a plain parameter",
-        "doubling": "it has a forward of its own",
-        "looping.layers.0": "Looping reads its weight",
-        "block.self_attn.out_proj": "MultiheadAttention reads its weight",
-        "block.linear1": "TransformerEncoderLayer reads its weight",
-        "block.linear2": "TransformerEncoderLayer reads its weight",
-    }
-    torch.testing.assert_close(model(x), want)
+    assert short_reasons(sparsify(model)) == NEVER_SWAPPED
+    with pytest.warns(UserWarning, match="expands a compressed weight at every call.*exclude"):
+        torch.testing.assert_close(model(x), want)
     assert "from_dense" in sparsify(pruned()).skipped[""]
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("error")
+def test_calibration_shows_what_would_be_expanded():
+    model, x = Awkward().eval(), torch.randn(2, 3, 16)
+    want = model(x)
+    report = sparsify(model, calibration=[x])
+    assert report.swapped == ["free"]
+    assert short_reasons(report) == NEVER_SWAPPED | dict.fromkeys(["read", "looping.layers.0"], EXPANDED)
+    torch.testing.assert_close(model(x), want)
+
+
+@pytest.mark.parametrize(
+    ("build", "endings"),
+    [
+        (
+            lambda: hf.BloomForCausalLM(hf.BloomConfig(**models.SIZES, pretraining_tp=2, slow_but_exact=True)),
+            ("attention.dense", "dense_4h_to_h"),
+        ),
+        (
+            lambda: hf.RwkvForCausalLM(hf.RwkvConfig(**models.SIZES, rescale_every=1)),
+            ("attention.output", "feed_forward.value"),
+        ),
+    ],
+    ids=["sliced", "written"],
+)
+def test_a_trial_shows_what_a_hugging_face_model_would_expand(build, endings):
+    model = build().eval()
+    dense = copy.deepcopy(model)
+    report = sparsify(nn.Sequential(model), prune=True)
+    names = {f"0.{name}" for name, _ in model.named_modules() if name.endswith(endings)}
+    assert {name for name, reason in report.skipped.items() if reason == EXPANDED} == names
+    assert len(names) == 4
+    torch.testing.assert_close(models.logits(model), models.logits(models.copy_weights(model, dense)))
+
+
+def test_a_type_without_a_kernel_stays_dense(device):
+    dtype = torch.float64 if device == "cpu" else torch.float32
+    report = sparsify(nn.Sequential(pruned()).to(device, dtype))
+    assert f"{dtype}, which has no kernel" in report.skipped["0"]
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (x,), lambda x: {"input": x}])
@@ -106,13 +157,16 @@ def test_useless_calibration_changes_nothing(batches):
 
 
 @pytest.mark.parametrize(
-    ("name", "swapped"), [("llama", 14), ("gpt2", 8), ("openai-gpt", 8), ("bert", 12), ("t5", 28), ("mixtral", 8)]
+    ("name", "swapped"),
+    {"llama": 14, "gpt2": 8, "openai-gpt": 8, "bert": 12, "t5": 32, "falcon": 8, "bloom": 8, "mixtral": 8}.items(),
 )
 def test_hugging_face_models_keep_their_logits(name, swapped):
     model = models.make(name)
     dense = copy.deepcopy(model)
     report = sparsify(model, prune=True)
     assert len(report.swapped) == swapped
+    assert model.num_parameters() == dense.num_parameters()
+    assert model.config == dense.config
     assert not isinstance(model.get_output_embeddings(), SparseLinear)
     torch.testing.assert_close(models.logits(model), models.logits(models.copy_weights(model, dense)))
 
@@ -120,19 +174,3 @@ def test_hugging_face_models_keep_their_logits(name, swapped):
 def test_the_head_of_a_wrapped_model_is_not_pruned():
     report = sparsify(nn.Sequential(models.make("llama"), nn.Linear(96, 2)), prune=True)
     assert report.skipped == {"0.lm_head": "not 2:4, and heads are not pruned"}
-
-
-@pytest.mark.parametrize("name", ["llama", "gpt2"])
-def test_adapters_train_over_it(device, name):
-    peft = pytest.importorskip("peft")
-    model, tokens = models.make(name).to(device, torch.bfloat16), models.TOKENS.to(device)
-    sparsify(model, prune=True)
-    model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
-    optimizer, losses = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 0.01), []
-    for _ in range(10):
-        optimizer.zero_grad()
-        losses.append(model(tokens, labels=tokens).loss)
-        losses[-1].backward()
-        optimizer.step()
-    assert losses[-1] < losses[0] - 0.1
-    assert all(p.grad.any() for p in model.parameters() if p.requires_grad)

@@ -4,9 +4,12 @@ from ._linear import SparseLinear
 from ._parallel import ColumnParallelLinear, RowParallelLinear
 from ._pretrained import from_pretrained
 from ._sparsify import SparsifyReport, sparsify
+from ._weight import CompressedWeight
+from ._weight import _restore_weight as _restore_weight  # Pickles record this name.
 
 __all__ = [
     "ColumnParallelLinear",
+    "CompressedWeight",
     "RowParallelLinear",
     "SparseLinear",
     "SparsifyReport",

@@ -7,7 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ._linear import ACTIVATIONS, SparseLinear, dense_weight
+from ._formats import ACTIVATIONS
+from ._linear import SparseLinear, dense_weight
 
 
 class _ParallelLinear(nn.Module):
@@ -52,7 +53,8 @@ class RowParallelLinear(_ParallelLinear):
     """Each process of `group` keeps a slice of the inputs of `layer`, a `SparseLinear` or a dense 2:4 layer.
 
     Every process passes the same layer, and gets the whole result. With `input_is_parallel` each passes its own slice
-    of the input; without, all of it. The bias, addend and activation follow the sum over the processes.
+    of the input; without, all of it. The bias, addend and activation follow the sum over the processes,
+    which is in float32.
     """
 
     __module__ = "halftile.torch"
@@ -66,14 +68,19 @@ class RowParallelLinear(_ParallelLinear):
 
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
         """`addend` has the shape of the result."""
+        if addend is not None:
+            _check_width(addend, "addend", self.out_features)
         if not self.input_is_parallel:
             _check_width(input, "the input", self.in_features)
             input = _Share.apply(input, self.group)[..., self._share]
-        y = _Sum.apply(self.local(input), self.group)
+        # A part may overflow a 16-bit type, or cancel against another, so only the whole result is rounded.
+        y = _Sum.apply(self.local(input, out_dtype=_sum_dtype(input)), self.group)
         for term in (addend, self.bias):
             if term is not None:
                 y = y + term.to(y.dtype)
-        return ACTIVATIONS[self.activation](y)
+        kind = input.device.type
+        is_autocast = torch.is_autocast_enabled(kind) and input.dtype != torch.float64
+        return ACTIVATIONS[self.activation](y).to(torch.get_autocast_dtype(kind) if is_autocast else input.dtype)
 
 
 def _copy_of_bias(layer: nn.Module, share: slice) -> nn.Parameter | None:
@@ -86,10 +93,14 @@ def _check_width(tensor: Tensor, name: str, width: int) -> None:
         raise ValueError(f"{name} must have the shape (..., {width}), but has {tuple(tensor.shape)}")
 
 
+def _sum_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
 def _summed(tensor: Tensor, group: Any) -> Tensor:
-    total = tensor.clone(memory_format=torch.contiguous_format)
+    total = tensor.to(_sum_dtype(tensor), memory_format=torch.contiguous_format, copy=True)
     dist.all_reduce(total, group=group)
-    return total
+    return total.to(tensor.dtype)
 
 
 class _Share(torch.autograd.Function):

@@ -1,130 +1,148 @@
-"""Loads a Hugging Face model with sparse layers.
-
-transformers builds the model and places the tensors, as only it knows each architecture's renamings and ties. For a 2:4
-weight it is given a placeholder of one element, which is then found in the model by its address and replaced.
-"""
+"""Loads a Hugging Face model with sparse layers."""
 
 from __future__ import annotations
 
 import codecs
 import contextlib
 import copy
+import importlib.util
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import _checkpoint, _core
-from .._sparse import find_device
-from . import _storage
-from ._linear import is_conv1d
-from ._sparsify import find_layers, replace, sparsify
-from ._storage import FRAMEWORK
+from .._devices import find_device
+from . import _formats, _hub
+from ._architecture import find_class
+from ._assembly import assemble, check_loaded, is_float_matrix
+from ._linear import SparseLinear
+from ._ops import FRAMEWORK
+from ._sparsify import group_by_reason
 
-_QUANTISED = "use the unquantised model"  # How the reader's refusals end.
-_HUB_OPTIONS = {"cache_dir", "force_download", "local_files_only", "token"}
-
-
-@dataclass
-class _PackedWeight:
-    info: _core.TensorInfo
-    packed: Tensor
-    placeholder: Tensor
-    transposed: bool
+_AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 
 
 def from_pretrained(
     id_or_path: str | os.PathLike[str],
     *,
     dtype: torch.dtype | str | None = None,
-    device: torch.device | str | int = "cpu",
+    device: torch.device | str | int | None = None,
     revision: str | None = None,
+    subfolder: str = "",
+    variant: str | None = None,
+    output_loading_info: bool = False,
     **options: Any,
 ) -> Any:
     """Loads a Hugging Face model in evaluation mode, with a `SparseLinear` for each layer whose weight is 2:4.
 
-    The checkpoint is safetensors: dense with zeros, or `sparse-24-bitmask` as `save_pretrained` then writes it. Each
-    weight is packed as it is read, so the dense model never exists. A quantised checkpoint raises ValueError.
+    The checkpoint is safetensors: dense with zeros or with pruning masks, or packed by `halftile compress`. Each weight
+    is packed as it is read, so the dense model never exists. Every weight comes from the file, or this raises
+    ValueError, as it does for a quantised checkpoint. A warning names the 2:4 weights that run dense.
 
     Args:
-        id_or_path: A folder, or the name of a model on the Hub.
-        dtype: By default the checkpoint's. A GPU's kernels need float16 or bfloat16.
-        device: Where the model is to be.
+        id_or_path: A folder, or the name of a model on the Hub. A PEFT adapter in the folder is applied.
+        dtype: By default the checkpoint's. A GPU's kernels need float16 or bfloat16. `torch_dtype` is the same.
+        device: Where the model is to be, by default the CPU. So is a `device_map` that names one device.
         revision: A branch, tag or commit on the Hub.
+        subfolder: Where the model lies within `id_or_path`.
+        variant: Such as "fp16", for model.fp16.safetensors.
+        output_loading_info: Also returns transformers' loading info. Its further entry `dense_keys` gives the reason
+            for each 2:4 weight that runs dense.
         options: `token`, `cache_dir`, `local_files_only` and `force_download` govern the download. The rest are for the
             model class's own `from_pretrained`, such as `attn_implementation`.
     """
     import transformers
 
-    for option in {"device_map", "quantization_config", "state_dict", "torch_dtype"} & options.keys():
-        raise TypeError(f"from_pretrained does not take {option}: use dtype and device")
-    for option in {"subfolder", "variant"} & options.keys():
-        raise TypeError(f"from_pretrained does not take {option}: name a folder that holds just that model")
-    hub = {"revision": revision} | {option: options.pop(option) for option in _HUB_OPTIONS & options.keys()}
-    target = torch.device(device)
-    find_device(target)
-    folder = Path(id_or_path) if Path(id_or_path).exists() else _download(os.fspath(id_or_path), hub)
-    if not (folder / "config.json").is_file():
-        raise ValueError(f"{folder} is not a folder with a config.json: name the model's folder")
-    reader = _open(folder)
+    for option in ("gguf_file", "quantization_config", "state_dict"):
+        if options.pop(option, None) is not None:
+            raise TypeError(f"from_pretrained does not take {option}: load with transformers, then call sparsify")
+    wanted_dtype = _either("dtype", dtype, "torch_dtype", options.pop("torch_dtype", None))
+    target = _choose_device(device, options.pop("device_map", None))
+    hub = {option: options.pop(option) for option in _hub.OPTIONS & options.keys()}
+    folder = _find_folder(os.fspath(id_or_path), subfolder or "", variant or "", revision, hub)
+    reader = _open(folder, variant or "")
+    generation_config = options.pop("generation_config", None)
     config = _read_config(folder, options)
-    chosen = _choose_dtype(dtype, config, reader)
-    architecture = (config.architectures or ["AutoModel"])[0]
-    if not hasattr(transformers, architecture):
-        raise ValueError(f"transformers has no {architecture}: load the model as its authors say, then call sparsify")
-    model_class = getattr(transformers, architecture)
+    chosen = _choose_dtype(wanted_dtype, config, reader)
+    model_class = find_class(config, reader.tensors())
 
     def build(state: dict[str, Tensor]) -> Any:
-        return model_class.from_pretrained(None, config=config, state_dict=state, dtype=chosen, **options)
+        return model_class.from_pretrained(
+            None, config=config, state_dict=state, dtype=chosen, output_loading_info=True, **options
+        )
 
-    model = _assemble(reader, _list_tensors(reader, model_class, config), build, chosen, target).to(target)
+    model, loading_info = assemble(reader, build, chosen, target)
     model.config.name_or_path = model.name_or_path = os.fspath(id_or_path)
-    if model.can_generate() and (folder / "generation_config.json").exists():
+    if generation_config is not None:
+        model.generation_config = copy.deepcopy(generation_config)
+    elif model.can_generate() and (folder / "generation_config.json").exists():
         with _without_byte_order_mark(folder / "generation_config.json") as source:
             model.generation_config = transformers.GenerationConfig.from_pretrained(source)
-    sparsify(model)  # For 2:4 weights that transformers converted on their way in.
-    if not hasattr(model.config, "quantization_config"):
+    if (folder / _hub.ADAPTER_CONFIG).exists():
+        _apply_adapter(model, folder)
+    if dense := loading_info["dense_keys"]:
+        lines = "".join(f"\n  {line}" for line in group_by_reason(dense))
+        warnings.warn(f"{id_or_path} has 2:4 weights that run dense:{lines}", stacklevel=2)
+    elif not any(isinstance(layer, SparseLinear) for layer in model.modules()):
         warnings.warn(f"{id_or_path} has no 2:4 layer, so it stays dense: see sparsify(prune=True)", stacklevel=2)
-    return model
+    return (model, loading_info) if output_loading_info else model
 
 
-def _download(name: str, hub: dict[str, Any]) -> Path:
-    from huggingface_hub import snapshot_download
+def _either(name: str, value: Any, other_name: str, other: Any) -> Any:
+    if value is not None and other is not None and value != other:
+        raise TypeError(f"{name} is {value}, but {other_name} is {other}: leave out one of them")
+    return other if value is None else value
 
-    if Path(name).is_absolute() or name.startswith("."):
-        raise FileNotFoundError(f"there is no folder {name}")
-    folder = Path(snapshot_download(name, allow_patterns=["*config.json", "README.md"], **hub))
+
+def _choose_device(device: Any, device_map: Any) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if device_map in _AUTOMATIC_MAPS and gpus <= 1:
+        device_map = "cuda" if gpus else "cpu"
+    places = list(device_map.values()) if isinstance(device_map, Mapping) else [device_map]
+    if any(place in (*_AUTOMATIC_MAPS, "disk") for place in places) or len(set(map(_resolve, places))) != 1:
+        raise ValueError(
+            f"device_map is {device_map!r}, but the model must lie on one device: name that device, or load with "
+            "transformers and then call sparsify"
+        )
+    return _either("device", _resolve(device), "device_map", _resolve(places[0])) or torch.device("cpu")
+
+
+def _resolve(device: Any) -> torch.device | None:
+    """PyTorch's name for a device that halftile runs on."""
+    if device is None:
+        return None
+    if isinstance(device, int):
+        device = f"cuda:{device}"
+    return torch.device(find_device(device, FRAMEWORK).replace("hip", "cuda"))
+
+
+def _find_folder(name: str, subfolder: str, variant: str, revision: str | None, hub: dict[str, Any]) -> Path:
+    if not Path(name).exists():
+        if Path(name).is_absolute() or name.startswith("."):
+            raise FileNotFoundError(f"there is no folder {name}")
+        return _hub.download(name, subfolder, variant, revision, hub)
+    folder = Path(name, subfolder)
+    if (folder / "config.json").is_file():
+        return folder
+    if (folder / _hub.ADAPTER_CONFIG).exists():
+        raise ValueError(
+            f"{folder} holds only a PEFT adapter: load its base model, and pass that to peft.PeftModel.from_pretrained"
+        )
+    raise ValueError(f"{folder} is not a folder with a config.json: name the model's folder")
+
+
+def _open(folder: Path, variant: str) -> _core.Reader:
     try:
-        _open(folder)
-    except (OSError, ValueError) as error:
-        # The weights are still missing, but a quantised model's are not worth fetching.
-        if _QUANTISED in str(error):
-            raise
-    snapshot_download(name, allow_patterns=["model*.safetensors", "model.safetensors.index.json"], **hub)
-    return folder
-
-
-def _open(folder: Path) -> _core.Reader:
-    try:
-        return _core.Reader(folder)
+        return _core.Reader(folder, variant, apply_masks=True)
     except ValueError as error:
-        parent = _QUANTISED in str(error) and _find_parent(folder)
+        parent = _hub.QUANTISED in str(error) and _hub.find_parent(folder)
         raise ValueError(f"{error}, which its model card names as {parent}" if parent else str(error)) from None
-
-
-def _find_parent(folder: Path) -> str | None:
-    from huggingface_hub import metadata_load
-
-    with contextlib.suppress(Exception):  # A missing or broken card must not hide the refusal.
-        parent = (metadata_load(folder / "README.md") or {})["base_model"]
-        return parent if isinstance(parent, str) else ", ".join(parent)
-    return None
 
 
 @contextlib.contextmanager
@@ -143,102 +161,39 @@ def _read_config(folder: Path, options: dict[str, Any]) -> Any:
     """Takes the options that belong to the config out of `options`."""
     from transformers import AutoConfig
 
-    with _without_byte_order_mark(folder / "config.json") as source:
-        config, rest = AutoConfig.from_pretrained(source, return_unused_kwargs=True, **options)
-    for option in options.keys() - rest.keys():
-        del options[option]
-    for key in ("quantization_config", "compression_config"):  # The quantizer of transformers 5 cannot read this form.
-        vars(config).pop(key, None)
+    config = copy.deepcopy(options.pop("config", None))
+    if config is None or isinstance(config, str | os.PathLike):
+        with _without_byte_order_mark(folder / "config.json") as own:
+            config, rest = AutoConfig.from_pretrained(config or own, return_unused_kwargs=True, **options)
+        for option in options.keys() - rest.keys():
+            del options[option]
+    _forget_stored_form(config)
     return config
 
 
+def _forget_stored_form(config: Any) -> None:
+    """These describe the files, which the reader has dealt with. They would be wrong for what is saved next."""
+    for key in ("quantization_config", "compression_config", "transformers_weights"):
+        vars(config).pop(key, None)
+    for name in config.sub_configs:
+        if hasattr(part := getattr(config, name, None), "sub_configs"):
+            _forget_stored_form(part)
+
+
 def _choose_dtype(wanted: torch.dtype | str | None, config: Any, reader: _core.Reader) -> torch.dtype:
-    stored = (_checkpoint.DTYPES[info.dtype] for info in reader.tensors() if _is_float_matrix(info))
+    stored = (_checkpoint.DTYPES[info.dtype] for info in reader.tensors() if is_float_matrix(info))
     given = None if wanted == "auto" else wanted
     dtype: torch.dtype = FRAMEWORK.dtype(given or config.dtype or next(stored, "float32"))
-    if not _storage.has_kernel(dtype, torch.device("cpu")):
+    if not _formats.has_kernel(dtype, torch.device("cpu")):
         raise TypeError(f"dtype must be float16, bfloat16 or float32, but is {dtype}")
     return dtype
 
 
-def _is_float_matrix(info: _core.TensorInfo) -> bool:
-    return len(info.shape) == 2 and info.dtype in ("F16", "BF16", "F32")
-
-
-def _list_tensors(reader: _core.Reader, model_class: Any, config: Any) -> list[_core.TensorInfo]:
-    """The reader knows the Conv1D layers of a few models alone, and `save_pretrained` cannot mark the others."""
-    if not config.architectures:
-        return reader.tensors()
-    with torch.device("meta"):
-        outline = model_class(copy.deepcopy(config))
-    transposed = {f"{name}.weight" for name, layer in outline.named_modules() if is_conv1d(layer)}
-    return [
-        _core.TensorInfo(info.name, info.dtype, info.shape, True, True)
-        if info.sparse and info.name in transposed
-        else info
-        for info in reader.tensors()
-    ]
-
-
-def _assemble(
-    reader: _core.Reader, tensors: list[_core.TensorInfo], build: Any, dtype: torch.dtype, device: torch.device
-) -> Any:
-    state: dict[str, Tensor] = {}
-    weights: dict[int, _PackedWeight] = {}
-    for info in tensors:
-        tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
-        weight = _pack(info, tensor, bitmask, dtype, device) if _is_float_matrix(info) else None
-        state[info.name] = tensor if weight is None else weight.placeholder
-        if weight is not None:
-            weights[weight.placeholder.data_ptr()] = weight
-
-    while True:
-        model = build(state)
-        places = _find_places(model, weights)
-        if len(places) == len(weights):
-            break
-        # These went elsewhere than into a layer that can be swapped, so the model needs their values.
-        for address in weights.keys() - places.keys():
-            weight = weights.pop(address)
-            state[weight.info.name] = _read_dense(reader, weight.info)
-    for address, name in places.items():
-        replace(model, name, weights[address].packed, dtype)
-    return model
-
-
-def _pack(
-    info: _core.TensorInfo, tensor: Tensor, bitmask: Tensor | None, dtype: torch.dtype, device: torch.device
-) -> _PackedWeight | None:
-    """None if the matrix is 2:4 neither along its rows nor, as in a Conv1D, down its columns."""
-    blank = torch.zeros(1, 1, dtype=dtype, device="cpu")
-    if bitmask is not None:
-        packed = _storage.from_bitmask(tensor.to(device, dtype), bitmask.to(device), info.shape[1])
-        return _PackedWeight(info, packed, blank.expand(info.shape[:: -1 if info.transposed else 1]), info.transposed)
-    for transposed in (False, True):
-        matrix = tensor.t() if transposed else tensor
-        with contextlib.suppress(ValueError):
-            _storage.from_dense(matrix[:16])  # Most dense matrices fail here, before they are copied.
-            packed = _storage.from_dense(matrix.to(device, dtype))
-            return _PackedWeight(info, packed, blank.expand(info.shape), transposed)
-    return None
-
-
-def _find_places(model: nn.Module, weights: dict[int, _PackedWeight]) -> dict[int, str]:
-    """The name of the layer that can take each weight, by the address of its placeholder."""
-    places = {}
-    for name in (name for name, obstacle in find_layers(model).items() if obstacle is None):
-        layer = model.get_submodule(name)
-        held = layer.get_parameter("weight")
-        weight = weights.get(held.data_ptr())
-        if weight is not None and weight.transposed == is_conv1d(layer) and held.shape == weight.placeholder.shape:
-            places[held.data_ptr()] = name
-    return places
-
-
-def _read_dense(reader: _core.Reader, info: _core.TensorInfo) -> Tensor:
-    parts: tuple[Tensor, Tensor | None] = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
-    tensor, bitmask = parts
-    if bitmask is None:
-        return tensor
-    dense = _storage.expand(tensor, bitmask, info.shape[1])
-    return dense.t().contiguous() if info.transposed else dense
+def _apply_adapter(model: Any, folder: Path) -> None:
+    if importlib.util.find_spec("peft") is None:
+        raise ValueError(f"{folder} also holds a PEFT adapter ({_hub.ADAPTER_CONFIG}): install peft to apply it")
+    try:
+        check_loaded(model, model.load_adapter(str(folder)).to_dict())
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ValueError(f"the PEFT adapter in {folder} cannot be applied: {error}") from error
+    model.eval()

@@ -2,20 +2,17 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .. import _sparse
-from . import _storage
+from . import _formats
+from ._candidates import EXPANDED, find_expanded_layers, find_layers, is_head
 from ._linear import SparseLinear, dense_weight, is_conv1d
-from ._weight_readers import find_reader
-
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+from ._observe import observe
 
 
 @dataclass
@@ -28,11 +25,15 @@ class SparsifyReport:
     """The reason for each linear layer that it left alone."""
 
     def __str__(self) -> str:
-        lines = [f"swapped {len(self.swapped)} of {len(self.swapped) + len(self.skipped)} linear layers"]
-        for reason, count in Counter(self.skipped.values()).items():
-            first = next(name for name, why in self.skipped.items() if why == reason) or "the model"
-            lines.append(f"skipped {first}{f' and {count - 1} more' if count > 1 else ''}: {reason}")
-        return "\n".join(lines)
+        total = f"swapped {len(self.swapped)} of {len(self.swapped) + len(self.skipped)} linear layers"
+        return "\n".join([total, *(f"skipped {line}" for line in group_by_reason(self.skipped))])
+
+
+def group_by_reason(reasons: dict[str, str]) -> Iterator[str]:
+    """One line for each reason, with the first name that has it."""
+    for reason, count in Counter(reasons.values()).items():
+        first = next(name for name, why in reasons.items() if why == reason) or "the model"
+        yield f"{first}{f' and {count - 1} more' if count > 1 else ''}: {reason}"
 
 
 def sparsify(
@@ -41,7 +42,7 @@ def sparsify(
     """Replaces, in place, each `nn.Linear` and GPT-2 `Conv1D` whose weight is 2:4 by a `SparseLinear`.
 
     Args:
-        model: Its dense weights are freed one by one. Tied weights, and those that another module reads, stay.
+        model: Its dense weights are freed one by one. Tied weights, and those whose dense values it needs, stay.
         prune: First prunes each weight to 2:4 by magnitude. This costs accuracy until the model is fine-tuned. The
             heads of a Hugging Face model, which lie outside its numbered blocks, are not pruned.
         calibration: Batches for the model: tensors, tuples of arguments, or mappings of keywords. Prunes by
@@ -54,151 +55,61 @@ def sparsify(
         if not matches:
             raise ValueError(f"exclude has {pattern!r}, which matches no linear layer")
         reasons.update(dict.fromkeys(matches, "excluded"))
-    names = [name for name, reason in reasons.items() if reason is None]
-    prunable = {name for name in names if (prune or calibration is not None) and not _is_head(model, name)}
-    norms = {} if calibration is None else _input_norms(model, prunable, calibration)
+    reasons.update(dict.fromkeys(find_expanded_layers(model, _free(reasons)), EXPANDED))
+    prunable = {name for name in _free(reasons) if (prune or calibration is not None) and not is_head(model, name)}
+    norms = {} if calibration is None else _calibrate(model, prunable, calibration, reasons)
 
     report = SparsifyReport(skipped={name: reason for name, reason in reasons.items() if reason is not None})
-    try:
-        for name in names:
-            if _swap(model, name, name in prunable, norms.get(name)):
-                report.swapped.append(name)
-            else:
-                report.skipped[name] = "not 2:4" + (", and heads are not pruned" if prunable else "")
-    finally:
-        declare_format(model)
+    for name in _free(reasons):
+        if swap_if_two_of_four(model, name, name in prunable, norms.get(name)):
+            report.swapped.append(name)
+        else:
+            report.skipped[name] = "not 2:4" + (", and heads are not pruned" if prunable else "")
     return report
 
 
-def find_layers(model: nn.Module) -> dict[str, str | None]:
-    """Each linear layer's name, with the reason why it cannot be swapped whatever its values, or None."""
-    tensors = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
-    uses = Counter(_identity(tensor) for _, tensor in tensors)
-    return {
-        name: _obstacle(model, name, layer, uses)
-        for name, layer in model.named_modules(remove_duplicate=False)
-        if isinstance(layer, nn.Linear) or is_conv1d(layer)
-    }
+def _free(reasons: dict[str, str | None]) -> list[str]:
+    return [name for name, reason in reasons.items() if reason is None]
 
 
-def _identity(tensor: Tensor) -> object:
-    """Two parameters on the same memory are tied too."""
-    is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-    return (tensor.device, tensor.data_ptr()) if is_plain and tensor.data_ptr() else id(tensor)
-
-
-def _obstacle(model: nn.Module, name: str, layer: nn.Module, uses: Counter[object]) -> str | None:
-    weight = layer._parameters.get("weight")
-    if isinstance(layer, SparseLinear):
-        return "sparse already"
-    if not name:
-        return "it has no parent to be swapped in; use SparseLinear.from_dense"
-    if reader := find_reader(model, name):
-        return f"{reader} reads its weight"
-    if type(weight) is not nn.Parameter:
-        return "its weight is not a plain parameter; make any pruning mask or parametrization permanent first"
-    if "forward" in vars(layer) or not (type(layer).forward is nn.Linear.forward or is_conv1d(layer)):
-        return "it has a forward of its own"
-    if any(getattr(layer, hooks) for hooks in _HOOKS):
-        return "it has hooks, which would be lost"
-    if uses[_identity(weight)] > 1:
-        return "its weight is tied"
-    if not _storage.has_kernel(weight.dtype, torch.device("cpu")):
-        return f"its weight is {weight.dtype}"
-    if not _storage.has_kernel(torch.bfloat16, weight.device):
-        return f"its weight is on {weight.device.type}"
-    return None
-
-
-def _is_head(model: nn.Module, name: str) -> bool:
-    """Whether the layer lies in a Hugging Face model, but outside its numbered blocks."""
-    path = name.split(".")
-    for depth in range(len(path)):
-        if _is_hugging_face(model.get_submodule(".".join(path[:depth]))):
-            return not any(part.isdigit() for part in path[depth:-1])
-    return False
-
-
-def _is_hugging_face(module: nn.Module) -> bool:
-    return any(base.__name__ == "PreTrainedModel" for base in type(module).__mro__)
-
-
-def _swap(model: nn.Module, name: str, prune: bool, input_norm: Tensor | None) -> bool:
-    layer = model.get_submodule(name)
-    weight = dense_weight(layer)
+def swap_if_two_of_four(model: nn.Module, name: str, prune: bool = False, input_norm: Tensor | None = None) -> bool:
+    weight = dense_weight(model.get_submodule(name))
     if prune:
         weight = _sparse.prune(weight, None if input_norm is None else weight.abs() * input_norm)
     try:
-        packed = _storage.from_dense(weight)
+        _formats.from_dense(weight[:16])  # Most dense matrices fail here, before memory is taken for all of one.
+        encoded = _formats.from_dense(weight)
     except ValueError:
         return False
-    replace(model, name, packed, weight.dtype)
+    replace(model, name, encoded)
     return True
 
 
-def replace(model: nn.Module, name: str, packed: Tensor, dtype: torch.dtype) -> None:
+def replace(model: nn.Module, name: str, weight: _formats.Encoded) -> None:
     """Puts a sparse layer with this weight in the place of a dense one."""
     dense = model.get_submodule(name)
-    sparse = SparseLinear._from_bytes(packed, dtype, dense_weight(dense).shape, getattr(dense, "bias", None))
+    sparse = SparseLinear._from_encoded(weight, getattr(dense, "bias", None))
     sparse._transposed = is_conv1d(dense)
     model.set_submodule(name, sparse.train(dense.training))
 
 
-@torch.no_grad()
-def _input_norms(model: nn.Module, names: set[str], batches: Iterable[Any]) -> dict[str, Tensor]:
-    """The 2-norm of each input feature over all tokens. A layer that no batch reaches has none."""
+def _calibrate(
+    model: nn.Module, names: set[str], batches: Iterable[Any], reasons: dict[str, str | None]
+) -> dict[str, Tensor]:
+    """The 2-norm of each input feature over all tokens. A layer that no batch reaches has none.
+
+    Adds a reason for each layer whose dense values the batches needed.
+    """
     if isinstance(batches, Tensor | Mapping):
         raise TypeError("calibration must be a list of batches, but is one batch: put it in a list")
-    squares: dict[str, Tensor] = {}
-
-    def observe(name: str, layer: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
-        x = args[0] if args else next(iter(kwargs.values()))
-        squares[name] = x.reshape(-1, x.shape[-1]).float().square().sum(0) + squares.get(name, 0)
-
-    modes = {module: module.training for module in model.modules()}
-    hooks = [model.get_submodule(n).register_forward_pre_hook(partial(observe, n), with_kwargs=True) for n in names]
-    try:
-        model.eval()
-        for batch in batches:
-            if isinstance(batch, Mapping):
-                model(**batch)
-            else:
-                model(*batch) if isinstance(batch, tuple | list) else model(batch)
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for module, training in modes.items():
-            module.training = training
-    if names and not squares:
+    usages = observe(model, _free(reasons), batches)
+    reasons.update({name: EXPANDED for name, usage in usages.items() if usage.is_expanded})
+    wanted = names.intersection(_free(reasons))
+    squares = {name: usage.squares for name, usage in usages.items() if name in wanted and usage.squares is not None}
+    if wanted and not squares:
         raise ValueError("calibration has no batch that reaches a linear layer")
     for name, total in squares.items():
         if not total.isfinite().all():
             raise ValueError(f"calibration gives {name} an input that is not finite: check the batches and the type")
     # A feature that is always zero must still rank above a weight that is zero.
     return {name: total.sqrt().clamp_min(1e-12) for name, total in squares.items()}
-
-
-def declare_format(model: nn.Module) -> None:
-    """Makes `save_pretrained` write a config that names the stored form, so that no loader takes it for dense."""
-    if not _is_hugging_face(model):
-        for child in model.children():
-            declare_format(child)
-        return
-    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, SparseLinear)}
-    if not layers:
-        return
-    sparse = sum(layer.in_features * layer.out_features for layer in layers.values())
-    pretrained: Any = model
-    pretrained.config.quantization_config = {
-        "quant_method": "compressed-tensors",
-        "version": "0.14.0.1",
-        "sparsity_config": {
-            "format": "sparse-24-bitmask",
-            "sparsity_structure": "2:4",
-            "global_sparsity": sparse / 2 / max(1, sparse + sum(tensor.numel() for tensor in model.parameters())),
-            "targets": list(layers),
-            "ignore": [],
-        },
-    }
-    # Saving would otherwise rename, split or fuse tensors back to an older layout, by rules made for dense weights.
-    pretrained._weight_conversions = []

@@ -1,0 +1,180 @@
+"""Builds a Hugging Face model from a checkpoint, without ever holding its 2:4 weights dense.
+
+transformers builds the model and places the tensors, as only it knows each architecture's renamings and ties. For a 2:4
+weight it is given a placeholder of one element, which is then found in the model by its address and replaced.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _checkpoint, _core
+from . import _bitmask, _formats
+from ._candidates import EXPANDED, find_expanded_layers, find_layers
+from ._linear import is_conv1d
+from ._ops import FRAMEWORK
+from ._sparsify import replace, swap_if_two_of_four
+
+#: Makes a model from a state dict, and gives transformers' loading info with it.
+Build = Callable[[dict[str, Tensor]], tuple[Any, dict[str, Any]]]
+
+_CONVERTED = "transformers converts it as it loads, into something that cannot be swapped"
+
+
+@dataclass
+class _PackedWeight:
+    info: _core.TensorInfo
+    encoded: _formats.Encoded | None  # None where the device has no kernel for the type.
+    placeholder: Tensor
+    transposed: bool
+
+
+def assemble(
+    reader: _core.Reader, build: Build, dtype: torch.dtype, device: torch.device
+) -> tuple[Any, dict[str, Any]]:
+    """The model on the device, and the loading info. Its `dense_keys` has the reason for each 2:4 weight left dense."""
+    state: dict[str, Tensor] = {}
+    weights: dict[int, _PackedWeight] = {}
+    for info in reader.tensors():
+        tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
+        weight = _pack(info, tensor, bitmask, dtype, device) if is_float_matrix(info) else None
+        state[info.name] = tensor if weight is None else weight.placeholder
+        if weight is not None:
+            weights[weight.placeholder.data_ptr()] = weight
+
+    model, loading_info = build(state)
+    check_loaded(model, loading_info)
+    expanded = dict.fromkeys(find_expanded_layers(model, list(find_layers(model))), EXPANDED)
+    dense: dict[str, str] = {}
+    converted: list[_core.TensorInfo] = []
+    while True:
+        reasons = expanded | {
+            name: why for name, why in find_layers(model, device).items() if why or name not in expanded
+        }
+        places, obstacles = _find_places(model, weights, reasons)
+        if len(places) == len(weights):
+            break
+        # These went elsewhere than into a layer that can be swapped, so the model needs their values.
+        for address in weights.keys() - places.keys():
+            info = weights.pop(address).info
+            state[info.name] = _read_dense(reader, info)
+            if address in obstacles:
+                dense[info.name] = obstacles[address]
+            elif info.sparse:
+                converted.append(info)
+        model, loading_info = build(state)
+
+    for address, name in places.items():
+        encoded = weights.pop(address).encoded
+        assert encoded is not None  # Without a kernel, no layer is free.
+        replace(model, name, encoded)
+    model.to(device)
+    # A weight that was split, joined or cast on its way in may still have become that of a layer.
+    late = [name for name, why in reasons.items() if not why and name not in places.values()]
+    late = [name for name in late if swap_if_two_of_four(model, name)]
+    dense |= _explain(converted, model, late, reasons)
+    return model, {**loading_info, "dense_keys": dict(sorted(dense.items()))}
+
+
+def check_loaded(model: nn.Module, loading_info: dict[str, Any]) -> None:
+    """transformers fills what is missing at random and drops what is left over, with only a line in its log."""
+    absent = {*loading_info["missing_keys"], *(name for name, *_ in loading_info["mismatched_keys"])}
+    if absent:
+        raise ValueError(
+            f"the checkpoint has no tensor of the right shape for {_some(absent)}, which would be random: mend the "
+            "file, or for a new head load the model with transformers and then call sparsify"
+        )
+    modules = dict(model.named_modules(remove_duplicate=False))
+    prefixes = {"", f"{getattr(model, 'base_model_prefix', '')}."}
+
+    def belongs_to_a_weight(key: str) -> bool:
+        path = key.split(".")
+        parents = [prefix + ".".join(path[:depth]) for depth in range(len(path) - 1, 0, -1) for prefix in prefixes]
+        owner = next((modules[name] for name in parents if name in modules), None)
+        return path[-1] != "bias" and (isinstance(owner, nn.Linear | nn.Embedding) or is_conv1d(owner))
+
+    if strangers := set(filter(belongs_to_a_weight, loading_info["unexpected_keys"])):
+        raise ValueError(
+            f"the checkpoint has {_some(strangers)}, which may change the meaning of a layer's weight, but which the "
+            "model cannot apply: fold it into the weight with the tool that wrote it"
+        )
+
+
+def _some(names: set[str]) -> str:
+    listed = sorted(names)
+    return ", ".join(listed[:3]) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")
+
+
+def is_float_matrix(info: _core.TensorInfo) -> bool:
+    return len(info.shape) == 2 and info.dtype in ("F16", "BF16", "F32")
+
+
+def _pack(
+    info: _core.TensorInfo, tensor: Tensor, bitmask: Tensor | None, dtype: torch.dtype, device: torch.device
+) -> _PackedWeight | None:
+    """None if the matrix is 2:4 neither along its rows nor, as in a Conv1D, down its columns."""
+    blank = torch.zeros(1, 1, dtype=dtype, device="cpu")
+    has_kernel = _formats.has_kernel(dtype, device)
+    if bitmask is not None:
+        encoded = (
+            _formats.from_bitmask(tensor.to(device, dtype), bitmask.to(device), info.shape[1]) if has_kernel else None
+        )
+        return _PackedWeight(info, encoded, blank.expand(info.shape[:: -1 if info.transposed else 1]), info.transposed)
+    for transposed in (False, True):
+        matrix = tensor.t() if transposed else tensor
+        with contextlib.suppress(ValueError):
+            _formats.from_dense(matrix[:16])  # Most dense matrices fail here, before they are copied.
+            encoded = _formats.from_dense(matrix.to(device, dtype) if has_kernel else matrix)
+            return _PackedWeight(info, encoded if has_kernel else None, blank.expand(info.shape), transposed)
+    return None
+
+
+def _find_places(
+    model: nn.Module, weights: dict[int, _PackedWeight], reasons: dict[str, str | None]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """By the address of a placeholder: the name of the layer that can take its weight, and why others cannot."""
+    places, obstacles = {}, {}
+    for key, held in model.named_parameters(remove_duplicate=False):
+        name, _, leaf = key.rpartition(".")
+        weight = weights.get(address := held.data_ptr())
+        if weight is None:
+            continue
+        if leaf != "weight" or name not in reasons:
+            if weight.info.sparse:
+                obstacles[address] = "it is not the weight of a linear layer"
+        elif reason := reasons[name]:
+            obstacles[address] = reason
+        elif weight.transposed == is_conv1d(model.get_submodule(name)) and held.shape == weight.placeholder.shape:
+            places[address] = name
+        elif weight.info.sparse:
+            obstacles[address] = "it is 2:4 along its outputs, not its inputs"
+    return places, obstacles
+
+
+def _explain(
+    converted: list[_core.TensorInfo], model: nn.Module, swapped: list[str], reasons: dict[str, str | None]
+) -> dict[str, str]:
+    """Why packed weights that transformers converted run dense. One that it also renamed is known only by its size."""
+    layers = {info.name: info.name.removesuffix(".weight") for info in converted}
+    named = {key: reasons[name] for key, name in layers.items() if name in reasons}
+    lost = [info for info in converted if info.name not in named]
+    regained = sum(model.get_parameter(f"{name}.weight").numel() for name in set(swapped) - set(layers.values()))
+    if sum(info.shape[0] * info.shape[1] for info in lost) <= regained:
+        lost = []
+    dense = {key: reason or _CONVERTED for key, reason in named.items() if layers[key] not in swapped}
+    return dense | {info.name: _CONVERTED for info in lost}
+
+
+def _read_dense(reader: _core.Reader, info: _core.TensorInfo) -> Tensor:
+    parts: tuple[Tensor, Tensor | None] = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
+    tensor, bitmask = parts
+    if bitmask is None:
+        return tensor
+    dense = _bitmask.scatter(tensor, bitmask, info.shape[1])
+    return dense.t().contiguous() if info.transposed else dense

@@ -1,0 +1,111 @@
+"""Which of a model's linear layers can take a compressed weight, and why the others cannot."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from .._frameworks import type_name
+from ._formats import has_kernel
+from ._linear import SparseLinear, is_conv1d
+from ._observe import find_expanded
+
+EXPANDED = "the model needs its dense values, so it would be expanded at every call"
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_CONTAINERS = (nn.ModuleDict, nn.ModuleList, nn.Sequential)
+# Its forward differs from that of nn.Linear only in rounding before it adds the bias.
+_FALCON_LINEAR = "transformers.models.falcon.modeling_falcon.FalconLinear"
+
+
+def find_layers(model: nn.Module, device: torch.device | None = None) -> dict[str, str | None]:
+    """Each linear layer's name, with the reason why it cannot be swapped whatever its values, or None.
+
+    `device` is where the model is about to go, if it is not there yet.
+    """
+    tensors = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
+    uses = Counter(_identity(tensor) for _, tensor in tensors)
+    return {
+        name: _obstacle(model, name, layer, uses, device)
+        for name, layer in model.named_modules(remove_duplicate=False)
+        if isinstance(layer, nn.Linear) or is_conv1d(layer)
+    }
+
+
+def find_expanded_layers(model: nn.Module, names: list[str], prefix: str = "") -> Iterator[str]:
+    """Those of the layers whose dense values a model of transformers needs. Nobody else's code is run."""
+    if not (is_hugging_face(model) and type_name(model).startswith("transformers.")):
+        for name, child in model.named_children():
+            yield from find_expanded_layers(child, names, f"{prefix}{name}.")
+    elif inside := [name.removeprefix(prefix) for name in names if name.startswith(prefix)]:
+        yield from (prefix + name for name in find_expanded(model, inside))
+
+
+def is_head(model: nn.Module, name: str) -> bool:
+    """Whether the layer lies in a Hugging Face model, but outside its numbered blocks."""
+    path = name.split(".")
+    for depth, ancestor in enumerate(_ancestors(model, name)):
+        if is_hugging_face(ancestor):
+            return not any(part.isdigit() for part in path[depth:-1])
+    return False
+
+
+def is_hugging_face(module: nn.Module) -> bool:
+    return any(base.__name__ == "PreTrainedModel" for base in type(module).__mro__)
+
+
+def _ancestors(model: nn.Module, name: str) -> list[nn.Module]:
+    """From the model to the layer's parent."""
+    path = name.split(".")
+    return [model.get_submodule(".".join(path[:depth])) for depth in range(len(path))]
+
+
+def _identity(tensor: Tensor) -> object:
+    """Two parameters on the same memory are tied too."""
+    is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return (tensor.device, tensor.data_ptr()) if is_plain and tensor.data_ptr() else id(tensor)
+
+
+def _obstacle(
+    model: nn.Module, name: str, layer: nn.Module, uses: Counter[object], device: torch.device | None
+) -> str | None:
+    weight = layer._parameters.get("weight")
+    if isinstance(layer, SparseLinear):
+        return "sparse already"
+    if not name:
+        return "it has no parent to be swapped in; use SparseLinear.from_dense"
+    ancestors = _ancestors(model, name)
+    if _is_adapter(ancestors, name):
+        return "it is part of an adapter"
+    if isinstance(ancestors[-1], nn.MultiheadAttention | nn.TransformerEncoderLayer):
+        return EXPANDED  # By their fused kernels.
+    if type(weight) is not nn.Parameter:
+        return "its weight is not a plain parameter; make any pruning mask or parametrization permanent first"
+    has_usual_forward = type(layer).forward is nn.Linear.forward or type_name(layer) == _FALCON_LINEAR
+    if "forward" in vars(layer) or not (has_usual_forward or is_conv1d(layer)):
+        return "it has a forward of its own"
+    if is_conv1d(layer) and not _hides_transposition(ancestors):
+        return "its parent may read its weight, which would become out x in; if not, use SparseLinear.from_dense"
+    if any(getattr(layer, hooks) for hooks in _HOOKS):
+        return "it has hooks, which would be lost"
+    if uses[_identity(weight)] > 1:
+        return "its weight is tied"
+    device = device or weight.device
+    if not has_kernel(torch.bfloat16, device):
+        return f"its weight is on {device.type}"
+    if not has_kernel(weight.dtype, device):
+        return f"its weight is {weight.dtype}, which has no kernel on {device.type}; cast it to a 16-bit type first"
+    return None
+
+
+def _is_adapter(ancestors: list[nn.Module], name: str) -> bool:
+    """An untrained LoRA matrix is all zeros, and so 2:4. PEFT lists the children that hold such layers."""
+    children = name.split(".")
+    return any(child in getattr(a, "adapter_layer_names", ()) for a, child in zip(ancestors, children, strict=True))
+
+
+def _hides_transposition(ancestors: list[nn.Module]) -> bool:
+    """A SparseLinear's weight is the transpose of a Conv1D's. No module of transformers reads that weight."""
+    owner = next((module for module in reversed(ancestors) if type(module) not in _CONTAINERS), None)
+    return owner is None or type_name(owner).startswith("transformers.")

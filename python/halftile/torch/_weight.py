@@ -1,0 +1,216 @@
+"""The tensor subclass that holds a compressed weight."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .._sparse import SparseMatrix
+from ._formats import Encoded, Format, from_portable, is_transformed
+
+#: How to go on, for a write that a compressed weight cannot take.
+REMEDY = (
+    "leave out the parameters that have requires_grad=False, or change `w = weight.to_dense()` and then call "
+    "`weight.copy_(halftile.prune(w))`. To merge an adapter or train the weight, use a dense model: save_pretrained "
+    "writes one, and sparsify's `exclude` keeps a layer dense"
+)
+_NO_MEMORY = "a compressed weight has no dense memory to share: take its to_dense()"
+
+
+class View(NamedTuple):
+    """Where a tensor's elements lie in the contiguous dense matrix."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> View:
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+
+class CompressedWeight(Tensor):
+    """A frozen matrix that is stored compressed, and has the shape and the type of the dense one.
+
+    Products of the form `x @ weight.T` run on halftile's kernels. `copy_`, `.to()` and setting `.data` compress again.
+    Any other read sees the dense values, and any other write raises. A view, such as a slice or the transpose, is a
+    `CompressedWeight` on the same data, so a write through one is never lost.
+    """
+
+    __module__ = "halftile.torch"
+
+    _format: Format
+    _data: Tensor
+    _is_whole: bool  # It is the format's matrix, and not some other view of it.
+
+    @staticmethod
+    def __new__(cls: type[CompressedWeight], form: Format, data: Tensor, view: View | None = None) -> CompressedWeight:
+        whole = View(form.dtype, (form.rows, form.cols), (max(form.cols, 1), 1), 0)
+        dtype, shape, strides, offset = view or whole
+        weight = Tensor._make_wrapper_subclass(cls, shape, strides, offset, dtype=dtype, device=data.device)
+        # Or `dense.data = weight` and C++ extensions would follow a null pointer.
+        storage = torch._C._storage_address(weight)  # type: ignore[attr-defined]
+        torch._C._set_storage_data_ptr_access_error_msg(storage, _NO_MEMORY)
+        vars(weight).update(_format=form, _data=data, _is_whole=view is None or view == whole)
+        return weight
+
+    def to_dense(self, *args: Any, **kwargs: Any) -> Tensor:
+        """A new ordinary tensor with the same values."""
+        dense = self._read()
+        return (dense.clone() if dense._base is self._data else dense).to_dense(*args, **kwargs)
+
+    @property
+    def nbytes(self) -> int:  # type: ignore[override]
+        """The size of the compressed matrix."""
+        return self._data.nbytes if self._is_whole else self.numel() * self.itemsize
+
+    def tolist(self) -> Any:
+        return self._read().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        """A read-only copy, as a write to it would not reach the weight."""
+        array = self.to_dense().numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
+        raise BufferError(_NO_MEMORY)
+
+    def requires_grad_(self, mode: bool = True) -> Any:
+        if mode:
+            warnings.warn(f"a compressed weight stays frozen: {REMEDY}", stacklevel=2)
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":
+            self._assign(self._encode(value))
+        elif name == "requires_grad":
+            self.requires_grad_(value)
+        else:
+            super().__setattr__(name, value)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"CompressedWeight(shape={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        twin = type(self)(self._format, copy.deepcopy(self._data, memo), View.of(self))
+        vars(twin).update({name: copy.deepcopy(value, memo) for name, value in vars(self).items()})
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not self._is_whole:
+            return self.to_dense().clone().__reduce_ex__(protocol)
+        return _restore_weight, (self._format.to_portable(self._data), isinstance(self, nn.Parameter))
+
+    def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        return ["_data"], (self._format, None if self._is_whole else View.of(self))
+
+    @staticmethod
+    def __tensor_unflatten__(tensors: dict[str, Tensor], context: Any, shape: Any, strides: Any) -> Any:
+        form, view = context
+        return CompressedWeight(form, tensors["_data"], view and view._replace(shape=shape, strides=strides))
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """A short cut for `F.linear`, which would otherwise arrive as a transpose and a product."""
+        if func is nn.functional.linear and not kwargs and not is_transformed():
+            x, weight, bias = (*args, None)[:3]
+            if isinstance(weight, cls) and weight._is_whole and _is_plain_call(x, weight._format, bias):
+                return weight._format.linear(weight._data, x, bias)
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        return _dispatcher()(func, args, kwargs or {})
+
+    def _alias(self, view: View, cls: type[CompressedWeight] | None = None) -> Any:
+        """Another tensor on the same data."""
+        # A view shares the version counter, or the lack of one.
+        with torch._C._InferenceMode(self.is_inference()):
+            return (cls or type(self))(self._format, self._data, view)
+
+    def _read(self) -> Tensor:
+        """The values as a plain tensor, which must not be written."""
+        return self._view_of(self._format.expand(self._data))
+
+    def _view_of(self, matrix: Tensor) -> Tensor:
+        """The same view of another contiguous matrix."""
+        flat = matrix.view(-1) if self.dtype == matrix.dtype else matrix.view(-1).view(self.dtype)
+        return flat.as_strided(self.shape, self.stride(), self.storage_offset())
+
+    def _holds_matrix(self, transposed: bool) -> bool:
+        """Whether this, or each matrix of this batch, is the whole weight or its transpose."""
+        form = self._format
+        dtype, shape, strides, offset = View.of(self)
+        if len(shape) < 2 or offset != 0 or dtype != form.dtype:
+            return False
+        axes = [(form.rows, form.cols), (form.cols, 1)]  # Size and stride.
+        wanted = [(size, 0) for size in shape[:-2]] + (axes[::-1] if transposed else axes)
+        found = zip(shape, strides, wanted, strict=True)
+        return all(size == axis[0] and (size == 1 or stride == axis[1]) for size, stride, axis in found)
+
+    def _as_matrix(self) -> SparseMatrix | None:
+        """The same bytes for the array interface, if they are packed and this is the matrix or its transpose."""
+        if not (self._is_whole or (self.dim() == 2 and self._holds_matrix(transposed=True))):
+            return None
+        matrix = self._format.as_matrix(self._data)
+        if matrix is not None:
+            matrix._transposed = not self._is_whole
+        return matrix
+
+    def _encode(self, values: object) -> Encoded:
+        """New data for this weight."""
+        if not (self._is_whole and isinstance(values, Tensor) and values.dim() == 2):
+            raise TypeError(f"a compressed weight can only be replaced whole, by a matrix: {REMEDY}")
+        if isinstance(values, CompressedWeight):
+            if values._is_whole:
+                return values._format, values._data.clone()
+            values = values._read()
+        try:
+            return self._format.encode(values)
+        except ValueError as error:
+            raise ValueError(f"a compressed weight cannot take these values ({error}): {REMEDY}") from None
+
+    def _assign(self, encoded: Encoded) -> None:
+        """As setting `.data` of a dense tensor: this object changes, and earlier views keep the old values."""
+        new = CompressedWeight(*encoded)
+        super().__setattr__("data", new)
+        vars(self).update(vars(new))
+
+
+@functools.cache
+def _dispatcher() -> Any:
+    from ._dispatch import dispatch  # Not at the top, as it needs the class above.
+
+    return dispatch
+
+
+def as_parameter(encoded: Encoded) -> Any:
+    return nn.Parameter(CompressedWeight(*encoded), requires_grad=False)
+
+
+def _is_plain_call(x: Tensor, form: Format, bias: Tensor | None) -> bool:
+    """Other calls of `F.linear` broadcast or fail, and PyTorch knows how."""
+    return (
+        not isinstance(x, CompressedWeight)
+        and not x.is_nested
+        and x.dim() > 0
+        and x.shape[-1] == form.cols
+        and (bias is None or bias.shape == (form.rows,))
+    )
+
+
+def _restore_weight(parts: dict[str, Any], is_parameter: bool) -> Any:
+    encoded = from_portable(parts)
+    return as_parameter(encoded) if is_parameter else CompressedWeight(*encoded)
+
+
+_restore_weight.__module__ = "halftile.torch"  # Pickles record this name.
+torch.serialization.add_safe_globals([_restore_weight])
