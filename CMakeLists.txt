@@ -44,6 +44,7 @@ target_include_directories(halftile_kernel INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 add_subdirectory(src)
+add_subdirectory(tools/measure)
 
 # What emulated kernels need: the emulator, which is in the library, and a GPU compiler's view of aliasing.
 add_library(halftile_emulator INTERFACE)

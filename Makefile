@@ -66,7 +66,7 @@ test-wheel: packages $(VENV)/ready-for-pytest
 
 # The large tests need gigabytes, or limit memory to less than AddressSanitizer itself maps.
 sanitize: sanitize-build
-	HALFTILE_TEST_SAMPLE=100 LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp \
+	HALFTILE_TEST_SAMPLE=100 LSAN_OPTIONS=suppressions=$(CURDIR)/tests/support/leaks.supp \
 	  $(CTEST) --test-dir $(BUILD)-sanitize --exclude-regex _large
 
 sanitize-build: packages clang-packages

@@ -10,7 +10,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "measure/timing.hpp"
 
 namespace halftile::bench {

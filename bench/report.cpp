@@ -10,7 +10,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "measure/table.hpp"
 
 namespace halftile::bench {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "join.hpp"
+#include "core/join.hpp"
 #include "measure/table.hpp"
 #include "target.hpp"
 

@@ -7,7 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "measure/table.hpp"
 #include "parser.hpp"
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "layout.hpp"
 
 namespace halftile::cli {

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "measure/random.hpp"
 #include "measure/reference.hpp"
 #include "measure/table.hpp"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 
 namespace halftile::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "measure/timing.hpp"
 #include "text.hpp"
 

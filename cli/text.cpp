@@ -1,8 +1,8 @@
 #include "text.hpp"
 
 #include "checkpoint/file.hpp"
-#include "fail.hpp"
-#include "join.hpp"
+#include "core/fail.hpp"
+#include "core/join.hpp"
 #include "measure/table.hpp"
 
 namespace halftile::cli {

@@ -1,17 +1,19 @@
 add_library(halftile SHARED
-  arguments.cpp
-  array_arguments.cpp
-  backend.cpp
-  buffer.cpp
-  cpu_quota.cpp
-  device.cpp
-  host_runtime.cpp
-  matmul.cpp
-  names.cpp
-  packed.cpp
-  reduce.cpp
-  sparse.cpp
-  team.cpp)
+  api/arguments.cpp
+  api/array_arguments.cpp
+  api/buffer.cpp
+  api/bytes.cpp
+  api/device.cpp
+  api/matmul.cpp
+  api/names.cpp
+  api/reduce.cpp
+  api/sparse.cpp
+  api/targets.cpp
+  core/backend.cpp
+  core/multiplier.cpp
+  host/cpu_quota.cpp
+  host/runtime.cpp
+  host/team.cpp)
 add_library(halftile::halftile ALIAS halftile)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(halftile PUBLIC halftile::kernel PRIVATE OpenMP::OpenMP_CXX)
@@ -24,6 +26,4 @@ target_include_directories(halftile_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DI
 
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)
-add_subdirectory(emulator)
-add_subdirectory(measure)
 add_subdirectory(gpu)

@@ -16,57 +16,57 @@ target_link_libraries(halftile_test_support PUBLIC halftile_internal OpenMP::Ope
 
 # Suites run in this order, so the first failure tends to be the simplest.
 add_executable(halftile_tests
-  float16_test.cpp
-  activation_test.cpp
-  device_test.cpp
-  prune_test.cpp
-  sparse_test.cpp
-  matmul_test.cpp
-  epilogue_test.cpp
-  matmul_errors_test.cpp
-  configurations_test.cpp
-  checkpoint_errors_test.cpp
-  checkpoint_forms_test.cpp
-  checkpoint_test.cpp
-  context_test.cpp
-  cpu_features_test.cpp
-  cpu_quota_test.cpp
-  cpu_test.cpp
-  reduce_test.cpp
-  packed_test.cpp
-  match_test.cpp
-  measure_test.cpp
-  lane_map_test.cpp
-  tile_order_test.cpp
-  hopper_proposals_test.cpp
-  portable_plan_test.cpp
-  emulated_matmul_test.cpp
-  large_test.cpp
+  kernel/float16_test.cpp
+  kernel/activation_test.cpp
+  api/device_test.cpp
+  pack/prune_test.cpp
+  pack/sparse_test.cpp
+  matmul/matmul_test.cpp
+  matmul/epilogue_test.cpp
+  matmul/errors_test.cpp
+  matmul/configurations_test.cpp
+  checkpoint/errors_test.cpp
+  checkpoint/forms_test.cpp
+  checkpoint/checkpoint_test.cpp
+  api/context_test.cpp
+  cpu/features_test.cpp
+  cpu/quota_test.cpp
+  cpu/blocking_test.cpp
+  reduce/reduce_test.cpp
+  bytes/packed_test.cpp
+  bytes/match_test.cpp
+  tools/measure_test.cpp
+  kernel/lane_map_test.cpp
+  kernel/tile_order_test.cpp
+  gpu/hopper_candidates_test.cpp
+  gpu/portable_candidates_test.cpp
+  matmul/emulated_test.cpp
+  api/large_test.cpp
   support/fixture.cpp
 )
 target_link_libraries(halftile_tests PRIVATE
   halftile_measure halftile_test_support GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_options(halftile_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
-halftile_add_kernels(halftile_tests SOURCES emulator_test.cu FOR cdna3 sm80)
+halftile_add_kernels(halftile_tests SOURCES kernel/emulator_test.cu FOR cdna3 sm80)
 target_compile_definitions(halftile_tests PRIVATE HALFTILE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 
 # Apart, as its kernels are built for other targets than the emulator's tests. HIP would tie the tests to its runtime.
-add_library(halftile_collectives_test OBJECT collectives_test.cpp)
-halftile_add_kernels(halftile_collectives_test SOURCES collectives_test.cu FOR cuda cdna3 sm80)
+add_library(halftile_collectives_test OBJECT kernel/collectives_test.cpp)
+halftile_add_kernels(halftile_collectives_test SOURCES kernel/collectives_test.cu FOR cuda cdna3 sm80)
 target_compile_options(halftile_collectives_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 target_link_libraries(halftile_collectives_test PRIVATE halftile_test_support GTest::gtest)
 target_link_libraries(halftile_tests PRIVATE halftile_collectives_test)
 
 if(CMAKE_CUDA_COMPILER_LOADED)
-  target_sources(halftile_tests PRIVATE cuda_build_test.cpp cuda_context_test.cpp cuda_pools_test.cpp streams_test.cpp)
+  target_sources(halftile_tests PRIVATE cuda/build_test.cpp cuda/context_test.cpp cuda/pools_test.cpp cuda/streams_test.cpp)
   target_link_libraries(halftile_tests PRIVATE CUDA::cudart_static)
 endif()
 
 if(HALFTILE_CLI)
-  target_sources(halftile_tests PRIVATE cli_bad_files_test.cpp cli_compress_test.cpp cli_interrupted_test.cpp
-    cli_layout_test.cpp cli_output_test.cpp cli_timing_test.cpp cpu_isa_test.cpp support/command.cpp)
-  add_library(halftile_fake_disk MODULE fake_disk.cpp)
+  target_sources(halftile_tests PRIVATE cli/bad_files_test.cpp cli/compress_test.cpp cli/interrupted_test.cpp
+    cli/layout_test.cpp cli/output_test.cpp cli/timing_test.cpp cpu/isa_test.cpp support/command.cpp)
+  add_library(halftile_fake_disk MODULE cli/fake_disk.cpp)
   target_link_libraries(halftile_fake_disk PRIVATE ${CMAKE_DL_LIBS})
   add_dependencies(halftile_tests halftile_cli halftile_fake_disk)
 endif()
@@ -83,22 +83,22 @@ set(asan_options allocator_may_return_null=1:verify_asan_link_order=0:detect_sta
 set_tests_properties(halftile_tests_0 halftile_tests_1 halftile_tests_large PROPERTIES ENVIRONMENT_MODIFICATION
   "ASAN_OPTIONS=string_append::${asan_options};OMP_WAIT_POLICY=set:passive")
 
-add_executable(halftile_concurrency_test concurrency_test.cpp)
+add_executable(halftile_concurrency_test api/concurrency_test.cpp)
 target_link_libraries(halftile_concurrency_test PRIVATE halftile_test_support GTest::gtest_main)
 target_compile_options(halftile_concurrency_test PRIVATE -O1)
 add_test(NAME concurrency COMMAND halftile_concurrency_test --gtest_brief=1)
 set_tests_properties(concurrency PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")
 
 add_subdirectory(fuzz)
-include(cuda.cmake)
-include(hip.cmake)
+include(cuda/cuda.cmake)
+include(hip/hip.cmake)
 
 # The linker could give a weak function that was built for AVX-512 to a caller on a CPU without it.
 add_test(NAME cpu_kernels_share_no_function
   COMMAND ${CMAKE_NM} $<TARGET_OBJECTS:halftile_cpu_kernels> COMMAND_EXPAND_LISTS)
 set_tests_properties(cpu_kernels_share_no_function PROPERTIES FAIL_REGULAR_EXPRESSION " W _Z")
 
-include(docs.cmake)
+include(docs/docs.cmake)
 
 add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
   -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DHIP=${HALFTILE_HIP}

@@ -4,8 +4,8 @@
 
 #include <halftile/buffer.hpp>
 
+#include "core/fail.hpp"
 #include "cuda/kernels.hpp"
-#include "fail.hpp"
 #include "peers.hpp"
 
 namespace halftile::bench {

@@ -6,11 +6,11 @@
 
 #include <halftile/halftile.hpp>
 
-#include "backend.hpp"
-#include "fail.hpp"
+#include "api/find_backend.hpp"
+#include "core/fail.hpp"
+#include "core/reduce_problem.hpp"
 #include "measure/random.hpp"
 #include "measure/rotation.hpp"
-#include "reduce_problem.hpp"
 
 namespace halftile::bench {
 namespace {

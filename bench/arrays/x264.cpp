@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/isa.hpp"
+#include "cpu/isa/isa.hpp"
 #include "peers.hpp"
 
 /// The block's rows are 16 bytes apart.

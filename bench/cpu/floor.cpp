@@ -7,7 +7,7 @@
 
 #include <halftile/buffer.hpp>
 
-#include "cpu/isa.hpp"
+#include "cpu/isa/isa.hpp"
 #include "measure/timing.hpp"
 
 namespace halftile::bench {

@@ -7,8 +7,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/fail.hpp"
 #include "entrant.hpp"
-#include "fail.hpp"
 #include "floor.hpp"
 #include "measure/table.hpp"
 #include "options.hpp"

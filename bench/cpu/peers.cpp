@@ -5,8 +5,8 @@
 #include <cblas.h>
 #endif
 
+#include "core/fail.hpp"
 #include "entrant.hpp"
-#include "fail.hpp"
 
 namespace halftile::bench {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "kernels.hpp"
 
 namespace halftile::bench {

@@ -3,8 +3,8 @@
 
 #include <cublasLt.h>
 
+#include "core/fail.hpp"
 #include "entrant.hpp"
-#include "fail.hpp"
 
 namespace halftile::bench {
 namespace {

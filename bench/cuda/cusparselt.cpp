@@ -5,8 +5,8 @@
 
 #include <halftile/kernel/element.hpp>
 
+#include "core/fail.hpp"
 #include "entrant.hpp"
-#include "fail.hpp"
 #include "kernels.hpp"
 
 namespace halftile::bench {

@@ -5,7 +5,7 @@
 
 #include <halftile/kernel/element.hpp>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "kernels.hpp"
 
 namespace halftile::bench {

@@ -7,7 +7,7 @@
 
 #include <halftile/kernel/element.hpp>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 
 namespace halftile::bench {
 namespace {

@@ -5,10 +5,11 @@
 #include <map>
 #include <numeric>
 
-#include "fail.hpp"
-#include "gpu/multiplier.hpp"
+#include "api/find_backend.hpp"
+#include "api/make_problem.hpp"
+#include "core/fail.hpp"
+#include "gpu/select/multiplier.hpp"
 #include "kernels.hpp"
-#include "make_problem.hpp"
 #include "measure/random.hpp"
 #include "measure/table.hpp"
 #include "measure/timing.hpp"

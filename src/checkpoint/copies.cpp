@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "checkpoint/reader.hpp"
-#include "join.hpp"
+#include "core/join.hpp"
 
 namespace halftile::checkpoint {
 namespace {

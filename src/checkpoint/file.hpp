@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 
 namespace halftile::checkpoint {
 

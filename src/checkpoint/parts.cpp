@@ -1,7 +1,7 @@
 #include "checkpoint/parts.hpp"
 
 #include "checkpoint/tensor.hpp"
-#include "groups.hpp"
+#include "core/groups.hpp"
 
 namespace halftile::checkpoint {
 

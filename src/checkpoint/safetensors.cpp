@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/json.hpp"
-#include "join.hpp"
+#include "core/join.hpp"
 
 namespace halftile::checkpoint {
 namespace {

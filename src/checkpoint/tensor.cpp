@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "checkpoint/parts.hpp"
-#include "groups.hpp"
-#include "team.hpp"
+#include "core/groups.hpp"
+#include "host/team.hpp"
 
 namespace halftile {
 namespace checkpoint {

@@ -1,11 +1,11 @@
-#include "backend.hpp"
-#include "cpu/arrays/parts.hpp"
-#include "cpu/isa.hpp"
-#include "cpu/multiplier.hpp"
-#include "cpu/packer.hpp"
-#include "fail.hpp"
-#include "host_runtime.hpp"
-#include "team.hpp"
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+#include "cpu/isa/isa.hpp"
+#include "cpu/matmul/multiplier.hpp"
+#include "cpu/pack/packer.hpp"
+#include "cpu/parts.hpp"
+#include "host/runtime.hpp"
+#include "host/team.hpp"
 
 namespace halftile::detail {
 

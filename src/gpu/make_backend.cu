@@ -3,17 +3,19 @@
 #include <memory>
 #include <utility>
 
-#include "gpu/multiplier.hpp"
+#include "gpu/portable/kernels.hpp"
+#include "gpu/select/multiplier.hpp"
 #include "gpu/target.hpp"
 
 namespace halftile::gpu {
 
 template <>
-detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<Runtime> runtime, const Chip& chip, Families preferred) {
-  add_portable_families(chip, preferred);
+detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<Runtime> runtime, const Chip& chip,
+                                              KernelTable preferred) {
+  for_each_index<0, kPortableParts>([&]<int kPart>() { add_portable_kernels<kPart>(preferred); });
   detail::Backend backend{};
   backend.packer = make_packer(*runtime, chip);
-  backend.multiplier = std::make_unique<Multiplier>(*runtime, std::move(preferred), copy_rows);
+  backend.multiplier = std::make_unique<Multiplier>(*runtime, chip, std::move(preferred), copy_rows);
   backend.reducer = make_reducer(*runtime, chip);
   backend.packed_math = make_packed_math(*runtime, chip);
   backend.runtime = std::move(runtime);

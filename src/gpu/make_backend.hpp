@@ -4,13 +4,13 @@
 
 #include <halftile/kernel/targets.hpp>
 
-#include "gpu/config.hpp"
 #include "gpu/runtime.hpp"
+#include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu {
 
-/// Puts the parts in target.hpp together. The portable kernel's families follow the `preferred` ones.
+/// Puts the parts in target.hpp together. The portable kernel's entries follow the `preferred` ones.
 template <kernel::Target>
-detail::Backend make_backend(std::unique_ptr<Runtime> runtime, const Chip& chip, Families preferred);
+detail::Backend make_backend(std::unique_ptr<Runtime> runtime, const Chip& chip, KernelTable preferred);
 
 }  // namespace halftile::gpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend.hpp"
+#include "core/backend.hpp"
 
 namespace halftile::gpu {
 

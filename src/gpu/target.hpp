@@ -2,21 +2,17 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include <halftile/kernel/arch/target.hpp>
 
-#include "gpu/config.hpp"
 #include "gpu/runtime.hpp"
+#include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
 std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime, const Chip& chip);
 std::unique_ptr<detail::Reducer> make_reducer(const Runtime& runtime, const Chip& chip);
 std::unique_ptr<detail::PackedMath> make_packed_math(const Runtime& runtime, const Chip& chip);
-
-/// Appends the portable kernel's families.
-void add_portable_families(const Chip& chip, std::vector<std::unique_ptr<Family>>& families);
 
 /// As `Multiplier::CopyRows`.
 void copy_rows(const ConstMatrixView& from, const MatrixView& to, void* stream);

@@ -55,10 +55,10 @@ def test_the_commands_run(block):
 
 
 def test_each_fragment_has_a_test():
-    """That of python.md needs two processes, so test_parallel.py runs it. tests/docs.cmake has the C++."""
+    """That of python.md needs two processes, so test_parallel.py runs it. tests/docs/docs.cmake has the C++."""
     fragments = {page: len(manual.blocks(page, "py")) for page in manual.pages_with("py")}
     assert fragments == {"docs/pruned-models.md": 2, "docs/python.md": 1}
-    built = (manual.ROOT / "tests/docs.cmake").read_text()
+    built = (manual.ROOT / "tests/docs/docs.cmake").read_text()
     assert [page for page in manual.pages_with("cpp") if page not in built] == []
 
 

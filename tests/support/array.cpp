@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "backend.hpp"
-#include "fail.hpp"
+#include "api/find_backend.hpp"
+#include "core/fail.hpp"
 
 namespace halftile::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "backend.hpp"
-#include "fail.hpp"
+#include "api/find_backend.hpp"
+#include "core/fail.hpp"
 #include "support/floats.hpp"
 
 namespace halftile::test {

@@ -5,9 +5,10 @@
 #include <cmath>
 #include <utility>
 
-#include "fail.hpp"
-#include "gpu/multiplier.hpp"
-#include "make_problem.hpp"
+#include "api/find_backend.hpp"
+#include "api/make_problem.hpp"
+#include "core/fail.hpp"
+#include "gpu/select/multiplier.hpp"
 #include "support/floats.hpp"
 #include "support/random.hpp"
 
@@ -187,7 +188,7 @@ std::vector<std::string> Trial::configurations() const {
   const auto& multiplier = dynamic_cast<const gpu::Multiplier&>(*detail::backend(target_.device).multiplier);
   std::vector<std::string> names;
   for (const auto& candidate : multiplier.candidates(problem, {.kernel = target_.kernel})) {
-    names.push_back(candidate.name);
+    names.push_back(candidate.name());
   }
   return names;
 }

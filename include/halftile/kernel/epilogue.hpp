@@ -1,15 +1,14 @@
-// The epilogue: d = function(alpha * sum + beta * addend + bias), in f32, rounded once.
+// The epilogue for any result: d = function(alpha * accumulator + beta * addend + bias), in f32, rounded once.
 //
-// Kernels hand their sums over in runs of eight neighbours, so that the epilogue need not know a fragment layout and
-// can move 16 bytes at a time. One thread reads and then writes a run, so d may be the addend.
+// Kernels hand their accumulators over in runs of eight neighbours, so that the epilogue need not know a fragment
+// layout and can move 16 bytes at a time. One thread reads and then writes a run, so d may be the addend.
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
-#include <halftile/kernel/activation.hpp>
 #include <halftile/kernel/arch/simt.hpp>
 #include <halftile/kernel/element.hpp>
+#include <halftile/kernel/epilogue_formula.hpp>
 #include <halftile/kernel/tile_order.hpp>
 
 namespace halftile::kernel::detail::inline HALFTILE_TARGET {
@@ -44,8 +43,10 @@ struct Run {
     }
   }
 
-  /// values += scale * view
-  HALFTILE_DEVICE void add(const ConstMatrixView& view, float scale, Values& values) const {
+  /// Calls `take(i, element)` for all eight places, with zeros past the run's end, unless the view's data is null.
+  template <class Take>
+  HALFTILE_DEVICE void load(const ConstMatrixView& view, Take take) const {
+    if (view.data == nullptr) return;
     if (view.dtype == DType::f32) {
       Chunk<float> halves[2] = {};
       visit<float>(
@@ -56,7 +57,7 @@ struct Run {
           },
           [&](int i, float element) { halves[i / 4].items[i % 4] = element; });
       HALFTILE_UNROLL
-      for (int i = 0; i < kLength; ++i) values[i] += scale * halves[i / 4].items[i % 4];
+      for (int i = 0; i < kLength; ++i) take(i, halves[i / 4].items[i % 4]);
       return;
     }
     Chunk<std::uint32_t> pairs = {};
@@ -66,8 +67,7 @@ struct Run {
     HALFTILE_UNROLL
     for (int i = 0; i < kLength; ++i) {
       const std::uint32_t pair = pairs.items[i / 2];
-      values[i] +=
-          scale * (view.dtype == DType::f16 ? unpack_pair<Half>(pair, i % 2) : unpack_pair<BFloat16>(pair, i % 2));
+      take(i, view.dtype == DType::f16 ? unpack_pair<Half>(pair, i % 2) : unpack_pair<BFloat16>(pair, i % 2));
     }
   }
 
@@ -126,7 +126,8 @@ class FusedEpilogue {
   [[nodiscard]] HALFTILE_HOST_DEVICE bool runs_down() const { return runs_down_; }
 
   /// Finishes the part of a tile that lies inside d, with `kThreads` threads. The tile starts at (row, col), and its
-  /// `size` is in multiples of 8. `read(position, values)` fetches the sums of the run at that position in the tile.
+  /// `size` is in multiples of 8. `read(position, values)` fetches the accumulators of the run at that position in the
+  /// tile.
   template <int kThreads, class Read>
   HALFTILE_DEVICE void finish_tile(std::int64_t row, std::int64_t col, Position size, int thread, Read read) const {
     const unsigned runs_down = runs_down_ ? size.row / detail::Run::kLength : size.row;
@@ -152,16 +153,11 @@ class FusedEpilogue {
 
  private:
   HALFTILE_DEVICE void finish(const detail::Run& run, detail::Run::Values& values) const {
+    const detail::EpilogueFormula<Function> formula{terms_.alpha, terms_.beta, terms_.function};
     HALFTILE_UNROLL
-    for (float& value : values) value *= terms_.alpha;
-    if (terms_.addend.data != nullptr) run.add(terms_.addend, terms_.beta, values);
-    if (terms_.bias.data != nullptr) run.add(terms_.bias, 1, values);
-    if constexpr (std::is_same_v<Function, Activation>) {
-      activate(terms_.function, values);
-    } else {
-      HALFTILE_UNROLL
-      for (float& value : values) value = terms_.function(value);
-    }
+    for (float& value : values) value = formula.scale(value);
+    formula.finish(
+        values, [&](auto add) { run.load(terms_.addend, add); }, [&](auto add) { run.load(terms_.bias, add); });
     run.store(terms_.d, values);
   }
 

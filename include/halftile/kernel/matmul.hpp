@@ -52,9 +52,9 @@ struct Matmul {
   std::byte* scratch = nullptr;
 #if defined(HALFTILE_CDNA)
   /// HIP limits a grid to 2^32 - 1 threads. A larger `grid()` is launched in parts, each told of its first block here.
-  int first_share = 0;
+  int first_block = 0;
 #else
-  static constexpr int first_share = 0;  // NOLINT(readability-identifier-naming): a member on CDNA.
+  static constexpr int first_block = 0;  // NOLINT(readability-identifier-naming): a member on CDNA.
 #endif
 
  private:
@@ -89,6 +89,7 @@ struct Matmul {
   static_assert(kWaveRows % Instruction::kM == 0 && kWaveCols % Instruction::kN == 0 &&
                     kWaveDepth % Instruction::kK == 0,
                 "a wave's part of the tile must be made of whole instructions: enlarge the tile or use fewer waves");
+  static_assert(kLayoutA != Layout::strided && kLayoutB != Layout::strided, "one stride of each operand must be 1");
   static_assert(Tile::kStages >= 2, "one stage is loaded while another is multiplied: raise kStages");
   static_assert(kWavesK * staging_bytes(kStagedRows) <= Tile::kStages * kStageBytes,
                 "the sums do not fit where the stages were: raise kStages, kK or kWavesM");
@@ -119,7 +120,7 @@ struct Matmul {
     const int layer = kWavesK == 1 ? 0 : wave / (Tile::kWavesM * Tile::kWavesN);
     const Place place{static_cast<int>(thread % Instruction::kLanes), wave % Tile::kWavesM * kWaveRows,
                       (wave / Tile::kWavesM - layer * Tile::kWavesN) * kWaveCols, layer};
-    for (int work = first_share + block_index(); work < order.size() * splits; work += block_count()) {
+    for (int work = first_block + block_index(); work < order.size() * splits; work += block_count()) {
       const Position tile = order.at(work / splits);
       const std::int64_t row = std::int64_t{tile.row} * Tile::kM;
       const std::int64_t col = std::int64_t{tile.col} * Tile::kN;

@@ -7,8 +7,8 @@
 
 namespace halftile::kernel {
 
-/// Taking both A and B as (M or N) x K.
-enum class Layout : std::uint8_t { k_major, mn_major, packed };
+/// Taking both A and B as (M or N) x K. Only the CPU's kernels read `strided`, where neither stride need be 1.
+enum class Layout : std::uint8_t { k_major, mn_major, packed, strided };
 
 namespace detail {
 

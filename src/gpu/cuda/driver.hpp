@@ -4,7 +4,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-#include "gpu/check.hpp"
+#include "gpu/runtime/check.hpp"
 
 namespace halftile::gpu::inline cuda {
 

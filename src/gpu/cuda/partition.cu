@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "gpu/cuda/context.hpp"
-#include "gpu/relaxed_capture.hpp"
+#include "gpu/runtime/relaxed_capture.hpp"
 
 namespace halftile::gpu::inline cuda {
 namespace {

@@ -2,11 +2,11 @@
 #include <memory>
 #include <utility>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "gpu/cuda/architectures.hpp"
-#include "gpu/device_runtime.hpp"
-#include "gpu/hopper/families.hpp"
+#include "gpu/hopper/variants.hpp"
 #include "gpu/make_backend.hpp"
+#include "gpu/runtime/device_runtime.hpp"
 
 namespace halftile::detail {
 namespace {
@@ -36,14 +36,15 @@ Platform::Slot open_device(int index) {
 
   const gpu::Chip chip = describe_chip(index, properties);
   auto runtime = std::make_unique<gpu::DeviceRuntime>(index, description);
-  gpu::Families families;
+  gpu::KernelTable kernels;
 #if defined(HALFTILE_WITH_HOPPER)
   if (architecture == 90) {
-    families.push_back(gpu::hopper::make_tiled_family(chip, *runtime));
-    families.push_back(gpu::hopper::make_streaming_family(chip, *runtime));
+    using namespace gpu::hopper;
+    gpu::for_each_index<0, kTiledParts>([&]<int kPart>() { add_tiled_kernels<kPart>(kernels); });
+    gpu::for_each_index<0, kStreamingParts>([&]<int kPart>() { add_streaming_kernels<kPart>(kernels); });
   }
 #endif
-  return {gpu::make_backend<kernel::Target::cuda>(std::move(runtime), chip, std::move(families)), {}};
+  return {gpu::make_backend<kernel::Target::cuda>(std::move(runtime), chip, std::move(kernels)), {}};
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // The twins of what gpu/cuda/ has for contexts. HIP has only a current device, which is free to change.
 #pragma once
 
-#include "backend.hpp"
-#include "gpu/check.hpp"
+#include "core/backend.hpp"
+#include "gpu/runtime/check.hpp"
 
 namespace halftile::gpu::inline hip {
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "fail.hpp"
-#include "gpu/device_runtime.hpp"
+#include "core/fail.hpp"
 #include "gpu/hip/module.hpp"
+#include "gpu/runtime/device_runtime.hpp"
 
 namespace halftile::detail {
 namespace {

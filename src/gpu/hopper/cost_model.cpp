@@ -4,8 +4,9 @@
 #include <cmath>
 #include <initializer_list>
 
-#include "gpu/hopper/layout.hpp"
-#include "gpu/hopper/plan.hpp"
+#include "gpu/hopper/aligned_result.hpp"
+#include "gpu/hopper/schedule.hpp"
+#include "gpu/hopper/shared_memory.hpp"
 
 namespace halftile::gpu::hopper {
 namespace {
@@ -44,18 +45,18 @@ double misalignment(const ConstMatrixView& operand, std::int64_t cut) {
 }
 
 Loads loads_of_a(const Problem& problem, const Config& config) {
-  return {config.rows * kSide * bytes_per_weight(problem), config.sharers.across,
-          problem.sparse ? 0 : misalignment(problem.a, 0)};
+  return {config.rows * kBlockRows * problem.formats().a.bytes_per_element(), config.multicast.across,
+          problem.a.is_packed() ? 0 : misalignment(problem.a, 0)};
 }
 
 Loads loads_of_b(const Problem& problem, const Config& config) {
-  const Layout layout = layout_of_b(problem);
-  const auto bytes = static_cast<double>(b_block_bytes(layout, config.cols));
-  if (layout == Layout::k_major) return {bytes, config.sharers.down, misalignment(problem.b, 0)};
+  const Layout layout = problem.formats().b.layout;
+  const auto bytes = static_cast<double>(b_block_bytes(problem.formats().b, config.cols));
+  if (layout == Layout::k_major) return {bytes, config.multicast.down, misalignment(problem.b, 0)};
   const std::int64_t tiles = ceil_div(problem.n(), config.cols);
-  const bool ends_in_zero_fill = (tiles - 1) * config.cols + round_up(config.cols, kSide) > problem.n();
+  const bool ends_in_zero_fill = (tiles - 1) * config.cols + round_up(config.cols, kBlockRows) > problem.n();
   const double fill = ends_in_zero_fill ? 0.714 / static_cast<double>(tiles) : 0;
-  return {bytes, config.sharers.down, misalignment(problem.b, tiles > 1 ? config.cols : 0) + fill};
+  return {bytes, config.multicast.down, misalignment(problem.b, tiles > 1 ? config.cols : 0) + fill};
 }
 
 /// How the main loops of the two kernels differ. Costs are in microseconds.
@@ -80,18 +81,21 @@ class TileCosts {
         waves_(waves_of(chip, problem, config)),
         a_(loads_of_a(problem, config)),
         b_(loads_of_b(problem, config)),
-        all_of_a_(static_cast<double>(problem.m()) * static_cast<double>(problem.k()) * bytes_per_weight(problem)),
+        all_of_a_(static_cast<double>(problem.m()) * static_cast<double>(problem.k()) *
+                  problem.formats().a.bytes_per_element()),
         all_of_b_(2 * static_cast<double>(problem.n()) * static_cast<double>(problem.k())),
-        mean_steps_(static_cast<double>(ceil_div(problem.k(), kSide)) * clusters_.count() * config.sharers.count() /
-                    chip.processors) {}
+        mean_steps_(static_cast<double>(ceil_div(problem.k(), kBlockRows)) * clusters_.count() *
+                    config.multicast.count() / chip.processors) {}
 
   [[nodiscard]] int waves() const { return waves_; }
   [[nodiscard]] int b_boxes() const {
-    return layout_of_b(problem_) == Layout::k_major ? 1 : ceil_div(config_.cols, kSide);
+    return problem_.formats().b.layout == Layout::k_major ? 1 : ceil_div(config_.cols, kBlockRows);
   }
 
   /// The next kernel's set-up is hidden in full only if it finds SMs that are free.
-  [[nodiscard]] bool leaves_room() const { return 2 * clusters_.count() <= chip_.seats(config_.cluster_blocks()); }
+  [[nodiscard]] bool leaves_room() const {
+    return 2 * clusters_.count() <= chip_.active_clusters(config_.cluster_blocks());
+  }
 
   [[nodiscard]] double main_loop(const Loop& loop) const {
     return slowest({busiest_processor(loop), whole_chip(loop)}) + stalls() * memory();
@@ -99,7 +103,7 @@ class TileCosts {
 
   /// A product that would draw more than the power limit in `time` lowers the clock.
   [[nodiscard]] double throttled(double time) const {
-    const double covered_cols = static_cast<double>(clusters_.across) * config_.sharers.across * config_.cols;
+    const double covered_cols = static_cast<double>(clusters_.across) * config_.multicast.across * config_.cols;
     const double sums = config_.rows * config_.cols * static_cast<double>(problem_.n()) / covered_cols;
     const double step = 2.52e-5 * sums + 6.59e-6 * (a_.bytes + b_.bytes) + 7.61e-6 * (a_.fetched() + b_.fetched());
     const double at_the_limit = mean_steps_ * step + 1.31e-7 * (all_of_a_ + all_of_b_);
@@ -118,7 +122,7 @@ class TileCosts {
   [[nodiscard]] double stalls() const {
     const bool in_lockstep = (all_of_a_ >= all_of_b_ ? b_ : a_).sharers > 1;
     return (leaves_room() ? 0.0793 : 0.203) * (config_.rows > 128 ? 1.55 : 1) * (in_lockstep ? 1.28 : 1) *
-           (config_.sharers.count() > 2 ? 0.637 : 1);
+           (config_.multicast.count() > 2 ? 0.637 : 1);
   }
 
   /// The limits of one SM: its tensor cores, its copy engine, its link, its shared memory, which is written once and
@@ -126,15 +130,15 @@ class TileCosts {
   [[nodiscard]] double busiest_processor(const Loop& loop) const {
     const int cols = config_.cols;
     // A narrow instruction is bound by reading A from shared memory.
-    const double instruction = problem_.sparse ? 4.09e-4 * (cols + 32) : 5.03e-4 * std::max(2 * cols, cols + 64);
-    const double multiply = instruction * config_.rows / kSide + loop.pause;
+    const double instruction = problem_.a.is_packed() ? 4.09e-4 * (cols + 32) : 5.03e-4 * std::max(2 * cols, cols + 64);
+    const double multiply = instruction * config_.rows / kBlockRows + loop.pause;
     const double copy = 2.91e-6 * (a_.requested() + b_.requested()) + loop.issue;
     const double link = 3.85e-6 * (a_.received() + b_.received());
-    const double transposing = layout_of_a(problem_) == Layout::mn_major ? 1.14 : 1;
+    const double transposing = problem_.formats().a.layout == Layout::mn_major ? 1.14 : 1;
     const double shared =
         loop.shared_byte * transposing * (a_.bytes + 2 * cols * config_.rows + 2.54 * (a_.bytes + b_.bytes));
     const double refill = (0.884 + 0.751 * multiply) / (config_.stages * loop.k_blocks);
-    const std::int64_t steps = round_up(ceil_div(problem_.k(), kSide * config_.splits), loop.k_blocks);
+    const std::int64_t steps = round_up(ceil_div(problem_.k(), kBlockRows * config_.splits), loop.k_blocks);
     return static_cast<double>(steps) *
            slowest({waves_ * slowest({multiply, copy, link, shared}), loop.rounds * refill});
   }
@@ -160,7 +164,7 @@ class TileCosts {
   const Chip& chip_;
   const Problem& problem_;
   const Config& config_;
-  Cover clusters_;
+  ClusterGrid clusters_;
   int waves_;
   Loads a_;
   Loads b_;
@@ -172,12 +176,12 @@ class TileCosts {
 /// Reads of the same lines by a group's SMs are merged on their way to L2, but hardly those of different clusters.
 double rereading(const Config& config) {
   if (config.cluster_blocks() == 1) return 2.28e-6;
-  return config.sharers.count() > 2 ? 1.37e-5 : 1.89e-5;
+  return config.multicast.count() > 2 ? 1.37e-5 : 1.89e-5;
 }
 
 /// One that takes an exponential. Both models price it at the median of what GELU added to their kernel's timings.
 bool has_smooth_activation(const Problem& problem) {
-  return problem.activation != Activation::none && problem.activation != Activation::relu;
+  return problem.epilogue.activation != Activation::none && problem.epilogue.activation != Activation::relu;
 }
 
 /// For each element of a result that is not `aligned_result`.
@@ -185,34 +189,37 @@ constexpr double kUnalignedWrite = 3e-4;
 
 }  // namespace
 
-double tiled_time(const Chip& chip, const Problem& problem, const Config& config, bool aligned) {
+double tiled_cost(const Chip& chip, const Problem& problem, const Config& config) {
+  const bool aligned = aligned_result(problem).has_value();
   const TileCosts costs(chip, problem, config);
   const int waves = costs.waves();
-  const int a_boxes = layout_of_a(problem) == Layout::k_major ? 1 : config.rows / kSide;
+  const int a_boxes = problem.formats().a.layout == Layout::k_major ? 1 : config.rows / kBlockRows;
   const double loop = costs.main_loop({.k_blocks = 1,
                                        .rounds = waves,
-                                       .pause = problem.sparse ? 0.0839 : 0.02,
+                                       .pause = problem.a.is_packed() ? 0.0839 : 0.02,
                                        .issue = 0.0258 * (a_boxes + costs.b_boxes()),
-                                       .shared_byte = config.rows == kSide ? 1.08e-6 : 1.68e-6,
+                                       .shared_byte = config.rows == kBlockRows ? 1.08e-6 : 1.68e-6,
                                        .reading = 0.779,
                                        .rereading = 0.787 * rereading(config)});
-  const bool splits_cache_lines = problem.d.col_stride == 1 && config.cols % kSide != 0;
+  const bool splits_cache_lines = problem.d.col_stride == 1 && config.cols % kBlockRows != 0;
   const double element = (splits_cache_lines ? 9.55e-5 : 7.35e-5) + (aligned ? 0 : kUnalignedWrite);
   const double box = 0.0304 + (has_smooth_activation(problem) ? 2.4e-3 * config.rows : 0);
-  const double write = element * config.rows * config.cols + box * ceil_div(config.cols, kSide);
-  const double start = layout_of_a(problem) == Layout::mn_major ? 2.34 : 2.24;
+  const double write = element * config.rows * config.cols + box * ceil_div(config.cols, kBlockRows);
+  const double start = problem.formats().a.layout == Layout::mn_major ? 2.34 : 2.24;
   return costs.throttled(start + loop + waves * write + (waves - 1) * 0.713);
 }
 
-double streaming_time(const Chip& chip, const Problem& problem, const Config& config, int resident, bool aligned) {
+double streaming_cost(const Chip& chip, const Problem& problem, const Config& config) {
+  const bool aligned = aligned_result(problem).has_value();
+  const int resident = config.blocks_per_processor;
   const TileCosts costs(chip, problem, config);
   const int rounds = ceil_div(costs.waves(), resident);
-  const bool takes_turns = config.rows == kSide;
+  const bool takes_turns = config.rows == kBlockRows;
   const double issue = (takes_turns ? 0.0101 : 0.0258) * (resident > 1 ? 0.48 : 1);
   const double loop = costs.main_loop({.k_blocks = streaming::kKBlocks,
                                        .rounds = rounds,
-                                       .pause = problem.sparse ? 0.0144 : 0.02,
-                                       .issue = issue * (ceil_div(config.rows, kSide) + costs.b_boxes()),
+                                       .pause = problem.a.is_packed() ? 0.0144 : 0.02,
+                                       .issue = issue * (ceil_div(config.rows, kBlockRows) + costs.b_boxes()),
                                        .shared_byte = 1.68e-6,
                                        .reading = takes_turns ? 0.707 : 0.779,
                                        .rereading = rereading(config)});
@@ -221,7 +228,7 @@ double streaming_time(const Chip& chip, const Problem& problem, const Config& co
   const double meeting = config.splits == 1 ? 0 : (takes_turns ? 0.00298 : 0.00144) * config.splits;
   const double write = config.cols * (config.rows * (sum + element / config.splits) + meeting);
   const double start =
-      (config.cluster_blocks() > 1 && !costs.leaves_room() ? 1.84 : 1.66) * (config.sharers.count() > 1 ? 1.09 : 1);
+      (config.cluster_blocks() > 1 && !costs.leaves_room() ? 1.84 : 1.66) * (config.multicast.count() > 1 ? 1.09 : 1);
   return costs.throttled(start + loop + costs.waves() * write + (rounds - 1) * 1.78);
 }
 

@@ -5,7 +5,7 @@
 #include <halftile/kernel/arch/sm90.hpp>
 #include <halftile/kernel/tile_order.hpp>
 
-#include "gpu/config.hpp"
+#include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::hopper {
 

@@ -9,11 +9,11 @@
 
 #include <halftile/kernel/arch/wgmma.hpp>
 
-#include "gpu/dispatch.hpp"
 #include "gpu/hopper/layout.hpp"
 #include "gpu/hopper/neighbours.cuh"
 #include "gpu/hopper/plan.hpp"
 #include "gpu/hopper/sources.cuh"
+#include "gpu/select/dispatch.hpp"
 
 namespace halftile::gpu::hopper {
 

@@ -1,6 +1,6 @@
+#include "gpu/hopper/candidates.hpp"
 #include "gpu/hopper/families.hpp"
 #include "gpu/hopper/plan.hpp"
-#include "gpu/hopper/proposals.hpp"
 #include "gpu/hopper/streaming.cuh"
 
 namespace halftile::gpu::hopper {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "fail.hpp"
+#include "core/fail.hpp"
 #include "gpu/cuda/driver.hpp"
 
 namespace halftile::gpu::hopper {

@@ -1,4 +1,4 @@
-// The instructions that activations are built from.
+// The instructions that the epilogue and its activations are built from.
 #pragma once
 
 #include <halftile/kernel/arch/target.hpp>
@@ -6,6 +6,8 @@
 namespace halftile::kernel {
 
 struct ScalarMath {
+  static HALFTILE_HOST_DEVICE float multiply_add(float a, float b, float c) { return a * b + c; }
+
   static HALFTILE_HOST_DEVICE float exp2(float x) {
 #if defined(__CUDA_ARCH__)
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -13,6 +13,8 @@
 #define HALFTILE_NO_UNROLL
 #endif
 
+#define HALFTILE_INLINE_LAMBDA __attribute__((always_inline))
+
 // Device code lives in an inline namespace of this name, so that one program can hold a kernel for several targets.
 #if defined(__CUDACC__)
 #define HALFTILE_TARGET cuda

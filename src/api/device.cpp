@@ -1,0 +1,117 @@
+// Device names, and the back end behind each.
+#include <halftile/device.hpp>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <mutex>
+
+#include "api/find_backend.hpp"
+#include "core/fail.hpp"
+
+namespace halftile {
+namespace {
+
+using detail::fail;
+using detail::Platform;
+
+[[maybe_unused]] Platform not_built() { return {{}, "this build of halftile does not include that back end"}; }
+
+struct Family {
+  std::string_view prefix;
+  Platform (*open)();
+};
+
+// In the order of Device::Kind.
+constexpr std::array<Family, 4> kFamilies{{
+    {"cpu", detail::open_cpu},
+#ifdef HALFTILE_WITH_CUDA
+    {"cuda", detail::open_cuda},
+#else
+    {"cuda", not_built},
+#endif
+#ifdef HALFTILE_WITH_HIP
+    {"hip", detail::open_hip},
+#else
+    {"hip", not_built},
+#endif
+    {"emulator", detail::open_emulator},
+}};
+
+// Emulators go by name, in the order of their indices.
+constexpr std::array<std::string_view, 2> kEmulators{"cdna3", "sm80"};
+
+/// Reads what follows the colon in a device's name.
+bool parse_index(std::string_view text, Device& device) {
+  if (device.kind == Device::Kind::emulator) {
+    device.index = static_cast<int>(std::find(kEmulators.begin(), kEmulators.end(), text) - kEmulators.begin());
+    return device.index < std::ssize(kEmulators);
+  }
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), device.index);
+  return parsed.ec == std::errc{} && parsed.ptr == text.data() + text.size();
+}
+
+const Platform& platform(Device::Kind kind) {
+  static std::array<std::once_flag, kFamilies.size()> opened;
+  // Never destroyed, as a caller's static Buffer may outlive it.
+  static auto& platforms = *new std::array<Platform, kFamilies.size()>;
+  const auto index = static_cast<std::size_t>(kind);
+  std::call_once(opened.at(index), [&] { platforms[index] = kFamilies[index].open(); });
+  return platforms[index];
+}
+
+}  // namespace
+
+const detail::Backend& detail::backend(Device device) {
+  const auto& [slots, why_empty] = platform(device.kind);
+  const auto absent = [&](const std::string& why) {
+    fail(Error::Kind::device, "device ", name(device), " is not available: ", why);
+  };
+  if (slots.empty()) absent(why_empty);
+  if (device.index < 0 || device.index >= std::ssize(slots)) {
+    absent("the last one is " + name(Device{device.kind, static_cast<int>(slots.size() - 1)}));
+  }
+  const Platform::Slot& slot = slots[device.index];
+  if (!slot.backend.runtime) absent(slot.refusal);
+  return slot.backend;
+}
+
+Device find_device(std::string_view name) {
+  const std::string_view prefix = name.substr(0, name.find(':'));
+  const auto* family = std::find_if(kFamilies.begin(), kFamilies.end(), [&](Family f) { return f.prefix == prefix; });
+  Device device{static_cast<Device::Kind>(family - kFamilies.begin())};
+  if (family == kFamilies.end() || (prefix != name && !parse_index(name.substr(prefix.size() + 1), device))) {
+    fail(Error::Kind::value, "\"", name,
+         "\" is not a device name such as cpu, cuda:0, hip:0, emulator:cdna3 or emulator:sm80");
+  }
+  detail::backend(device);
+  return device;
+}
+
+std::string name(Device device) {
+  const std::string prefix(kFamilies.at(static_cast<std::size_t>(device.kind)).prefix);
+  if (device.kind == Device::Kind::emulator && device.index >= 0 && device.index < std::ssize(kEmulators)) {
+    return prefix + ":" + std::string(kEmulators[device.index]);
+  }
+  return device == Device{} ? prefix : prefix + ":" + std::to_string(device.index);
+}
+
+std::string describe(Device device) { return detail::backend(device).runtime->description(); }
+
+std::vector<Device> devices() {
+  std::vector<Device> found;
+  for (std::size_t family = 0; family < kFamilies.size(); ++family) {
+    const auto kind = static_cast<Device::Kind>(family);
+    const auto& slots = platform(kind).slots;
+    for (std::size_t index = 0; index < slots.size(); ++index) {
+      if (slots[index].backend.runtime) found.push_back({kind, static_cast<int>(index)});
+    }
+  }
+  return found;
+}
+
+void synchronize(Device device, const Context& context) {
+  detail::backend(device).runtime->synchronize(context.stream);
+}
+
+}  // namespace halftile

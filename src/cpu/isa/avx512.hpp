@@ -1,0 +1,63 @@
+// AVX-512 F, BW, DQ and VL: 32 registers of 16 floats. The tile sizes were measured on an AMD Zen 4 and an Intel
+// Ice Lake.
+#pragma once
+
+#include <immintrin.h>
+
+#include "cpu/matmul/methods.hpp"
+
+namespace halftile::detail::cpu {
+
+/// `Arch` is the type that derives from this one, which keeps these functions local to its file.
+template <class Arch>
+struct Avx512Base {
+  using Floats = float __attribute__((vector_size(64)));
+  using Words = std::uint32_t __attribute__((vector_size(64)));
+  static constexpr int kLanes = 16;
+
+  static constexpr int kBlockWords = 128 * 1024;
+  static constexpr int kOuterBlockWords = kBlockWords;
+  static constexpr int kOuterRows = 6;
+  static constexpr int kOuterVectors = 4;
+  static constexpr int kMaxDotCols = 14;
+  static constexpr int kMaxDeepDotCols = 24;
+  static constexpr int kMaxAxpyCols = 20;
+  static constexpr int kDotRows = 6;
+  static constexpr int permute_vectors(int cols) { return cols > 8 ? 1 : cols > 4 ? 2 : 4; }
+
+  static Floats broadcast(const float* word) { return _mm512_set1_ps(*word); }
+  static float add_lanes(Floats x) { return _mm512_reduce_add_ps(x); }
+
+  /// Reads 1 to 64 bytes, and pads them with zeros.
+  static Floats load_first(const void* from, std::size_t bytes) {
+    return bit_cast<Floats>(_mm512_maskz_loadu_epi8(~std::uint64_t{0} >> (64 - bytes), from));
+  }
+
+  static Words load_u16(const void* from) { return bit_cast<Words>(_mm512_cvtepu16_epi32(load<__m256i>(from))); }
+  static void store_u16(void* to, Words words) { store(to, _mm512_cvtepi32_epi16(bit_cast<__m512i>(words))); }
+  static Floats load_f16(const Half* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+  static void store_f16(Half* to, Floats values) { store(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+
+  HALFTILE_INLINE static void transpose(Floats (&square)[kLanes]) {
+    constexpr int kEvenQuarters = 0x88;
+    constexpr int kOddQuarters = 0xdd;
+    Floats mixed[kLanes];
+    transpose_fours<Arch>(square, mixed);
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < 4; ++i) {
+      const Floats top_even = _mm512_shuffle_f32x4(mixed[i], mixed[i + 4], kEvenQuarters);
+      const Floats top_odd = _mm512_shuffle_f32x4(mixed[i], mixed[i + 4], kOddQuarters);
+      const Floats bottom_even = _mm512_shuffle_f32x4(mixed[i + 8], mixed[i + 12], kEvenQuarters);
+      const Floats bottom_odd = _mm512_shuffle_f32x4(mixed[i + 8], mixed[i + 12], kOddQuarters);
+      square[i] = _mm512_shuffle_f32x4(top_even, bottom_even, kEvenQuarters);
+      square[i + 4] = _mm512_shuffle_f32x4(top_odd, bottom_odd, kEvenQuarters);
+      square[i + 8] = _mm512_shuffle_f32x4(top_even, bottom_even, kOddQuarters);
+      square[i + 12] = _mm512_shuffle_f32x4(top_odd, bottom_odd, kOddQuarters);
+    }
+  }
+
+  static Floats zip_low(Floats a, Floats b) { return _mm512_unpacklo_ps(a, b); }
+  static Floats zip_high(Floats a, Floats b) { return _mm512_unpackhi_ps(a, b); }
+};
+
+}  // namespace halftile::detail::cpu

@@ -1,0 +1,112 @@
+#include "cpu/matmul/plan.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace halftile::detail::cpu {
+namespace {
+
+using kernel::ceil_div;
+using kernel::round_up;
+
+// Reading or packing an element takes about as long as this many multiply-adds.
+constexpr double kElementCost = 8;
+constexpr double kNanosecondsPerMultiplyAdd = 0.02;
+
+/// Multiply-adds, or their equivalent, for each step along K.
+double cost(std::int64_t rows, std::int64_t cols) {
+  return (static_cast<double>(rows) + kElementCost) * (static_cast<double>(cols) + kElementCost);
+}
+
+double nanoseconds(const Problem& problem) {
+  return cost(problem.m(), problem.n()) * (static_cast<double>(problem.k()) + kElementCost) *
+         kNanosecondsPerMultiplyAdd;
+}
+
+template <class View>
+void clear_unused_strides(View& view) {
+  if (view.rows <= 1 || view.cols == 0) view.row_stride = 0;
+  if (view.cols <= 1 || view.rows == 0) view.col_stride = 0;
+}
+
+/// Makes A the larger operand, which is streamed. Where both are large or alike, the sums get the layout of D instead.
+Problem orient(Problem problem) {
+  constexpr std::int64_t kLarge = 512;
+  for (Factor* factor : {&problem.a, &problem.b}) clear_unused_strides(*factor);
+  for (ConstMatrixView* term : {&problem.epilogue.addend, &problem.epilogue.bias}) clear_unused_strides(*term);
+  clear_unused_strides(problem.d);
+  if (problem.a.is_packed()) return problem;
+  const std::int64_t shorter = std::min(problem.m(), problem.n());
+  const bool either = shorter >= kLarge || std::max(problem.m(), problem.n()) <= 2 * shorter;
+  return (either ? problem.d.row_stride == 1 : problem.m() < problem.n()) ? problem.transposed() : problem;
+}
+
+const Method& choose(const Problem& problem, const Methods& methods) {
+  constexpr std::int64_t kDeep = 512;  // Enough to repay adding up the lanes of a dot product
+  if (problem.a.sparsity == Sparsity::two_of_four)
+    return problem.n() <= methods.permute_cols ? methods.sparse_permute : methods.sparse_wide;
+  if (is_column_major(problem.a)) {
+    return problem.n() <= methods.axpy_cols ? methods.dense_axpy : methods.dense_outer_columns;
+  }
+  const int dot_cols = problem.k() >= kDeep ? methods.deep_dot_cols : methods.dot_cols;
+  return problem.n() <= dot_cols ? methods.dense_dot : methods.dense_outer_rows;
+}
+
+/// The size of each of `count` nearly equal pieces.
+int piece(std::int64_t size, std::int64_t count, int unit) {
+  return static_cast<int>(round_up(ceil_div(size, count), unit));
+}
+
+/// Depends on the problem alone, as it decides the order of additions.
+int block_depth(const Problem& problem, const Method& method) {
+  const std::int64_t cols = std::min<std::int64_t>(problem.n(), method.max_cols);
+  const std::int64_t most = std::min<std::int64_t>(method.max_depth, method.max_b_values / cols);
+  const std::int64_t k = std::max<std::int64_t>(problem.k(), 1);
+  return piece(k, ceil_div(k, most / kDepthUnit * kDepthUnit), kDepthUnit);
+}
+
+}  // namespace
+
+Plan::Plan(const Problem& given, const Methods& methods, const Context& context)
+    : problem(orient(given)),
+      method(choose(problem, methods)),
+      team(context, nanoseconds(problem)),
+      depth(block_depth(problem, method)) {
+  // Of the grids that give each worker about the same number of tiles, take the one that ends soonest.
+  const std::int64_t workers = team.workers();
+  const std::int64_t min_down = ceil_div(problem.m(), method.max_rows);
+  const std::int64_t min_across = ceil_div(problem.n(), method.max_cols);
+  const std::int64_t max_across = std::min(min_across + workers - 1, ceil_div(problem.n(), method.col_unit));
+  double best = std::numeric_limits<double>::infinity();
+  for (std::int64_t across = min_across; across <= max_across; ++across) {
+    const int rows = piece(problem.m(), round_up(min_down * across, workers) / across, method.row_unit);
+    const int cols = piece(problem.n(), across, method.col_unit);
+    const std::int64_t rounds = ceil_div(ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols), workers);
+    if (const double time = static_cast<double>(rounds) * cost(rows, cols); time < best) {
+      best = time;
+      tile_rows = rows;
+      tile_cols = cols;
+    }
+  }
+}
+
+std::int64_t Plan::b_words() const {
+  return method.packed_words(depth,
+                             method.sums_are_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
+}
+
+int Plan::sums_stride() const {
+  // An odd number of cache lines spreads the sums over the cache sets.
+  return round_up(method.sums_are_column_major ? method.strip_rows : tile_cols, kCacheLineWords) | kCacheLineWords;
+}
+
+std::int64_t Plan::strip_sums_words() const {
+  return std::int64_t{sums_stride()} * (method.sums_are_column_major ? tile_cols : method.strip_rows);
+}
+
+std::int64_t Plan::worker_words() const {
+  const int strips = keeps_sums() ? ceil_div(tile_rows, method.strip_rows) : 1;
+  return b_words() + method.scratch_words + strips * strip_sums_words();
+}
+
+}  // namespace halftile::detail::cpu

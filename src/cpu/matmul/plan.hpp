@@ -1,0 +1,33 @@
+// Chooses a method for a product, and cuts the result into tiles that threads compute independently.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/matmul/method.hpp"
+#include "host/team.hpp"
+
+namespace halftile::detail::cpu {
+
+struct Plan {
+  Plan(const Problem& given, const Methods& methods, const Context& context);
+
+  [[nodiscard]] std::int64_t row_tiles() const { return kernel::ceil_div(problem.m(), tile_rows); }
+  [[nodiscard]] std::int64_t tiles() const { return row_tiles() * kernel::ceil_div(problem.n(), tile_cols); }
+
+  // A worker's scratch memory holds a block of B, the method's own scratch and the sums, in that order.
+  [[nodiscard]] std::int64_t b_words() const;
+  [[nodiscard]] int sums_stride() const;
+  [[nodiscard]] std::int64_t strip_sums_words() const;
+  [[nodiscard]] std::int64_t worker_words() const;
+  /// If not, each strip is finished before the next begins, and they share their sums.
+  [[nodiscard]] bool keeps_sums() const { return problem.k() > depth; }
+
+  Problem problem;  ///< Perhaps transposed. A stride that means nothing is 0.
+  Method method;
+  Team team;
+  int depth;  ///< Of a block of B
+  int tile_rows = 0;
+  int tile_cols = 0;
+};
+
+}  // namespace halftile::detail::cpu

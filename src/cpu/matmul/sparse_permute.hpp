@@ -1,0 +1,140 @@
+// 2:4 products with lanes along A's rows, straight from the packed cells. A group's four values of one column of B are
+// broadcast, and each lane picks the ones that its row keeps, with one permutation for each multiplication.
+// B is packed in chunks of columns, and within a chunk as [cell][column][32 values].
+#pragma once
+
+#include "cpu/matmul/cell.hpp"
+#include "cpu/matmul/copy.hpp"
+
+namespace halftile::detail::cpu {
+
+template <class Arch>
+class SparsePermute {
+  using Floats = typename Arch::Floats;
+  using Words = typename Arch::Words;
+  static constexpr int kChunkCols = Arch::kPermuteTileCols;
+  static constexpr int kCellWords = kCellCols / Arch::kValuesPerWord;
+  static constexpr int kGroupWords = kCellWords / kCellGroups;
+  static constexpr int kPicks = 2 / Arch::kValuesPerWord;  // For each group
+  static constexpr int kStripRows = 64;
+  static constexpr int kAheadBytes = 4096;  // Over all the panels of a tile
+
+ public:
+  static constexpr Method method() {
+    return {.name = "sparse permute",
+            .strip_rows = kStripRows,
+            .row_unit = 2 * kPanelRows,
+            .col_unit = kChunkCols,
+            .max_rows = 1024,
+            .max_cols = 128,
+            .max_depth = 16384,
+            .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
+            .b_value_bytes = 4 / Arch::kValuesPerWord,
+            .scratch_words = 0,
+            .sums_are_column_major = true,
+            .pack = pack,
+            .multiply = multiply};
+  }
+
+ private:
+  static int cells_in(std::int64_t depth) { return static_cast<int>(ceil_div(depth, kCellCols)); }
+
+  static void pack(const ConstMatrixView& b, float* packed) {
+    const int words = cells_in(b.rows) * kCellWords;
+    for (std::int64_t col = 0; col < b.cols; col += kChunkCols) {
+      const int cols = smaller(kChunkCols, b.cols - col);
+      copy<Arch, kDepthAlongRows<Arch>>(
+          transpose(slice(b, 0, col, b.rows, cols)),
+          {packed + col * words, cols, words, kCellWords, __builtin_ctz(kCellWords), cols * kCellWords});
+    }
+  }
+
+  static void multiply(const Strip& strip) {
+    with_type<Arch>(strip.a.dtype, [&]<class T>(T) {
+      in_pieces<kChunkCols>(0, strip.cols, [&]<int kCols>(int col) {
+        constexpr int kVectors = Arch::permute_vectors(kCols);
+        for (int row = 0; row < strip.a.rows; row += kVectors * Arch::kLanes) {
+          multiply_tile<T, kVectors, kCols>(strip, row, col);
+        }
+      });
+    });
+  }
+
+  template <class T, int kVectors, int kCols>
+  [[gnu::noinline]] static void multiply_tile(const Strip& strip, int first_row, std::int64_t col) {
+    const int cells = cells_in(strip.a.cols);
+    const float* b = strip.b + col * cells * kCellWords;
+    const Cell<T>* panels[kVectors];
+    int rows[kVectors];
+    HALFTILE_UNROLL_FULLY
+    for (int v = 0; v < kVectors; ++v) {
+      const int row = first_row + v * Arch::kLanes;
+      const int panel_row = first_row + v * Arch::kLanes / kPanelRows * kPanelRows;
+      // Where the matrix ends, the tile's first panel stands in for the next.
+      panels[v] = panel_of<T>(strip.a, panel_row < strip.a.rows ? panel_row : first_row);
+      rows[v] = (kVectors * Arch::kLanes < kPanelRows ? row : v * Arch::kLanes) % kPanelRows;
+    }
+    // A small tile keeps two sums for each result, so that it need not wait for the last addition.
+    constexpr int kChains = kVectors * kCols <= 4 ? kPicks : 1;
+    Sums<Arch, kCols, kVectors> sums[kChains]{};
+    const bool prefetch = strip.prefetch;
+    // Tiles that each take a part of a panel share the fetching of the next one.
+    constexpr int kPasses = ceil_div(kPanelRows, kVectors * Arch::kLanes);
+    constexpr int kShare = sizeof(Cell<T>) / kPasses;
+    std::int64_t ahead = kPasses == 1 ? kAheadBytes / ceil_div(kVectors * Arch::kLanes, kPanelRows)
+                                      : strip.a.row_stride + rows[0] / Arch::kLanes * cells * kShare;
+    for (int cell = 0; cell < cells; ++cell, ahead += kShare) {
+      Words positions[kVectors];
+      HALFTILE_UNROLL_FULLY
+      for (int v = 0; v < kVectors; ++v) {
+        positions[v] = load<Words>(&panels[v][cell].positions[rows[v]]);
+        if (prefetch && v * Arch::kLanes % kPanelRows == 0) prefetch_past<kShare>(panels[v], ahead);
+      }
+#pragma GCC unroll 1
+      for (int group = 0; group < kCellGroups; ++group, b += kGroupWords) {
+        if constexpr (kCols >= 4) prefetch_next_b<kCols>(b, group);
+        HALFTILE_UNROLL_FULLY
+        for (int v = 0; v < kVectors; ++v) {
+          Floats values[kPicks];
+          HALFTILE_UNROLL_FULLY
+          for (int kept = 0; kept < kPicks; ++kept)
+            values[kept] = kept_values<Arch>(panels[v][cell], group, rows[v], kept);
+          add_group(sums, v, values, positions[v], b);
+          positions[v] >>= 2;
+        }
+      }
+      b += (kCols - 1) * kCellWords;
+    }
+    if constexpr (kChains > 1) sums[0].add(sums[1]);
+    sums[0].add_to(strip.sums + col * strip.sums_stride + first_row, strip.sums_stride, strip.first);
+  }
+
+  template <int kBytes>
+  HALFTILE_INLINE static void prefetch_past(const void* panel, std::int64_t bytes) {
+    HALFTILE_UNROLL_FULLY
+    for (int offset = 0; offset < kBytes; offset += kCacheLineBytes)
+      prefetch_far(reinterpret_cast<std::uintptr_t>(panel) + bytes + offset);
+  }
+
+  /// A cell's first group touches all its lines of B at once, so each group fetches its share of the next cell's.
+  template <int kCols>
+  HALFTILE_INLINE static void prefetch_next_b(const float* b, int group) {
+    HALFTILE_UNROLL_FULLY
+    for (int word = 0; word < kCols * kGroupWords; word += kCacheLineWords)
+      __builtin_prefetch(b + kCols * kCellWords + group * (kCols - 1) * kGroupWords + word);
+  }
+
+  template <int kChains, int kVectors, int kCols>
+  HALFTILE_INLINE static void add_group(Sums<Arch, kCols, kVectors> (&sums)[kChains], int vector,
+                                        const Floats (&values)[kPicks], Words positions, const float* b) {
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kCols * kPicks; ++i) {
+      const int col = i / kPicks;
+      const int kept = i % kPicks;
+      Floats& sum = sums[kept % kChains].at[col][vector];
+      sum = Arch::multiply_add(values[kept], Arch::template pick<kCols>(b + col * kCellWords, positions, kept), sum);
+    }
+  }
+};
+
+}  // namespace halftile::detail::cpu

@@ -1,0 +1,165 @@
+// What kernels share, in terms of an `Arch`: one instruction set's vectors, instructions and tile sizes.
+//
+// The linker keeps one copy of an inline function, perhaps the one that was built for the widest instruction set. So
+// every function in this folder is always inlined or a template of an `Arch`, whose type is local to one file, and none
+// calls the standard library.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include <halftile/kernel/element.hpp>
+
+#include "cpu/matmul/method.hpp"
+
+#define HALFTILE_INLINE __attribute__((always_inline)) inline
+// Arrays of vectors stay in registers only if their loops are unrolled.
+#define HALFTILE_UNROLL_FULLY _Pragma("GCC unroll 32")
+
+namespace halftile::detail::cpu {
+
+using kernel::BFloat16;
+using kernel::bit_cast;
+using kernel::ceil_div;
+using kernel::Half;
+using kernel::round_up;
+
+HALFTILE_INLINE constexpr int smaller(std::int64_t a, std::int64_t b) { return static_cast<int>(a < b ? a : b); }
+
+template <class Vector>
+HALFTILE_INLINE Vector load(const void* from) {
+  Vector vector;
+  __builtin_memcpy(&vector, from, sizeof(vector));
+  return vector;
+}
+
+template <class Vector>
+HALFTILE_INLINE void store(void* to, Vector vector) {
+  __builtin_memcpy(to, &vector, sizeof(vector));
+}
+
+/// One vector's worth of elements, as f32.
+template <class Arch, class T>
+HALFTILE_INLINE typename Arch::Floats load_floats(const T* from) {
+  if constexpr (std::is_same_v<T, Half>) return Arch::load_f16(from);
+  if constexpr (std::is_same_v<T, BFloat16>) return bit_cast<typename Arch::Floats>(Arch::load_u16(from) << 16);
+  if constexpr (std::is_same_v<T, float>) return load<typename Arch::Floats>(from);
+}
+
+/// Rounds to the nearest even.
+template <class Arch, class T>
+HALFTILE_INLINE void store_floats(T* to, typename Arch::Floats values) {
+  if constexpr (std::is_same_v<T, Half>) Arch::store_f16(to, values);
+  if constexpr (std::is_same_v<T, float>) store(to, values);
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const auto bits = bit_cast<typename Arch::Words>(values);
+    const auto is_nan = values != values;  // NOLINT(misc-redundant-expression)
+    Arch::store_u16(to, (is_nan ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  }
+}
+
+/// Transposes each 4 x 4 square of a square of vectors: the first half of an x86 transposition.
+template <class Arch, class Floats, int kLanes>
+HALFTILE_INLINE void transpose_fours(const Floats (&from)[kLanes], Floats (&to)[kLanes]) {
+  HALFTILE_UNROLL_FULLY
+  for (int i = 0; i < kLanes; i += 4) {
+    const Floats low[2] = {Arch::zip_low(from[i], from[i + 2]), Arch::zip_low(from[i + 1], from[i + 3])};
+    const Floats high[2] = {Arch::zip_high(from[i], from[i + 2]), Arch::zip_high(from[i + 1], from[i + 3])};
+    to[i] = Arch::zip_low(low[0], low[1]);
+    to[i + 1] = Arch::zip_high(low[0], low[1]);
+    to[i + 2] = Arch::zip_low(high[0], high[1]);
+    to[i + 3] = Arch::zip_high(high[0], high[1]);
+  }
+}
+
+/// Calls `body` with a value of the type that `dtype` names. An `Arch` that multiplies pairs meets only bf16.
+template <class Arch, class Body>
+HALFTILE_INLINE void with_type(DType dtype, const Body& body) {
+  if constexpr (Arch::kValuesPerWord == 1) {
+    if (dtype == DType::f32) return body(float{});
+    if (dtype == DType::f16) return body(Half{});
+  }
+  body(BFloat16{});
+}
+
+/// Covers [first, end) with pieces of kLargest and one for the rest, calling `body.operator()<kSize>(start)` for each.
+template <int kLargest, class Body>
+HALFTILE_INLINE void in_pieces(int first, int end, const Body& body) {
+  for (; first + kLargest <= end; first += kLargest) body.template operator()<kLargest>(first);
+  if constexpr (kLargest > 1) in_pieces<kLargest - 1>(first, end, body);
+}
+
+/// A block of sums in registers: kLines lines of kVectors vectors, which start as zeros.
+template <class Arch, int kLines, int kVectors>
+struct Sums {
+  HALFTILE_INLINE Sums() {
+    each([](auto& sum, int /*line*/, int /*vector*/) { sum = typename Arch::Floats{}; });
+  }
+
+  HALFTILE_INLINE void add(const Sums& other) {
+    each([&](auto& sum, int line, int vector) { sum += other.at[line][vector]; });
+  }
+
+  HALFTILE_INLINE void prefetch(const float* to, std::int64_t stride) {
+    each([&](auto& /*sum*/, int line, int vector) {
+      if (vector * Arch::kLanes % kCacheLineWords == 0) __builtin_prefetch(to + line * stride + vector * Arch::kLanes);
+    });
+  }
+
+  /// Adds these to the sums in memory, or replaces them. They are read last, so no multiplication waits for them.
+  HALFTILE_INLINE void add_to(float* to, std::int64_t stride, bool replace) {
+    asm("" : "+r"(to));  // Or the addresses of `prefetch` are kept for this, and spilled.
+    const auto address = [&](int line, int vector) { return to + line * stride + vector * Arch::kLanes; };
+    if (!replace)
+      each([&](auto& sum, int line, int vector) { sum += load<typename Arch::Floats>(address(line, vector)); });
+    each([&](auto& sum, int line, int vector) { store(address(line, vector), sum); });
+  }
+
+  /// Calls `body(sum, line, vector)` for each.
+  template <class Body>
+  HALFTILE_INLINE void each(const Body& body) {
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kLines * kVectors; ++i) body(at[i / kVectors][i % kVectors], i / kVectors, i % kVectors);
+  }
+
+  typename Arch::Floats at[kLines][kVectors];
+};
+
+/// Into the level 2 cache. The address is not a pointer, as it may lie outside every operand.
+HALFTILE_INLINE void prefetch_far(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Fetches a region into the level 2 cache over a number of steps, so that memory works while the multipliers do.
+class Prefetcher {
+ public:
+  HALFTILE_INLINE Prefetcher(const Region& region, std::int64_t steps)
+      : run_(reinterpret_cast<std::uintptr_t>(region.data)),
+        stride_bytes_(region.stride_bytes),
+        run_bytes_(region.run_bytes + static_cast<int>(run_ % kCacheLineBytes)),
+        runs_(region.runs),
+        lines_per_step_(static_cast<int>(
+            ceil_div(std::int64_t{runs_} * ceil_div(run_bytes_, kCacheLineBytes), steps > 0 ? steps : 1))) {}
+
+  HALFTILE_INLINE void step() {
+    for (int line = 0; line < lines_per_step_ && runs_ > 0; ++line) {
+      prefetch_far(run_ + offset_);
+      offset_ += kCacheLineBytes;
+      if (offset_ >= run_bytes_) {
+        offset_ = 0;
+        run_ += stride_bytes_;
+        --runs_;
+      }
+    }
+  }
+
+ private:
+  std::uintptr_t run_;
+  std::int64_t stride_bytes_;
+  int run_bytes_;
+  int runs_;
+  int lines_per_step_;
+  int offset_ = 0;
+};
+
+}  // namespace halftile::detail::cpu

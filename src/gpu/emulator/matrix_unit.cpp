@@ -1,0 +1,96 @@
+// Every matrix instruction, from its lane map. Products are added in f32, in the order of k.
+#include <array>
+#include <vector>
+
+#include <halftile/kernel/arch/float16.hpp>
+
+#include "gpu/emulator/block.hpp"
+#include "gpu/emulator/bug.hpp"
+
+namespace halftile::emulator::detail {
+namespace {
+
+using kernel::LaneField;
+using kernel::LaneMap;
+
+/// The registers of a wave, by the elements that they hold.
+class Wave {
+ public:
+  explicit Wave(std::span<void* const> lanes) : lanes_(lanes), map_(*lane(0).map), dtype_(lane(0).dtype) {}
+
+  [[nodiscard]] const LaneMap& map() const { return map_; }
+
+  [[nodiscard]] float a(int row, int k, int half = 0) const {
+    const LaneField field = map_.a(row, k);
+    return to_float(lane(field.lane).a[field.word] >> (field.bit + 16 * half));
+  }
+
+  [[nodiscard]] float b(int k, int col) const {
+    const LaneField field = map_.b(k, col);
+    return to_float(lane(field.lane).b[field.word] >> field.bit);
+  }
+
+  [[nodiscard]] float& d(int row, int col) const {
+    const LaneField field = map_.d(row, col);
+    return lane(field.lane).d[field.word];
+  }
+
+  /// The kept positions of the group that starts at k.
+  [[nodiscard]] std::array<int, 2> positions(int row, int k) const {
+    const LaneField field = map_.index(row, k);
+    const int holder = field.lane + lane(0).index_lane_shift;
+    const auto nibble = static_cast<int>(lane(holder).index >> field.bit & 15);
+    if (nibble % 4 >= nibble / 4) {
+      report_bug("lane ", holder, " gives ", map_.name, " the positions ", nibble % 4, " and ", nibble / 4,
+                 " in the index at bit ", field.bit, ", but the first must be less than the second");
+    }
+    return {nibble % 4, nibble / 4};
+  }
+
+ private:
+  [[nodiscard]] const MatrixOperands& lane(int index) const { return *static_cast<MatrixOperands*>(lanes_[index]); }
+
+  [[nodiscard]] float to_float(std::uint32_t word) const {
+    return dtype_ == DType::f16 ? kernel::unpack_pair<kernel::Half>(word, 0)
+                                : kernel::unpack_pair<kernel::BFloat16>(word, 0);
+  }
+
+  std::span<void* const> lanes_;
+  const LaneMap& map_;
+  DType dtype_;
+};
+
+void execute(std::span<void* const> lanes) {
+  const Wave wave(lanes);
+  const LaneMap& map = wave.map();
+  const int cols = map.n;
+  std::vector<float> b;
+  b.reserve(static_cast<std::size_t>(map.k) * cols);
+  for (int k = 0; k < map.k; ++k) {
+    for (int col = 0; col < cols; ++col) b.push_back(wave.b(k, col));
+  }
+  std::vector<float> sums(cols);
+  const auto add = [&](float a, int k) {
+    for (int col = 0; col < cols; ++col) sums[col] += a * b[k * cols + col];
+  };
+  for (int row = 0; row < map.m; ++row) {
+    std::fill(sums.begin(), sums.end(), 0.0F);
+    if (map.index == nullptr) {
+      for (int k = 0; k < map.k; ++k) add(wave.a(row, k), k);
+    } else {
+      for (int k = 0; k < map.k; k += 4) {
+        const auto [first, second] = wave.positions(row, k);
+        add(wave.a(row, k, 0), k + first);
+        add(wave.a(row, k, 1), k + second);
+      }
+    }
+    for (int col = 0; col < cols; ++col) wave.d(row, col) += sums[col];
+  }
+  if (Counts* counts = Block::current().grid().counts) ++counts->matrix_instructions;
+}
+
+}  // namespace
+
+void multiply(MatrixOperands operands, Site site) { wave_instruction(operands.map->name, execute, &operands, site); }
+
+}  // namespace halftile::emulator::detail

@@ -1,0 +1,66 @@
+#include "gpu/portable/candidates.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace halftile::gpu {
+namespace {
+
+std::int64_t count_tiles(const Problem& problem, PortableTile tile) {
+  return ceil_div(problem.m(), tile.rows) * ceil_div(problem.n(), tile.cols);
+}
+
+}  // namespace
+
+void portable_candidates(const Chip& chip, const Problem& problem, PortableTile tile, const VisitConfig& visit) {
+  constexpr std::int64_t kMaxCount = 1 << 30;
+  constexpr int kMaxSplits = 32;
+  constexpr std::int64_t kMaxScratchBytes = 64'000'000;
+  const std::int64_t tiles = count_tiles(problem, tile);
+  const std::int64_t steps = ceil_div(problem.k(), tile.depth);
+  if (tiles > kMaxCount || steps > kMaxCount) return;
+  // A tile of 16 rows that reads as much of A as of B pays only while it leaves processors idle.
+  const auto [a, b] = problem.formats();
+  if (tile.rows == 16 && a.bytes_per_element() >= b.bytes_per_element() && tiles > chip.processors) return;
+
+  for (int splits = 1; splits <= kMaxSplits; splits += std::max(1, splits / 3)) {
+    // Splitting only helps to fill the chip, which also keeps the partial sums within a few tiles for each processor.
+    if (splits > 1 && (tiles * splits > std::int64_t{5} * chip.processors || splits > steps)) break;
+    // Tiles whose waves divide K have several partial sums for each element, but are too small to come near this.
+    if (splits > 1 && tiles * splits * (4 * tile.rows * tile.cols + 8) > kMaxScratchBytes) break;
+    visit({tile.rows, tile.cols, tile.stages, splits});
+  }
+}
+
+double portable_cost(const Chip& chip, const Problem& problem, PortableTile tile, int splits) {
+  // Rates of one SM of an H100 for each microsecond, and times in microseconds.
+  constexpr double kMultiplyAdds = 2.0e6;
+  constexpr double kSparseGain = 1.5;
+  constexpr double kLoadedBytes = 9.0e4;
+  constexpr double kWrittenElements = 8000;
+  constexpr double kReducedElements = 7000;
+  constexpr double kLoadLatency = 0.7;
+  constexpr double kLaunch = 3;
+  constexpr double kReductionStart = 1.9;
+  constexpr double kReductionPerSplit = 0.05;
+  constexpr double kLoneSlowdown = 1.3;  // With no other block on the SM to cover its waits.
+
+  const auto [a, b] = problem.formats();
+  const double elements = 1.0 * tile.rows * tile.cols;
+  const double step_bytes = tile.depth * (tile.rows * a.bytes_per_element() + tile.cols * b.bytes_per_element());
+  const double step_macs = elements * tile.depth / (a.sparsity == Sparsity::dense ? 1 : kSparseGain);
+  const double busy_step = std::max(step_macs / kMultiplyAdds, step_bytes / kLoadedBytes);
+  const double lone_step = std::max(kLoneSlowdown * busy_step, kLoadLatency / (tile.stages - 1));
+  const double resident = std::floor(chip.shared_bytes_per_processor / (step_bytes * tile.stages + 1024));
+  const double blocks = static_cast<double>(ceil_div(count_tiles(problem, tile) * splits, chip.processors));
+  const double step = std::max(blocks * busy_step, std::ceil(blocks / resident) * lone_step);
+  const double bytes_per_k = static_cast<double>(problem.m()) * a.bytes_per_element() +
+                             static_cast<double>(problem.n()) * b.bytes_per_element();
+  const double memory = static_cast<double>(problem.k()) * bytes_per_k / chip.memory_bytes_per_microsecond;
+  const double loop = std::max(static_cast<double>(ceil_div(ceil_div(problem.k(), tile.depth), splits)) * step, memory);
+  const double reduction =
+      splits == 1 ? 0 : kReductionStart + splits * kReductionPerSplit + (splits + blocks) * elements / kReducedElements;
+  return kLaunch + loop + blocks * elements / kWrittenElements + reduction;
+}
+
+}  // namespace halftile::gpu

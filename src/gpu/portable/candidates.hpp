@@ -1,0 +1,33 @@
+// The portable kernel's tiles, the splits of K that are worth trying with each, and their cost.
+#pragma once
+
+#include "gpu/select/kernel_table.hpp"
+
+namespace halftile::gpu {
+
+/// A tile policy of the portable kernel.
+template <int kRows, int kCols, int kDepth, int kWavesDown, int kWavesAcross, int kStageCount, int kWavesAlong = 1>
+struct Tile {
+  static constexpr int kM = kRows;
+  static constexpr int kN = kCols;
+  static constexpr int kK = kDepth;
+  static constexpr int kWavesM = kWavesDown;
+  static constexpr int kWavesN = kWavesAcross;
+  static constexpr int kWavesK = kWavesAlong;
+  static constexpr int kStages = kStageCount;
+};
+
+/// A tile policy, as values.
+struct PortableTile {
+  int rows;
+  int cols;
+  int depth;
+  int stages;
+};
+
+void portable_candidates(const Chip& chip, const Problem& problem, PortableTile tile, const VisitConfig& visit);
+
+/// In microseconds.
+double portable_cost(const Chip& chip, const Problem& problem, PortableTile tile, int splits);
+
+}  // namespace halftile::gpu

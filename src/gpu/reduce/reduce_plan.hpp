@@ -1,0 +1,48 @@
+// How a reduction is cut into blocks. No choice here changes a result.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/reduce_problem.hpp"
+
+namespace halftile::gpu {
+
+/// A block takes the same piece of several lines. In it, a team of threads shares one line or, if the lines are
+/// interleaved, four neighbouring ones. If a line has several pieces, further blocks collect their values.
+struct ReducePlan {
+  static constexpr int kBlockBits = 8;
+  static constexpr int kThreads = 1 << kBlockBits;
+  /// A thread takes at most 2^kStepBits steps.
+  static constexpr int kStepBits = 6;
+  /// A line has at most 2^kPieceCountBits pieces.
+  static constexpr int kPieceCountBits = 20;
+
+  /// The blocks whose registers fit a processor. Four trees for each thread take more of them, and with 32
+  /// lanes a thread also reads two steps at once.
+  static constexpr int resident_blocks(bool interleaved, bool ordered, int wave_lanes) {
+    return !interleaved || !ordered ? 4 : wave_lanes == 32 ? 2 : 3;
+  }
+
+  ReducePlan(const detail::ReduceProblem& problem, int processors, int wave_lanes);
+
+  /// A box of the `Mailbox` takes four pieces.
+  [[nodiscard]] HALFTILE_HOST_DEVICE int boxes_per_line() const { return (pieces + 3) / 4; }
+
+  bool interleaved;
+  /// Whether every four elements that a thread reads together are contiguous and aligned.
+  bool aligned;
+  // Sizes that are powers of two, as their logarithms.
+  int team_bits = 0;
+  int piece_bits = 0;
+  int collector_team_bits = 0;
+
+  int pieces = 1;
+  int blocks = 0;
+  int collectors = 0;
+  /// Lines, or fours of them: the teams that one piece takes.
+  std::int64_t teams;
+  std::size_t scratch_bytes = 0;
+};
+
+}  // namespace halftile::gpu

@@ -1,9 +1,0 @@
-# Data, checks and timing for the command line and the benchmarks. Not installed.
-add_library(halftile_measure STATIC EXCLUDE_FROM_ALL
-  matrix.cpp
-  random.cpp
-  reference.cpp
-  rotation.cpp
-  table.cpp
-  timing.cpp)
-target_link_libraries(halftile_measure PUBLIC halftile_internal PRIVATE OpenMP::OpenMP_CXX)

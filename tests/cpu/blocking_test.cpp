@@ -1,0 +1,80 @@
+// How the CPU back end cuts up a product: its kernels' blocks, its threads and its scratch memory.
+#include "cpu/matmul/plan.hpp"
+#include "support/fixture.hpp"
+
+namespace halftile::test {
+namespace {
+
+using detail::cpu::Plan;
+
+/// For a `linear` on row-major operands, which a plan never reads.
+Plan plan_of(Shape shape, bool sparse, int threads) {
+  const auto [m, n, k] = shape;
+  const detail::Sparsity sparsity = sparse ? detail::Sparsity::two_of_four : detail::Sparsity::dense;
+  const detail::Problem problem{.a = {{.rows = m, .cols = k}, sparsity},
+                                .b = ConstMatrixView{.rows = n, .cols = k}.transposed(),
+                                .d = MatrixView{.rows = n, .cols = m}.transposed()};
+  return {problem, detail::cpu::portable_methods(), {.threads = threads}};
+}
+
+TEST(CpuPlan, ASmallProductWakesNoThread) {
+  for (const bool sparse : {false, true}) {
+    EXPECT_EQ(plan_of({64, 64, 64}, sparse, 64).team.workers(), 1);
+    EXPECT_EQ(plan_of({256, 1, 256}, sparse, 64).team.workers(), 1);
+  }
+}
+
+TEST(CpuPlan, OneTokenKeeps64CoresBusy) {
+  for (const bool sparse : {false, true}) {
+    const Plan plan = plan_of({4096, 1, 4096}, sparse, 64);
+    EXPECT_EQ(plan.team.workers(), 64);
+    EXPECT_EQ(plan.tiles(), 64);
+  }
+}
+
+using CpuBlocks = DeviceTest;
+INSTANTIATE_TEST_SUITE_P(, CpuBlocks, every_kernel_on(Device::Kind::cpu), testing::PrintToStringParamName());
+
+TEST_P(CpuBlocks, ScratchMemoryDoesNotGrowWithTheProduct) {
+  constexpr std::int64_t kSide = 1'000'000;
+  // A query reads no operand, but refuses those that overlap.
+  const auto far_apart = [](std::uintptr_t i) { return reinterpret_cast<void*>(i << 43); };  // NOLINT(*-int-to-ptr)
+  const Context one_thread{.threads = 1, .kernel = context().kernel};
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    const ConstMatrixView dense{far_apart(1), dtype, kSide, kSide};
+    const SparseView sparse{far_apart(1), dtype, kSide, kSide};
+    for (const Operand& a : {Operand(dense), Operand(dense.transposed()), Operand(sparse)}) {
+      for (const std::int64_t cols : {1, 4, 16, 24, 40, 64, 512, 1'000'000}) {
+        const ConstMatrixView b{far_apart(2), dtype, kSide, cols};
+        const MatrixView d{far_apart(3), dtype, kSide, cols};
+        EXPECT_LT(workspace_bytes(Operation::matmul, a, b, d, {}, one_thread), 3 << 20) << cols << " columns";
+      }
+    }
+  }
+}
+
+TEST_P(CpuBlocks, EveryKernelCrossesItsBlocksInEachDirection) {
+  check(Cases()
+            .shapes({{35, 1, 16500},
+                     {35, 7, 16500},
+                     {2100, 3, 70},
+                     {1100, 31, 70},
+                     {50, 31, 4300},
+                     {200, 23, 5600},
+                     {2150, 50, 530},
+                     {4750, 27, 40},
+                     {263, 260, 1100},
+                     {75, 85, 1100},
+                     {75, 150, 330},
+                     {520, 530, 70}})
+            .each(&Case::sparse, {false, true})
+            .each(&Case::a_order, kOrders)
+            .any(&Case::b_order, kOrders)
+            .any(&Case::d_order, kOrders)
+            .any(&Case::types, types())
+            .any(&Case::threads, {1, 3})
+            .any_exact_epilogue());
+}
+
+}  // namespace
+}  // namespace halftile::test

@@ -1,0 +1,88 @@
+// The Hopper kernels' candidates, on chips and shapes that the tests on a GPU do not reach.
+#include <cmath>
+#include <string>
+
+#include <gtest/gtest.h>
+
+#include "gpu/hopper/candidates.hpp"
+#include "gpu/hopper/cost_model.hpp"
+#include "gpu/hopper/shared_memory.hpp"
+
+namespace halftile::gpu::hopper {
+namespace {
+
+constexpr Chip kWhole{132, 228 * 1024, 3.3e6, 50 << 20, {132, 66, 30, 15}};
+constexpr Chip kPartition{6, 228 * 1024, 4e5, 5 << 20, {6, 3, 1, 0}};
+
+/// Costing reads no element, so the operands need an address but no memory.
+Problem layer(std::int64_t m, std::int64_t n, std::int64_t k, bool sparse) {
+  alignas(16) static char somewhere;
+  Problem problem{};
+  problem.a = {{&somewhere, DType::f16, m, k, k, 1}, sparse ? Sparsity::two_of_four : Sparsity::dense};
+  problem.b = ConstMatrixView{&somewhere, DType::f16, k, n, 1, k};
+  problem.d = {&somewhere, DType::f16, m, n, 1, m};
+  return problem;
+}
+
+template <class Check>
+void for_each_problem(Check check) {
+  for (const std::int64_t m : {1, 72, 4104, 1 << 22}) {
+    for (const std::int64_t n : {1, 100, 1000, 50'000}) {
+      for (const std::int64_t k : {8, 200, 3024, 1 << 30}) {
+        SCOPED_TRACE(std::to_string(m) + "x" + std::to_string(n) + "x" + std::to_string(k));
+        for (const bool sparse : {false, true}) {
+          Problem problem = layer(m, n, k, sparse);
+          check(problem);
+          problem.b.row_stride = round_up(n, 8);  // An N-major B has larger stages.
+          problem.b.col_stride = 1;
+          check(problem);
+        }
+      }
+    }
+  }
+}
+
+template <std::size_t kCount>
+void visit_all(const std::array<Variant, kCount>& variants, decltype(tiled_candidates) candidates, const Chip& chip,
+               const Problem& problem, const VisitConfig& visit) {
+  for (const Variant& variant : variants) {
+    if (variant.formats != problem.formats()) continue;
+    candidates(chip, problem, variant, [&](const Config& config) {
+      ASSERT_TRUE(config.cols % variant.col_step == 0 && config.cols <= variant.max_cols) << config.cols;
+      visit(config);
+    });
+  }
+}
+
+TEST(HopperCandidates, HaveACostAndAnActiveCluster) {
+  for (const Chip& chip : {kWhole, kPartition}) {
+    for_each_problem([&](const Problem& problem) {
+      int count = 0;
+      const auto check_with = [&](decltype(tiled_cost) cost) {
+        return [&, cost](const Config& config) {
+          ++count;
+          const double microseconds = cost(chip, problem, config);
+          ASSERT_TRUE(std::isfinite(microseconds) && microseconds > 0) << microseconds;
+          ASSERT_GT(chip.active_clusters(config.cluster_blocks()), 0);
+        };
+      };
+      visit_all(kTiledVariants, tiled_candidates, chip, problem, check_with(tiled_cost));
+      EXPECT_GT(count, 0);
+      visit_all(kStreamingVariants, streaming_candidates, chip, problem, check_with(streaming_cost));
+    });
+  }
+}
+
+TEST(HopperCandidates, LeaveTiledResultsRoom) {
+  for_each_problem([](const Problem& problem) {
+    visit_all(kTiledVariants, tiled_candidates, kWhole, problem, [&](const Config& config) {
+      const tiled::EpilogueBuffers buffers(problem.formats(), config);
+      ASSERT_GE(config.stages, 2);
+      ASSERT_GE(buffers.own_boxes, tiled::kMinBoxes);
+      ASSERT_LT(buffers.reused_stages, config.stages);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace halftile::gpu::hopper

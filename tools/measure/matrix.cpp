@@ -1,0 +1,55 @@
+#include "measure/matrix.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "api/find_backend.hpp"
+#include "core/fail.hpp"
+
+namespace halftile::measure {
+namespace {
+
+std::size_t matrix_bytes(DType dtype, std::int64_t rows, std::int64_t cols) {
+  if (rows < 0 || cols < 0) detail::fail(Error::Kind::value, "a matrix cannot be ", rows, "x", cols);
+  if (static_cast<double>(rows) * static_cast<double>(cols) > 0x1p52) {
+    detail::fail(Error::Kind::memory, "a ", rows, "x", cols, " matrix does not fit in memory");
+  }
+  return rows * cols * size_of(dtype);
+}
+
+}  // namespace
+
+Matrix::Matrix(DType dtype, std::int64_t rows, std::int64_t cols, Device device)
+    : storage_(matrix_bytes(dtype, rows, cols), device),
+      view_{.data = storage_.data(), .dtype = dtype, .rows = rows, .cols = cols, .device = device} {}
+
+Matrix Matrix::to(Device device) const {
+  Matrix copy(view_.dtype, view_.rows, view_.cols, device);
+  copy.copy_from(*this);
+  return copy;
+}
+
+void Matrix::copy_from(const Matrix& source) {
+  if (source.storage_.size() != storage_.size()) {
+    detail::fail(Error::Kind::value, "cannot copy ", source.storage_.size(), " bytes to ", storage_.size());
+  }
+  if (storage_.size() == 0) return;
+  const Device mover = view_.device == Device{} ? source.view_.device : view_.device;
+  detail::backend(mover).runtime->copy(view_.data, source.view_.data, storage_.size(), nullptr);
+}
+
+void Matrix::poison() {
+  constexpr std::size_t kSeedBytes = 65536;
+  const std::vector nans(std::min(storage_.size(), kSeedBytes), std::byte{0xff});  // NaN in every float type.
+  storage_.copy_from(nans);
+  repeat_prefix(storage_, nans.size());
+}
+
+void repeat_prefix(Buffer& buffer, std::size_t period) {
+  const detail::Runtime& runtime = *detail::backend(buffer.device()).runtime;
+  for (std::size_t filled = period; filled < buffer.size(); filled *= 2) {
+    runtime.copy(buffer.data() + filled, buffer.data(), std::min(filled, buffer.size() - filled), nullptr);
+  }
+}
+
+}  // namespace halftile::measure

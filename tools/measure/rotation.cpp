@@ -1,0 +1,45 @@
+#include "measure/rotation.hpp"
+
+#include <algorithm>
+
+#include <halftile/kernel/element.hpp>
+
+#include "core/backend.hpp"
+#include "measure/timing.hpp"
+
+namespace halftile::measure {
+namespace {
+
+int copies_for(std::size_t bytes, Device device) {
+  constexpr std::size_t kMaxCopies = 1024;
+  const std::size_t total_bytes = is_gpu(device) ? 1'000'000'000 : 300'000'000;
+  return static_cast<int>(std::min(kernel::ceil_div(total_bytes, bytes), kMaxCopies));
+}
+
+}  // namespace
+
+Rotation::Rotation(std::span<const std::byte> bytes, Device device)
+    : stride_bytes_(kernel::round_up(std::max<std::size_t>(bytes.size(), 1), detail::kAlignment)),
+      copies_(copies_for(stride_bytes_, device)),
+      storage_(copies_ * stride_bytes_, device) {
+  storage_.copy_from(bytes);
+  repeat_prefix(storage_, stride_bytes_);
+}
+
+Rotation::Rotation(const Matrix& weight, Device device) : Rotation(weight.bytes(), device) { shape_ = weight.view(); }
+
+Rotation::Rotation(const SparseMatrix& weight)
+    : Rotation({static_cast<const std::byte*>(SparseView(weight).data), weight.nbytes()}, weight.device()) {
+  shape_ = SparseView(weight);
+}
+
+Operand Rotation::operand(int copy) const {
+  const auto moved = [&](auto view) -> Operand {
+    view.data = data(copy);
+    view.device = storage_.device();
+    return view;
+  };
+  return std::visit(moved, shape_);
+}
+
+}  // namespace halftile::measure
