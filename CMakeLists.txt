@@ -45,6 +45,7 @@ target_include_directories(halftile_kernel INTERFACE
 
 add_subdirectory(src)
 add_subdirectory(tools/measure)
+add_subdirectory(tools/tuning)
 
 # What emulated kernels need: the emulator, which is in the library, and a GPU compiler's view of aliasing.
 add_library(halftile_emulator INTERFACE)

@@ -10,6 +10,8 @@ struct Shape {
   std::int64_t m;
   std::int64_t n;
   std::int64_t k;
+
+  bool operator==(const Shape&) const = default;
 };
 
 struct Weight {
@@ -18,11 +20,13 @@ struct Weight {
 };
 
 inline constexpr std::array<Weight, 3> kCpuWeights{{{4096, 4096}, {14336, 4096}, {4096, 14336}}};
-inline constexpr std::array<Weight, 6> kGpuWeights{
-    {{4096, 4096}, {14336, 4096}, {4096, 14336}, {1024, 4096}, {8192, 8192}, {3072, 768}}};
+inline constexpr std::array<Weight, 7> kGpuWeights{
+    {{4096, 4096}, {14336, 4096}, {4096, 14336}, {28672, 4096}, {1024, 4096}, {8192, 8192}, {3072, 768}}};
 
 inline constexpr std::array<std::int64_t, 5> kCpuTokens{1, 4, 16, 64, 512};
 inline constexpr std::array<std::int64_t, 7> kGpuTokens{1, 4, 16, 64, 256, 1024, 4096};
+/// Of B, when a layer's weight is the A of a sparse `matmul`.
+inline constexpr std::array<std::int64_t, 2> kGpuMatmulColumns{1024, 4096};
 
 constexpr Shape cube(std::int64_t side) { return {side, side, side}; }
 
