@@ -17,7 +17,7 @@ COLUMNS = 2
 class Point:
     tokens: int
     speedup: float
-    limit: float | None  # The speed-up of a kernel that ran at the physical floor.
+    limit: float | None  # The speed-up of a kernel that ran at the roofline.
 
 
 @dataclass
@@ -38,8 +38,8 @@ def read_panels(path: Path) -> Iterator[Panel]:
         if "microseconds" not in ours or "microseconds" not in peer:
             continue
         title = f"{row['family']}, {row['dtype']}, over {peer['name']}\n{report['device']}"
-        floor = row.get("floor_microseconds")
-        limit = peer["microseconds"] / floor if floor else None
+        roofline = row.get("floor_microseconds")
+        limit = peer["microseconds"] / roofline if roofline else None
         point = Point(row["n"], peer["microseconds"] / ours["microseconds"], limit)
         panels.setdefault(title, Panel(title)).lines[row["m"], row["k"]].append(point)
     yield from panels.values()
@@ -52,7 +52,7 @@ def draw(panel: Panel, axes: Axes) -> None:
         (line,) = axes.plot(tokens, [point.speedup for point in points], marker="o", label=f"{outputs}x{inputs}")
         limits = [point.limit or float("nan") for point in points]
         axes.plot(tokens, limits, linestyle=":", linewidth=1, color=line.get_color())
-    axes.plot([], [], linestyle=":", linewidth=1, color="gray", label="at the floor")
+    axes.plot([], [], linestyle=":", linewidth=1, color="gray", label="at the roofline")
     axes.axhline(1, color="black", linewidth=0.8)
     ticks = sorted({point.tokens for points in panel.lines.values() for point in points})
     axes.set_xscale("log")

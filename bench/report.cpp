@@ -36,7 +36,7 @@ Table row_table() {
                 {"peer µs", kRight, 7},
                 {"±%", kRight, 4},
                 {"speed-up"},
-                {"floor µs"},
+                {"roofline µs"},
                 {"eager µs", kRight, 11},
                 {"kernel", kLeft}});
 }
@@ -86,7 +86,7 @@ void print(const Row& row) {
   }
 }
 
-/// The speed-ups of one of our contenders over one peer, on the rows of one family.
+/// The speed-ups of one of our kernels over one peer, on the rows of one family.
 struct Summary {
   int rows = 0;
   double log_sum = 0;
@@ -101,7 +101,7 @@ struct Summary {
   [[nodiscard]] double mean() const { return std::exp(log_sum / rows); }
 };
 
-/// Keyed by family, group, type, our contender and the peer.
+/// Keyed by family, group, type, our kernel and the peer.
 std::map<std::array<std::string, 5>, Summary> summarise(const std::vector<Row>& rows) {
   std::map<std::array<std::string, 5>, Summary> summaries;
   for (const Row& row : rows) {
@@ -148,7 +148,7 @@ Report::Report(Device device, std::string setup, measure::Effort effort, std::fi
     : device_(device), setup_(std::move(setup)), effort_(effort), json_path_(std::move(json_path)) {
   write_json();
   std::cout << describe(device_) << "; " << setup_ << "\nMedians of " << effort_.rounds << " rounds, "
-            << effort_.seconds << " s in all for each contender. A layer is outputs x tokens x inputs.\n\n"
+            << effort_.seconds << " s in all for each implementation. A layer is outputs x tokens x inputs.\n\n"
             << row_table().header() << std::flush;
 }
 

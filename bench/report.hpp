@@ -10,7 +10,7 @@
 
 namespace halftile::bench {
 
-/// What one contender did on one shape.
+/// What one implementation did on one shape.
 struct Entry {
   /// The same on every row, such as "halftile" or "oneDNN".
   std::string name;
@@ -36,7 +36,7 @@ struct Row {
   std::vector<Entry> ours{};
   /// The table's speed-up is over the first; the summary has all of them.
   std::vector<Entry> peers{};
-  /// The longer of a bare read of the bytes and the bare issue time.
+  /// The roofline: the longer of a bare read of the bytes and the bare issue time.
   std::optional<double> floor_seconds{};
   /// Splits a family's summary, such as by "1-64 tokens".
   std::string group{};

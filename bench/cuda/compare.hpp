@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "entrant.hpp"
+#include "implementation.hpp"
 #include "report.hpp"
 
 namespace halftile::bench {
@@ -12,13 +12,14 @@ struct Method {
   /// Forced beside the default.
   std::vector<std::string> kernels;
   Tuning tuning = Tuning::best;
+  bool checks = true;
   measure::Effort effort = measure::kSustained;
   /// Bare issue rates on random data, as measured on an H100 80GB HBM3. The sparse one counts the zeros.
   double dense_tflops = 800;
   double sparse_tflops = 1400;
 };
 
-/// Checks each contender, then times those that passed in one interleaved run, and adds them to the row.
+/// Checks halftile and its baseline, then times those that passed in one interleaved run, and adds them to the row.
 /// Throws if one faults, as the GPU can then run nothing more.
 void compare(const Workload& workload, const Method& method, Row& row);
 

@@ -4,7 +4,7 @@
 #include <cublasLt.h>
 
 #include "core/fail.hpp"
-#include "entrant.hpp"
+#include "implementation.hpp"
 
 namespace halftile::bench {
 namespace {
@@ -45,7 +45,7 @@ class Product {
         first_(layout_of(workload.unpadded_input())),
         second_(layout_of(workload.weights.dense.view())),
         result_(layout_of(workload.output->view())) {
-    if (!workload.family.is_layer()) return;
+    if (!workload.kind.is_layer()) return;
     first_.swap(second_);
     const cublasOperation_t transpose = CUBLAS_OP_T;
     check(cublasLtMatmulDescSetAttribute(operation_.get(), CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof(transpose)));
@@ -67,11 +67,11 @@ class Product {
   void run(const cublasLtMatmulAlgo_t& algorithm, int copy, void* stream) const {
     const void* first = workload_.input.view().data;
     const void* second = workload_.weights.rotation.data(copy);
-    if (workload_.family.is_layer()) std::swap(first, second);
+    if (workload_.kind.is_layer()) std::swap(first, second);
     void* const result = workload_.output->view().data;
-    const void* const addend = workload_.family.addend ? workload_.term.view().data : result;
+    const void* const addend = workload_.kind.addend ? workload_.term.view().data : result;
     const float alpha = 1;
-    const float beta = workload_.family.addend ? 1 : 0;
+    const float beta = workload_.kind.addend ? 1 : 0;
     check(cublasLtMatmul(library(), operation_.get(), &alpha, first, first_.get(), second, second_.get(), &beta, addend,
                          result_.get(), result, result_.get(), &algorithm, peer_workspace().data(),
                          peer_workspace().size(), static_cast<cudaStream_t>(stream)));
@@ -94,7 +94,8 @@ std::vector<Candidate> cublaslt_candidates(const Workload& workload, Tuning tuni
     candidates.emplace_back([&workload, product, result, rank = candidates.size()] {
       check(result.state);
       const auto call = [product, result](int copy, void* stream) { product.run(result.algo, copy, stream); };
-      return Entrant{detail::concat("candidate ", rank), {call, workload.weights.rotation.copies()}, workload.output};
+      return Implementation{
+          detail::concat("candidate ", rank), {call, workload.weights.rotation.copies()}, workload.output};
     });
   }
   return candidates;

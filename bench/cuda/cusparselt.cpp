@@ -6,7 +6,7 @@
 #include <halftile/kernel/element.hpp>
 
 #include "core/fail.hpp"
-#include "entrant.hpp"
+#include "implementation.hpp"
 #include "kernels.hpp"
 
 namespace halftile::bench {
@@ -103,16 +103,16 @@ class Plan {
     check(cusparseLtMatmul(library(), plan_.get(), &kAlpha, packed, workload_.input.view().data, &kBeta, result_.data,
                            result_.data, peer_workspace().data(), &queue, 1));
     // The library fuses GELU only for 8-bit inputs.
-    if (workload_.family.bias_gelu) launch_gelu(result_, stream);
+    if (workload_.kind.bias_gelu) launch_gelu(result_, stream);
   }
 
  private:
   const cusparseLtMatmulDescriptor_t* describe_product() {
     const auto b_operation =
-        workload_.family.is_layer() ? CUSPARSE_OPERATION_TRANSPOSE : CUSPARSE_OPERATION_NON_TRANSPOSE;
+        workload_.kind.is_layer() ? CUSPARSE_OPERATION_TRANSPOSE : CUSPARSE_OPERATION_NON_TRANSPOSE;
     check(cusparseLtMatmulDescriptorInit(library(), &product_, CUSPARSE_OPERATION_NON_TRANSPOSE, b_operation, a_.get(),
                                          b_.get(), d_.get(), d_.get(), CUSPARSE_COMPUTE_32F));
-    if (workload_.family.bias_gelu) {
+    if (workload_.kind.bias_gelu) {
       const void* const bias = workload_.term.view().data;
       check(
           cusparseLtMatmulDescSetAttribute(library(), &product_, CUSPARSELT_MATMUL_BIAS_POINTER, &bias, sizeof(bias)));
@@ -157,8 +157,8 @@ class Plan {
   Pinned<cusparseLtMatmulPlan_t, cusparseLtMatmulPlanDestroy> plan_;
 };
 
-Entrant entrant_of(const Workload& workload, const std::shared_ptr<Output>& output, std::optional<int> id,
-                   bool search) {
+Implementation implementation_of(const Workload& workload, const std::shared_ptr<Output>& output, std::optional<int> id,
+                                 bool search) {
   const auto plan = std::make_shared<Plan>(workload, output->view(), id);
   if (search) plan->search();
   const auto rotation = plan->prepare();
@@ -172,13 +172,13 @@ Entrant entrant_of(const Workload& workload, const std::shared_ptr<Output>& outp
 std::vector<Candidate> cusparselt_candidates(const Workload& workload, Tuning tuning) {
   const auto [m, n, k] = workload.shape;
   const std::int64_t padded_n = kernel::round_up(n, Workload::kTokenMultiple);
-  if (m % kWeightMultiple != 0 || k % kWeightMultiple != 0 || (!workload.family.is_layer() && padded_n != n)) {
+  if (m % kWeightMultiple != 0 || k % kWeightMultiple != 0 || (!workload.kind.is_layer() && padded_n != n)) {
     detail::fail(Error::Kind::value, "it refuses these sizes");
   }
   const auto output = std::make_shared<Output>(workload.dtype(), m, padded_n, false);
   std::vector<Candidate> candidates;
   const auto add = [&](std::optional<int> id, bool search) {
-    candidates.emplace_back([=, &workload] { return entrant_of(workload, output, id, search); });
+    candidates.emplace_back([=, &workload] { return implementation_of(workload, output, id, search); });
   };
   add({}, false);
   if (tuning == Tuning::first) return candidates;

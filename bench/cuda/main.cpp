@@ -1,7 +1,6 @@
 // Checks and times halftile beside cuSPARSELt and cuBLASLt.
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -12,13 +11,12 @@
 #include "kernels.hpp"
 #include "measure/random.hpp"
 #include "options.hpp"
-#include "sweep.hpp"
 
 namespace halftile::bench {
 namespace {
 
 struct Options {
-  std::vector<std::string> families;
+  std::vector<std::string> kinds;
   std::vector<std::string> dtypes{"f16"};
   std::vector<Weight> weights;
   std::vector<std::int64_t> tokens;
@@ -28,20 +26,18 @@ struct Options {
   std::int64_t multiple = 16;
   Method method;
   std::string json_path;
-  int sweep_width = 0;
-  std::string csv_path;
 };
 
 void add_options(CLI::App& app, Options& options) {
-  for (const Family& family : kFamilies) options.families.emplace_back(family.name);
+  for (const RowKind& kind : kRowKinds) options.kinds.emplace_back(kind.name);
   const std::map<std::string, Tuning> tunings{
       {"none", Tuning::none}, {"first", Tuning::first}, {"listed", Tuning::listed}, {"best", Tuning::best}};
-  add_list(app, "--families", options.families, "Kinds of row; matmul is D = A*B + X")
-      ->check(CLI::IsMember(options.families));
+  add_list(app, "--families", options.kinds, "Kinds of row; matmul is D = A*B + X")
+      ->check(CLI::IsMember(options.kinds));
   add_list(app, "--dtype", options.dtypes, "Element types")->check(CLI::IsMember({"f16", "bf16"}));
   add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
   add_list(app, "--tokens", options.tokens, "Token counts")->check(CLI::PositiveNumber);
-  add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Run these MxNxK in each family, not the usual shapes");
+  add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Run these MxNxK for each kind of row, not the usual shapes");
   app.add_option("--random", options.random_shapes, "Run this many shapes with sides log-uniform in 512..30000")
       ->check(CLI::NonNegativeNumber);
   app.add_option("--seed", options.seed, "Chooses the random shapes")->capture_default_str();
@@ -49,16 +45,17 @@ void add_options(CLI::App& app, Options& options) {
   add_list(app, "--kernels", options.method.kernels, "Kernels to force, each beside the default");
   app.add_option_function<std::string>(
          "--peers", [&options, tunings](const std::string& tuning) { options.method.tuning = tunings.at(tuning); },
-         "Run no peer, its first algorithm, all it lists, or those and its own search (default: best)")
+         "Tune each peer: its first algorithm, all it lists, or those and its own search (default: best). "
+         "With none, only halftile's graph replays are timed")
       ->check(CLI::IsMember(tunings));
+  app.add_flag_callback(
+      "--no-check", [&options] { options.method.checks = false; },
+      "Skip the f64 reference, which takes longer than a short timing");
   add_effort(app, options.method.effort);
   add_positive(app, "--dense-tflops", options.method.dense_tflops,
-               "Bare issue rate for the floor; the default is an H100's");
+               "Bare issue rate for the roofline; the default is an H100's");
   add_positive(app, "--sparse-tflops", options.method.sparse_tflops, "The same for 2:4, with the zeros counted");
   app.add_option("--json", options.json_path, "File to write the results to");
-  app.add_option("--sweep", options.sweep_width, "Test the cost models: time this many configurations of each kernel")
-      ->check(CLI::NonNegativeNumber);
-  app.add_option("--csv", options.csv_path, "File for the sweep's predicted and measured microseconds");
 }
 
 Shape random_shape(const Options& options, int index) {
@@ -70,42 +67,42 @@ Shape random_shape(const Options& options, int index) {
   return {side(0), side(1), side(2)};
 }
 
-std::vector<Shape> shapes_of(const Family& family, const Options& options) {
+std::vector<Shape> shapes_of(const RowKind& kind, const Options& options) {
   std::vector<Shape> shapes = options.shapes;
   for (int i = 0; i < options.random_shapes; ++i) shapes.push_back(random_shape(options, i));
   if (!shapes.empty()) return shapes;
-  if (family.addend) return {kGpuProducts.begin(), kGpuProducts.end()};
+  if (kind.addend) return {kGpuProducts.begin(), kGpuProducts.end()};
 
   const auto or_else = [](const auto& chosen, const auto& usual) {
     return chosen.empty() ? std::vector(usual.begin(), usual.end()) : chosen;
   };
   const auto tokens =
-      family.is_layer() ? or_else(options.tokens, kGpuTokens) : or_else(options.tokens, std::span(kGpuTokens).last(2));
+      kind.is_layer() ? or_else(options.tokens, kGpuTokens) : or_else(options.tokens, kGpuMatmulColumns);
   for (const Weight weight : or_else(options.weights, kGpuWeights)) {
     for (const std::int64_t count : tokens) shapes.push_back({weight.out, count, weight.in});
   }
   return shapes;
 }
 
-std::string group_of(const Family& family, Shape shape) {
-  if (family.addend) return shape.n % 8 == 0 && shape.k % 8 == 0 ? "aligned" : "unaligned";
-  if (family.name != kSparseLayer.name) return "";
+std::string group_of(const RowKind& kind, Shape shape) {
+  if (kind.addend) return shape.n % 8 == 0 && shape.k % 8 == 0 ? "aligned" : "unaligned";
+  if (kind.name != kSparseLayer.name) return "";
   return shape.n <= 64 ? "1-64 tokens" : shape.n < 1024 ? "65-1023 tokens" : "1024+ tokens";
 }
 
 /// Returns false if the GPU has faulted.
-bool run_family(const Family& family, DType dtype, const Options& options, Report& report) {
+bool run_rows(const RowKind& kind, DType dtype, const Options& options, Report& report) {
   std::optional<Weights> weights;
-  for (const Shape shape : shapes_of(family, options)) {
-    Row row{.family = std::string(family.name),
+  for (const Shape shape : shapes_of(kind, options)) {
+    Row row{.family = std::string(kind.name),
             .dtype = std::string(name(dtype)),
             .shape = shape,
-            .group = group_of(family, shape)};
+            .group = group_of(kind, shape)};
     try {
       if (!weights || weights->host.view().rows != shape.m || weights->host.view().cols != shape.k) {
-        weights.emplace(dtype, Weight{shape.m, shape.k}, family.sparse);
+        weights.emplace(dtype, Weight{shape.m, shape.k}, kind.sparse);
       }
-      compare(Workload(family, *weights, shape), options.method, row);
+      compare(Workload(kind, *weights, shape, options.method.checks), options.method, row);
     } catch (const Error& error) {
       row.ours = {{.name = "halftile", .note = error.what(), .failed = true}};
     }
@@ -119,39 +116,18 @@ bool run_family(const Family& family, DType dtype, const Options& options, Repor
   return true;
 }
 
-const Family& family_named(const std::string& name) {
-  return *std::find_if(kFamilies.begin(), kFamilies.end(), [&](auto family) { return family.name == name; });
+const RowKind& kind_named(const std::string& name) {
+  return *std::find_if(kRowKinds.begin(), kRowKinds.end(), [&](auto kind) { return kind.name == name; });
 }
 
 DType dtype_named(const std::string& name) { return name == "f16" ? DType::f16 : DType::bf16; }
 
-int run_sweep(const Options& options) {
-  std::ofstream log(options.csv_path);
-  const std::vector<std::string>& kernels = options.method.kernels;
-  Sweep sweep(dtype_named(options.dtypes.front()), options.sweep_width, kernels.empty() ? "" : kernels.front(), log);
-  for (const std::string& wanted : options.families) {
-    const Family& family = family_named(wanted);
-    const std::vector<Shape> shapes = shapes_of(family, options);
-    double mean = 0;
-    double worst = 1;
-    for (const Shape shape : shapes) {
-      const double ratio = sweep.run(family, shape);
-      mean += ratio / static_cast<double>(shapes.size());
-      worst = std::max(worst, ratio);
-    }
-    std::cout << wanted << ": the default takes " << mean << " of the best time on average, and " << worst
-              << " at worst\n";
-  }
-  return 0;
-}
-
 int run(const Options& options) {
-  if (options.sweep_width > 0) return run_sweep(options);
   Report report(kGpu, "cuSPARSELt " + cusparselt_version() + ", cuBLASLt " + cublaslt_version(), options.method.effort,
                 options.json_path);
   for (const std::string& dtype : options.dtypes) {
-    for (const std::string& wanted : options.families) {
-      if (run_family(family_named(wanted), dtype_named(dtype), options, report)) continue;
+    for (const std::string& wanted : options.kinds) {
+      if (run_rows(kind_named(wanted), dtype_named(dtype), options, report)) continue;
       std::cout << "The GPU has faulted, so the run ends here.\n";
       return std::max(report.finish(), 1);
     }

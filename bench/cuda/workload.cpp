@@ -32,13 +32,18 @@ double time_read(const measure::Rotation& rotation, int copies_per_call) {
   return measure::time_interleaved(kGpu, {&reader, 1}, {.seconds = 0.005, .rounds = 3}).front().seconds;
 }
 
-Epilogue epilogue_of(const Family& family, ConstMatrixView term) {
-  if (family.bias_gelu) return {.bias = term, .activation = Activation::gelu};
-  return family.addend ? Epilogue{.addend = term} : Epilogue{};
+BareRead time_bare_read(const measure::Rotation& rotation) {
+  const auto all_bytes = static_cast<double>(rotation.bytes() * rotation.copies());
+  return {time_read(rotation, 1), all_bytes / time_read(rotation, rotation.copies())};
 }
 
-ConstMatrixView unpadded(const Family& family, ConstMatrixView input, Shape shape) {
-  if (family.is_layer()) input.rows = shape.n;
+Epilogue epilogue_of(const RowKind& kind, ConstMatrixView term) {
+  if (kind.bias_gelu) return {.bias = term, .activation = Activation::gelu};
+  return kind.addend ? Epilogue{.addend = term} : Epilogue{};
+}
+
+ConstMatrixView unpadded(const RowKind& kind, ConstMatrixView input, Shape shape) {
+  if (kind.is_layer()) input.rows = shape.n;
   return input;
 }
 
@@ -47,10 +52,7 @@ ConstMatrixView unpadded(const Family& family, ConstMatrixView input, Shape shap
 Weights::Weights(DType dtype, Weight shape, bool sparse)
     : host(random_weight(dtype, shape, sparse)),
       dense(host.to(kGpu)),
-      rotation(sparse ? measure::Rotation(compress(dense.view())) : measure::Rotation(dense, kGpu)),
-      read_seconds(time_read(rotation, 1)),
-      read_bytes_per_second(static_cast<double>(rotation.bytes() * rotation.copies()) /
-                            time_read(rotation, rotation.copies())) {}
+      rotation(sparse ? measure::Rotation(compress(dense.view())) : measure::Rotation(dense, kGpu)) {}
 
 Output::Output(DType dtype, std::int64_t rows, std::int64_t cols, bool transposed)
     : device_(dtype, rows, cols, kGpu), host_(dtype, rows, cols), transposed_(transposed) {}
@@ -64,44 +66,45 @@ ConstMatrixView Output::download(Shape shape) {
 }
 
 struct Workload::HostOperands {
-  HostOperands(const Family& family, DType dtype, Shape shape)
-      : input(family.is_layer() ? random_normal(dtype, kernel::round_up(shape.n, kTokenMultiple), shape.k, kInputSeed)
-                                : random_normal(dtype, shape.k, shape.n, kInputSeed)),
-        term(family.addend ? random_normal(dtype, shape.m, shape.n, kTermSeed)
-                           : random_normal(dtype, family.bias_gelu ? 1 : 0, shape.m, kTermSeed)) {}
+  HostOperands(const RowKind& kind, DType dtype, Shape shape)
+      : input(kind.is_layer() ? random_normal(dtype, kernel::round_up(shape.n, kTokenMultiple), shape.k, kInputSeed)
+                              : random_normal(dtype, shape.k, shape.n, kInputSeed)),
+        term(kind.addend ? random_normal(dtype, shape.m, shape.n, kTermSeed)
+                         : random_normal(dtype, kind.bias_gelu ? 1 : 0, shape.m, kTermSeed)) {}
 
-  [[nodiscard]] measure::Reference reference(const Family& family, const Matrix& weight, Shape shape) const {
-    const auto canonical = [&](ConstMatrixView view) { return family.is_layer() ? view.transposed() : view; };
-    return {weight.view(), canonical(unpadded(family, input.view(), shape)),
-            epilogue_of(family, canonical(term.view()))};
+  [[nodiscard]] measure::Reference reference(const RowKind& kind, const Matrix& weight, Shape shape) const {
+    const auto canonical = [&](ConstMatrixView view) { return kind.is_layer() ? view.transposed() : view; };
+    return {weight.view(), canonical(unpadded(kind, input.view(), shape)), epilogue_of(kind, canonical(term.view()))};
   }
 
   Matrix input;
   Matrix term;
 };
 
-Workload::Workload(const Family& family, Weights& weights, Shape shape)
-    : Workload(family, weights, shape, HostOperands(family, weights.host.view().dtype, shape)) {}
+Workload::Workload(const RowKind& kind, Weights& weights, Shape shape, bool with_reference)
+    : Workload(kind, weights, shape, with_reference, HostOperands(kind, weights.host.view().dtype, shape)) {}
 
-Workload::Workload(const Family& family, Weights& weights, Shape shape, const HostOperands& host)
-    : family(family),
+Workload::Workload(const RowKind& kind, Weights& weights, Shape shape, bool with_reference, const HostOperands& host)
+    : kind(kind),
       weights(weights),
       shape(shape),
       input(host.input.to(kGpu)),
       term(host.term.to(kGpu)),
-      reference(host.reference(family, weights.host, shape)),
-      output(family.is_layer() ? std::make_shared<Output>(dtype(), shape.n, shape.m, true)
-                               : std::make_shared<Output>(dtype(), shape.m, shape.n, false)) {}
+      reference(with_reference ? std::optional(host.reference(kind, weights.host, shape)) : std::nullopt),
+      output(kind.is_layer() ? std::make_shared<Output>(dtype(), shape.n, shape.m, true)
+                             : std::make_shared<Output>(dtype(), shape.m, shape.n, false)) {}
 
-Epilogue Workload::epilogue() const { return epilogue_of(family, term.view()); }
+Epilogue Workload::epilogue() const { return epilogue_of(kind, term.view()); }
 
-ConstMatrixView Workload::unpadded_input() const { return unpadded(family, input.view(), shape); }
+ConstMatrixView Workload::unpadded_input() const { return unpadded(kind, input.view(), shape); }
 
-double Workload::floor_seconds(double peak_tflops) const {
+double Workload::roofline_seconds(double peak_tflops) const {
   const auto other_bytes = static_cast<double>((shape.m + shape.k) * shape.n * size_of(dtype()) + term.bytes().size());
   const double uncached_bytes = std::max(other_bytes - static_cast<double>(l2_cache_bytes()), 0.0);
   const double flops = 2 * static_cast<double>(shape.m * shape.n * shape.k);
-  return std::max(weights.read_seconds + uncached_bytes / weights.read_bytes_per_second, flops / (peak_tflops * 1e12));
+  if (!weights.bare_read) weights.bare_read = time_bare_read(weights.rotation);
+  const BareRead read = *weights.bare_read;
+  return std::max(read.seconds + uncached_bytes / read.bytes_per_second, flops / (peak_tflops * 1e12));
 }
 
 }  // namespace halftile::bench

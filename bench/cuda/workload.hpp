@@ -1,8 +1,9 @@
-// The operands of one row of the benchmark, which all contenders share.
+// The operands of one row of the benchmark, which all implementations share.
 #pragma once
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "measure/reference.hpp"
@@ -11,7 +12,7 @@
 
 namespace halftile::bench {
 
-struct Family {
+struct RowKind {
   std::string_view name;
   /// `linear` takes tokens x k and gives tokens x m. `matmul` takes k x n and gives m x n. All are row-major.
   Operation operation;
@@ -22,12 +23,17 @@ struct Family {
   [[nodiscard]] constexpr bool is_layer() const { return operation == Operation::linear; }
 };
 
-inline constexpr Family kSparseLayer{.name = "sparse", .operation = Operation::linear, .sparse = true};
-inline constexpr std::array kFamilies{
-    kSparseLayer, Family{.name = "sparse-gelu", .operation = Operation::linear, .sparse = true, .bias_gelu = true},
-    Family{.name = "dense", .operation = Operation::linear},
-    Family{.name = "matmul", .operation = Operation::matmul, .addend = true},
-    Family{.name = "sparse-matmul", .operation = Operation::matmul, .sparse = true}};
+inline constexpr RowKind kSparseLayer{.name = "sparse", .operation = Operation::linear, .sparse = true};
+inline constexpr std::array kRowKinds{
+    kSparseLayer, RowKind{.name = "sparse-gelu", .operation = Operation::linear, .sparse = true, .bias_gelu = true},
+    RowKind{.name = "dense", .operation = Operation::linear},
+    RowKind{.name = "matmul", .operation = Operation::matmul, .addend = true},
+    RowKind{.name = "sparse-matmul", .operation = Operation::matmul, .sparse = true}};
+
+struct BareRead {
+  double seconds;           ///< Of one copy of a weight.
+  double bytes_per_second;  ///< Of all its copies in one launch.
+};
 
 /// The m x k operand, which rows with any number of tokens share.
 struct Weights {
@@ -37,9 +43,8 @@ struct Weights {
   measure::Matrix dense;
   /// As halftile takes it: packed if it is sparse.
   measure::Rotation rotation;
-  /// A bare read of one copy, and of all of them in one launch.
-  double read_seconds;
-  double read_bytes_per_second;
+  /// Timed when a roofline first needs it.
+  std::optional<BareRead> bare_read;
   /// The last packing that cuSPARSELt made of it.
   std::shared_ptr<const measure::Rotation> peer_rotation;
 };
@@ -64,29 +69,29 @@ struct Workload {
   /// cuSPARSELt takes only multiples of this, so a layer's input has spare rows.
   static constexpr std::int64_t kTokenMultiple = 8;
 
-  Workload(const Family& family, Weights& weights, Shape shape);
+  Workload(const RowKind& kind, Weights& weights, Shape shape, bool with_reference);
 
   [[nodiscard]] DType dtype() const { return input.view().dtype; }
   /// The epilogue and the input as halftile's call takes them.
   [[nodiscard]] Epilogue epilogue() const;
   [[nodiscard]] ConstMatrixView unpadded_input() const;
   /// The longer of the bare issue time and a bare read of the bytes that cannot stay in the cache.
-  [[nodiscard]] double floor_seconds(double peak_tflops) const;
+  [[nodiscard]] double roofline_seconds(double peak_tflops) const;
 
-  const Family& family;
+  const RowKind& kind;
   Weights& weights;
   Shape shape;
   measure::Matrix input;
   /// The 1 x m bias, the m x n addend, or empty.
   measure::Matrix term;
   /// Of the m x n product.
-  measure::Reference reference;
-  /// In the family's layout.
+  std::optional<measure::Reference> reference;
+  /// In the row's layout.
   std::shared_ptr<Output> output;
 
  private:
   struct HostOperands;
-  Workload(const Family& family, Weights& weights, Shape shape, const HostOperands& host);
+  Workload(const RowKind& kind, Weights& weights, Shape shape, bool with_reference, const HostOperands& host);
 };
 
 }  // namespace halftile::bench

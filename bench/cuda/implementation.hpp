@@ -14,20 +14,20 @@
 namespace halftile::bench {
 
 /// Ready to run. It owns its plan, but the workload must outlive it.
-struct Entrant {
+struct Implementation {
   std::string note;
-  measure::Contender contender;
+  measure::Contender job;
   std::shared_ptr<Output> output;
 };
 
-/// Prepares an entrant, or throws if the library refuses.
-using Candidate = std::function<Entrant()>;
+/// Prepares an implementation, or throws if the library refuses.
+using Candidate = std::function<Implementation()>;
 
 /// How hard a peer is tuned: not run at all, its default algorithm, all that it lists, or its own search as well.
 enum class Tuning : std::uint8_t { none, first, listed, best };
 
 /// An empty kernel name is the default.
-Entrant halftile_entrant(const Workload& workload, const std::string& kernel);
+Implementation halftile_implementation(const Workload& workload, const std::string& kernel);
 
 std::vector<Candidate> cublaslt_candidates(const Workload& workload, Tuning tuning);
 std::vector<Candidate> cusparselt_candidates(const Workload& workload, Tuning tuning);
@@ -38,11 +38,11 @@ std::string cusparselt_version();
 /// Scratch memory for the peers, whose calls never overlap.
 std::span<std::byte> peer_workspace();
 
-/// Runs once on a poisoned output.
-measure::Verdict check(const Entrant& entrant, const Workload& workload);
+/// Runs once on a poisoned output. Passes if the workload has no reference.
+measure::Verdict check(const Implementation& implementation, const Workload& workload);
 
 /// Screens every candidate briefly, races the best few, and returns them, the fastest first. If all of them refuse,
 /// it throws the last refusal.
-std::vector<Entrant> fastest_of(const std::vector<Candidate>& candidates, measure::Effort effort);
+std::vector<Implementation> fastest_of(const std::vector<Candidate>& candidates, measure::Effort effort);
 
 }  // namespace halftile::bench

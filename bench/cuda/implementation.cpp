@@ -1,4 +1,4 @@
-#include "entrant.hpp"
+#include "implementation.hpp"
 
 #include <algorithm>
 #include <map>
@@ -14,38 +14,38 @@ namespace {
 constexpr std::size_t kFinalists = 4;
 
 /// One short replay over a sixth of the rotation, which is still three times an H100's cache.
-double screen(measure::Contender contender) {
-  contender.copies = kernel::ceil_div(contender.copies, 6);
-  return measure::time_interleaved(kGpu, {&contender, 1}, {.seconds = 0, .rounds = 1}).front().seconds;
+double screen(measure::Contender job) {
+  job.copies = kernel::ceil_div(job.copies, 6);
+  return measure::time_interleaved(kGpu, {&job, 1}, {.seconds = 0, .rounds = 1}).front().seconds;
 }
 
-std::vector<Entrant> ranked(const std::multimap<double, Entrant>& by_time) {
-  std::vector<Entrant> entrants;
-  for (const auto& [seconds, entrant] : by_time) entrants.push_back(entrant);
-  return entrants;
+std::vector<Implementation> ranked(const std::multimap<double, Implementation>& by_time) {
+  std::vector<Implementation> implementations;
+  for (const auto& [seconds, implementation] : by_time) implementations.push_back(implementation);
+  return implementations;
 }
 
-std::vector<Entrant> race(const std::vector<Entrant>& finalists, measure::Effort effort) {
-  std::vector<measure::Contender> contenders;
-  contenders.reserve(finalists.size());
-  for (const Entrant& entrant : finalists) contenders.push_back(entrant.contender);
-  const auto timings = measure::time_interleaved(kGpu, contenders, {.seconds = effort.seconds / 3, .rounds = 4});
-  std::multimap<double, Entrant> by_time;
+std::vector<Implementation> race(const std::vector<Implementation>& finalists, measure::Effort effort) {
+  std::vector<measure::Contender> jobs;
+  jobs.reserve(finalists.size());
+  for (const Implementation& implementation : finalists) jobs.push_back(implementation.job);
+  const auto timings = measure::time_interleaved(kGpu, jobs, {.seconds = effort.seconds / 3, .rounds = 4});
+  std::multimap<double, Implementation> by_time;
   for (std::size_t i = 0; i < finalists.size(); ++i) by_time.emplace(timings[i].seconds, finalists[i]);
   return ranked(by_time);
 }
 
 }  // namespace
 
-Entrant halftile_entrant(const Workload& workload, const std::string& kernel) {
+Implementation halftile_implementation(const Workload& workload, const std::string& kernel) {
   const measure::Rotation& rotation = workload.weights.rotation;
-  const bool is_layer = workload.family.is_layer();
+  const bool is_layer = workload.kind.is_layer();
   const ConstMatrixView input = workload.unpadded_input();
   const MatrixView result = workload.output->view();
   const Epilogue epilogue = workload.epilogue();
   const auto query = [&](auto function) {
     const Operand weight = rotation.operand(0);
-    return function(workload.family.operation, is_layer ? input : weight, is_layer ? weight : input, result, epilogue,
+    return function(workload.kind.operation, is_layer ? input : weight, is_layer ? weight : input, result, epilogue,
                     {.kernel = kernel});
   };
   const auto workspace = std::make_shared<Buffer>(query(workspace_bytes), kGpu);
@@ -65,20 +65,21 @@ std::span<std::byte> peer_workspace() {
   return workspace.bytes();
 }
 
-measure::Verdict check(const Entrant& entrant, const Workload& workload) {
-  entrant.output->poison();
-  entrant.contender.call(entrant.contender.copies - 1, nullptr);
+measure::Verdict check(const Implementation& implementation, const Workload& workload) {
+  if (!workload.reference) return {};
+  implementation.output->poison();
+  implementation.job.call(implementation.job.copies - 1, nullptr);
   synchronize(kGpu);
-  return workload.reference.check(entrant.output->download(workload.shape));
+  return workload.reference->check(implementation.output->download(workload.shape));
 }
 
-std::vector<Entrant> fastest_of(const std::vector<Candidate>& candidates, measure::Effort effort) {
-  std::multimap<double, Entrant> finalists;
+std::vector<Implementation> fastest_of(const std::vector<Candidate>& candidates, measure::Effort effort) {
+  std::multimap<double, Implementation> finalists;
   std::string refusal = "it has no algorithm for this";
   for (const Candidate& candidate : candidates) {
     try {
-      const Entrant entrant = candidate();
-      finalists.emplace(screen(entrant.contender), entrant);
+      const Implementation implementation = candidate();
+      finalists.emplace(screen(implementation.job), implementation);
       if (finalists.size() > kFinalists) finalists.erase(std::prev(finalists.end()));
     } catch (const Error& error) {
       refusal = error.what();
