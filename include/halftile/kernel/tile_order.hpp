@@ -23,6 +23,7 @@ class Divisor {
     factor_ = static_cast<unsigned>(((std::uint64_t{1} << shift_) + value_ - 1) / value_);
   }
 
+  [[nodiscard]] HALFTILE_HOST_DEVICE unsigned value() const { return value_; }
   [[nodiscard]] HALFTILE_HOST_DEVICE unsigned quotient(unsigned n) const {
     return static_cast<unsigned>(std::uint64_t{n} * factor_ >> shift_);
   }
@@ -64,9 +65,9 @@ class SnakeOrder {
     const unsigned number = band_tiles_.quotient(index);
     const unsigned within = band_tiles_.remainder(index);
     const detail::Divisor width = number < whole_bands_ ? width_ : last_width_;
-    const auto lane = static_cast<int>(number * band_ + width.remainder(within));
+    const auto across = static_cast<int>(number * band_ + width.remainder(within));
     const auto step = static_cast<int>(number % 2 == 0 ? width.quotient(within) : length_ - 1 - width.quotient(within));
-    return along_rows_ ? Position{lane, step} : Position{step, lane};
+    return along_rows_ ? Position{across, step} : Position{step, across};
   }
 
  private:

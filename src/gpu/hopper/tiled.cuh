@@ -1,181 +1,153 @@
-// The Hopper kernel for large products: persistent, with one block on each SM.
+// The Hopper kernel for large products: persistent and warp-specialised, with one block on each SM.
 //
-// d = epilogue(a · b), with f32 sums added in the order of K, so reruns give the same bits. A tile has 64, 128, 192 or
-// 256 rows and any multiple of 8 columns, which lets the host pick the size that loads all SMs evenly. The blocks of a
-// cluster take neighbouring tiles, and share their loads.
+// d = epilogue(a · b), with f32 accumulators that add in the order of K, so reruns give the same bits. d may be the
+// addend. A tile has the variant's rows and any of its widths, which lets the host pick the size that loads all SMs
+// evenly. The blocks of a cluster take neighbouring tiles, and multicast their loads.
 //
-//   warp 0         fills the ring of stages
-//   warps 1 to 3   each move one consumer's addend in and its results out
-//   from warp 4    up to three consumers, which divide the rows among them
+//   warp 0         the producer, which fills the pipeline by TMA
+//   warps 1 to 3   a store thread for each consumer, which moves its addend in and its results out by TMA
+//   from warp 4    up to three consumer warpgroups, which divide the rows among them
 #pragma once
 
-#include <algorithm>
-#include <bit>
-
-#include "gpu/hopper/pipeline.cuh"
-#include "gpu/hopper/tile_writer.cuh"
+#include "gpu/hopper/epilogue/tiled.cuh"
+#include "gpu/hopper/schedulers.cuh"
+#include "gpu/hopper/variants.hpp"
 
 namespace halftile::gpu::hopper {
 
-template <class T, Layout kLayoutA, Layout kLayoutB, int kRows>
+/// For one row of `kTiledVariants`.
+template <int kIndex>
 class TiledKernel {
- public:
+  static constexpr Variant kVariant = kTiledVariants[kIndex];
+  static constexpr int kRows = kVariant.rows;
+  static constexpr int kColStep = kVariant.col_step;
+  static constexpr int kMaxCols = kVariant.max_cols;
   static constexpr int kConsumers = tiled::consumers(kRows);
+  static constexpr int kConsumerBlocks = tiled::consumer_blocks(kRows);
+  using Loop = Mainloop<kVariant.formats, 1>;
+
+ public:
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
 
   TiledKernel(const Problem& problem, const Config& config, const Schedule& schedule, int first_wave)
-      : ring_{config.stages, stage_bytes(problem, kRows, config.cols, 1)},
-        order_(schedule.order),
-        workers_(schedule.workers),
-        begin_(first_wave * workers_),
-        end_(std::min(order_.size(), begin_ + schedule.waves_per_launch * workers_)),
-        neighbours_(config.sharers),
-        cluster_bits_(std::countr_zero<unsigned>(config.sharers.count())),
-        lets_next_start_(schedule.lets_next_kernel_start),
-        tile_cols_(config.cols),
-        cols_(static_cast<int>(round_up(problem.n(), 8))),
-        steps_(static_cast<int>(ceil_div(problem.k(), kSide))),
+      : pipeline_{config.stages, stage_bytes(kVariant.formats, kRows, config.cols, 1)},
+        scheduler_(problem, config, schedule, first_wave),
+        triggers_pdl_early_(schedule.options.triggers_pdl_early),
+        steps_(static_cast<int>(ceil_div(problem.k(), Loop::kStepDepth))),
         odd_steps_(steps_ % config.stages),
-        operands_(problem, config, schedule.read_once),
-        writer_(problem, config, ring_.bytes()) {}
+        mainloop_(problem, config, schedule.options.evict_first),
+        epilogue_(problem, config, pipeline_.bytes()) {}
 
-  [[nodiscard]] kernel::Grid grid() const {
-    return {std::min(workers_, end_ - begin_) << cluster_bits_, writer_.shared_bytes()};
-  }
+  [[nodiscard]] kernel::Grid grid() const { return {scheduler_.blocks(), epilogue_.shared_bytes()}; }
 
+  /// The roles share no code after they part. Code that both register budgets reach, even a `trap`, makes ptxas spill
+  /// and serialise the main loop, which it reports as C7512.
   HALFTILE_DEVICE void operator()() const {
-    declare_sums();
+    declare_accumulators();
     const int warp = warp_index();
     if (warp < kWarpgroupThreads / 32) {
-      if constexpr (kConsumers > 1) shrink_registers<kCopyRegisters>();
+      if constexpr (kConsumers > 1) shrink_registers<kProducerRegisters>();
       if (warp > 0 && elect_one()) set_up(warp);
-      if (cluster_bits_ > 0) cluster_arrive();
+      // Every warp arrives at this same point of its work, and waits. One that exits in between can hang the barrier,
+      // and so, under compute-sanitizer, can one that arrives before work that the others need.
+      if (scheduler_.has_clusters()) cluster_arrive();
       if (warp == 0) {
         produce();
       } else {
         wait_to_start();
-        if (warp <= kConsumers && lane_index() == 0) move(warp - 1);
+        if (warp <= kConsumers && lane_index() == 0) store(warp - 1);
       }
       warp_barrier();
     } else {
-      if (cluster_bits_ > 0) cluster_arrive();
+      if (scheduler_.has_clusters()) cluster_arrive();
       wait_to_start();
-      if constexpr (kConsumers > 1) grow_registers<(kAllRegisters - kCopyRegisters) / kConsumers>();
+      if constexpr (kConsumers > 1) grow_registers<(kAllRegisters - kProducerRegisters) / kConsumers>();
       consume(warp / 4 - 1);
     }
   }
 
  private:
-  static constexpr int kBlockRows = kRows / kConsumers / kSide;
-  static constexpr int kMaxCols = tiled::max_cols(kRows);
   /// Of one thread of each warpgroup: what the launch gives them, in multiples of 8.
   static constexpr int kAllRegisters = 65536 / kThreads / 8 * 8 * (1 + kConsumers);
-  /// The taller tiles' consumers need all that the copying warps can spare.
-  static constexpr int kCopyRegisters = kRows == 256 ? 24 : kRows == 192 ? 32 : 40;
+  /// The taller tiles' consumers need all that the first warpgroup can spare.
+  static constexpr int kProducerRegisters = kRows == 256 ? 24 : kRows == 192 ? 32 : 40;
 
   /// Warps 1 to 3 do this while the producer works out its first addresses.
   HALFTILE_DEVICE void set_up(int warp) const {
     if (warp == 1) {
-      ring_.init(kConsumers * neighbours_.count());
+      pipeline_.init(kConsumers * scheduler_.peers());
     } else if (warp == 2) {
-      writer_.init();
+      epilogue_.init();
     } else {
-      operands_.prefetch_maps();
+      mainloop_.prefetch_maps();
     }
     Mbarrier::publish();
   }
 
-  /// Nobody loads into a block, or arrives in it, before its mbarriers are ready.
+  /// Nobody loads into a block, or arrives in it, before its mbarriers are ready. PDL lets all up to here overlap the
+  /// kernel before, whose memory is not touched until it has finished.
   HALFTILE_DEVICE void wait_to_start() const {
-    cluster_bits_ > 0 ? cluster_wait() : named_barrier(0, kThreads);
+    scheduler_.has_clusters() ? cluster_wait() : named_barrier(0, kThreads);
     kernel::wait_for_earlier_kernels();
-    // Its blocks need whole SMs, and follow as each of these leaves.
-    if (lets_next_start_) kernel::allow_next_kernel();
-  }
-
-  [[nodiscard]] HALFTILE_DEVICE int first_work() const { return begin_ + (kernel::block_index() >> cluster_bits_); }
-
-  /// The first consumer's patch. A block whose tile lies outside d still has to load for its neighbours.
-  [[nodiscard]] HALFTILE_DEVICE Patch patch_at(int work) const {
-    const Position tile = neighbours_.tile_in(order_.at(work));
-    const int col = tile.col * tile_cols_;
-    return {{tile.row * kRows, col}, max(8, min(tile_cols_, cols_ - col)), tile.col};
-  }
-
-  /// Calls `body` with a consumer's patch of each of this block's tiles.
-  template <class Body>
-  HALFTILE_DEVICE void for_each_patch(int consumer, Body body) const {
-    Patch patch = patch_at(first_work());
-    HALFTILE_NO_UNROLL
-    for (int work = first_work() + workers_;; work += workers_) {
-      patch.corner.row += consumer * kBlockRows * kSide;
-      body(patch);
-      if (work >= end_) return;
-      patch = patch_at(work);
-    }
+    // The next kernel's blocks need whole SMs, and follow as each of these exits.
+    if (triggers_pdl_early_) kernel::allow_next_kernel();
   }
 
   HALFTILE_DEVICE void produce() const {
-    Ring ring = ring_;
+    Pipeline pipeline = pipeline_;
     bool started = false;
     const auto wait = [&] {
       if (!started) wait_to_start();
       started = true;
     };
-    for_each_patch(0, [&](Patch patch) {
-      operands_.template produce<kRows / kSide, true>(ring, {patch.corner, 0, steps_}, wait);
-      writer_.lend(ring);
+    scheduler_.for_each_tile(0, [&](ConsumerTile tile) {
+      mainloop_.template produce<kRows / kBlockRows, true>(pipeline, {tile.corner, 0, steps_}, wait);
+      epilogue_.take_stages(pipeline);
     });
-    // A neighbour that arrives in a block that has left faults, so this warp stays until every stage has come back. A
+    // A peer that arrives in a block that has exited faults, so this warp stays until every stage has been released. A
     // cluster barrier would not do: it can overtake an arrival that is queued behind stores.
-    if (cluster_bits_ == 0) return;
+    if (!scheduler_.has_clusters()) return;
     HALFTILE_NO_UNROLL
-    for (int i = 0; i < ring.stages; ++i, ring.advance()) ring.empty().wait(ring.parity ^ 1);
-  }
-
-  HALFTILE_DEVICE void move(int consumer) const {
-    Ring ring = ring_;
-    Phases phases;
-    for_each_patch(consumer, [&](Patch patch) {
-      ring.advance(odd_steps_);
-      writer_.move(consumer, patch, ring, phases);
-      ring.advance(writer_.lent_stages());
-    });
-    wait_for_store_reads();  // The boxes vanish with the block.
+    for (int i = 0; i < pipeline.stages; ++i, pipeline.advance()) pipeline.wait_until_empty();
   }
 
   HALFTILE_DEVICE void consume(int consumer) const {
-    Ring ring = ring_;
+    Pipeline pipeline = pipeline_;
     Phases phases;
-    const bool staggers = kConsumers > 1 && ring.stages > kLead && steps_ >= ring.stages;
-    for_each_patch(consumer, [&](Patch patch) {
-      const auto bias = writer_.load_bias(patch);
-      operands_.template consume<kBlockRows, kMaxCols>(ring, {.first_block_row = consumer * kBlockRows,
-                                                              .cols = patch.cols,
-                                                              .steps = steps_,
-                                                              .leads = staggers && consumer == 0,
-                                                              .follows = staggers && consumer > 0,
-                                                              .consumers = kConsumers});
-      writer_.write(consumer, patch, bias, phases);
-      ring.advance(writer_.lent_stages());
+    const bool staggers = kConsumers > 1 && pipeline.stages > kLeadSteps && steps_ >= pipeline.stages;
+    scheduler_.for_each_tile(consumer, [&](ConsumerTile tile) {
+      const auto bias = epilogue_.load_bias(tile);
+      const ConsumerWork work{.first_block_row = consumer * kConsumerBlocks,
+                              .cols = tile.cols,
+                              .steps = steps_,
+                              .leads = staggers && consumer == 0,
+                              .follows = staggers && consumer > 0,
+                              .consumers = kConsumers};
+      mainloop_.template consume<kConsumerBlocks, kColStep, kMaxCols>(pipeline, work);
+      epilogue_.write(consumer, tile, bias, phases);
+      pipeline.advance(epilogue_.reused_stages());
     });
     kernel::allow_next_kernel();  // This late, its blocks find the SMs free and keep their order.
   }
 
-  Ring ring_;
-  kernel::SnakeOrder order_;  ///< The tiles of a cluster count as one.
-  int workers_;
-  int begin_;  ///< The part of the order that this launch takes.
-  int end_;
-  Neighbours neighbours_;
-  int cluster_bits_;
-  bool lets_next_start_;
-  int tile_cols_;
-  int cols_;
+  HALFTILE_DEVICE void store(int consumer) const {
+    Pipeline pipeline = pipeline_;
+    Phases phases;
+    scheduler_.for_each_tile(consumer, [&](ConsumerTile tile) {
+      pipeline.advance(odd_steps_);
+      epilogue_.store(consumer, tile, pipeline, phases);
+      pipeline.advance(epilogue_.reused_stages());
+    });
+    wait_for_tma_store_reads();  // Shared memory vanishes with the block.
+  }
+
+  Pipeline pipeline_;
+  PersistentScheduler<kRows> scheduler_;
+  bool triggers_pdl_early_;
   int steps_;
-  int odd_steps_;  ///< Beyond whole rounds of the ring.
-  Operands<T, kLayoutA, kLayoutB, 1> operands_;
-  TileWriter<T, kRows, kMaxCols> writer_;
+  int odd_steps_;  ///< Beyond whole rounds of the pipeline.
+  Loop mainloop_;
+  TiledEpilogue<kVariant> epilogue_;
 };
 
 }  // namespace halftile::gpu::hopper

@@ -1,4 +1,5 @@
-// Hopper's barriers, clusters and bulk copies. Shared memory is addressed by byte offsets, as in simt.hpp.
+// Hopper's mbarriers, clusters and tensor memory accelerator (TMA). Shared memory is addressed by byte offsets, as in
+// simt.hpp.
 #pragma once
 
 #include <cuda.h>
@@ -14,9 +15,9 @@ using cuda_detail::shared_address;
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 inline constexpr int kWarpgroupThreads = 128;
 
-/// As `launch_early`, in clusters of `cluster_blocks`.
+/// A programmatic dependent launch (PDL), as `launch_early` makes, in clusters of `cluster_blocks`.
 template <class Kernel>
-void launch_clusters_early(const Kernel& kernel, Grid grid, void* stream, int cluster_blocks) {
+void launch_clusters_with_pdl(const Kernel& kernel, Grid grid, void* stream, int cluster_blocks) {
   cudaLaunchAttribute attributes[2] = {cuda_detail::kEarly, {.id = cudaLaunchAttributeClusterDimension}};
   attributes[1].val.clusterDim = {static_cast<unsigned>(cluster_blocks), 1, 1};
   cuda_detail::launch(kernel, grid, stream, kMaxSharedBytes, {attributes, cluster_blocks > 1 ? 2U : 1U});
@@ -74,7 +75,7 @@ HALFTILE_DEVICE void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-/// Makes this thread's writes to shared memory visible to bulk copies.
+/// Makes this thread's writes to shared memory visible to TMA.
 HALFTILE_DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// A phase completes when its arrivals have come and its expected bytes have landed.
@@ -156,29 +157,30 @@ HALFTILE_DEVICE std::uint64_t evict_first_policy() {
 }
 
 // Loads to `offset` and counts on `landed`, in the variant for `options`. `source` names the operands from %4 on.
-#define HALFTILE_BULK_LOAD_AS(kind, source, suffixes, operands, ...)                                                 \
+#define HALFTILE_TMA_LOAD_AS(kind, source, suffixes, operands, ...)                                                  \
   asm volatile("cp.async.bulk" kind ".shared::cluster.global.mbarrier::complete_tx::bytes" suffixes " [%0], " source \
                ", [%1]" operands ";" ::"r"(shared_address(offset)),                                                  \
                "r"(landed.address()), "h"(options.receivers), "l"(evict_first_policy()), __VA_ARGS__                 \
                : "memory")
-#define HALFTILE_BULK_LOAD(kind, source, ...)                                                           \
-  if (!options.multicast && !options.evict_first) {                                                     \
-    HALFTILE_BULK_LOAD_AS(kind, source, "", "", __VA_ARGS__);                                           \
-  } else if (!options.multicast) {                                                                      \
-    HALFTILE_BULK_LOAD_AS(kind, source, ".L2::cache_hint", ", %3", __VA_ARGS__);                        \
-  } else if (!options.evict_first) {                                                                    \
-    HALFTILE_BULK_LOAD_AS(kind, source, ".multicast::cluster", ", %2", __VA_ARGS__);                    \
-  } else {                                                                                              \
-    HALFTILE_BULK_LOAD_AS(kind, source, ".multicast::cluster.L2::cache_hint", ", %2, %3", __VA_ARGS__); \
+#define HALFTILE_TMA_LOAD(kind, source, ...)                                                           \
+  if (!options.multicast && !options.evict_first) {                                                    \
+    HALFTILE_TMA_LOAD_AS(kind, source, "", "", __VA_ARGS__);                                           \
+  } else if (!options.multicast) {                                                                     \
+    HALFTILE_TMA_LOAD_AS(kind, source, ".L2::cache_hint", ", %3", __VA_ARGS__);                        \
+  } else if (!options.evict_first) {                                                                   \
+    HALFTILE_TMA_LOAD_AS(kind, source, ".multicast::cluster", ", %2", __VA_ARGS__);                    \
+  } else {                                                                                             \
+    HALFTILE_TMA_LOAD_AS(kind, source, ".multicast::cluster.L2::cache_hint", ", %2, %3", __VA_ARGS__); \
   }
 
 /// `from` and `bytes` are multiples of 16.
-HALFTILE_DEVICE void prefetch_bytes(const void* from, int bytes) {
+HALFTILE_DEVICE void tma_prefetch_bytes(const void* from, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
-HALFTILE_DEVICE void load_bytes(int offset, const void* from, int bytes, Mbarrier landed, LoadOptions options = {}) {
-  HALFTILE_BULK_LOAD("", "[%4], %5", "l"(from), "r"(bytes));
+HALFTILE_DEVICE void tma_load_bytes(int offset, const void* from, int bytes, Mbarrier landed,
+                                    LoadOptions options = {}) {
+  HALFTILE_TMA_LOAD("", "[%4], %5", "l"(from), "r"(bytes));
 }
 
 /// The corner of a box in a three-dimensional tensor map.
@@ -188,32 +190,34 @@ struct Corner {
   int plane = 0;
 };
 
-HALFTILE_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+HALFTILE_DEVICE void prefetch_tensor_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
 
-HALFTILE_DEVICE void prefetch_box(const CUtensorMap& map, Corner at) {
+HALFTILE_DEVICE void tma_prefetch(const CUtensorMap& map, Corner at) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.inner),
                "r"(at.outer), "r"(at.plane));
 }
 
 /// What lies outside the tensor arrives as zeros, and counts as bytes.
-HALFTILE_DEVICE void load_box(int offset, const CUtensorMap& map, Corner at, Mbarrier landed,
+HALFTILE_DEVICE void tma_load(int offset, const CUtensorMap& map, Corner at, Mbarrier landed,
                               LoadOptions options = {}) {
-  HALFTILE_BULK_LOAD(".tensor.3d", "[%4, {%5, %6, %7}]", "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane));
+  HALFTILE_TMA_LOAD(".tensor.3d", "[%4, {%5, %6, %7}]", "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.plane));
 }
 
-#undef HALFTILE_BULK_LOAD
-#undef HALFTILE_BULK_LOAD_AS
+#undef HALFTILE_TMA_LOAD
+#undef HALFTILE_TMA_LOAD_AS
 
 /// What lies outside the tensor is dropped.
-HALFTILE_DEVICE void store_box(int offset, const CUtensorMap& map, Corner at) {
+HALFTILE_DEVICE void tma_store(int offset, const CUtensorMap& map, Corner at) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
                "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(shared_address(offset))
                : "memory");
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-/// Waits until this thread's `store_box` calls have read their shared memory.
-HALFTILE_DEVICE void wait_for_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+/// Waits until this thread's `tma_store` calls have read their shared memory.
+HALFTILE_DEVICE void wait_for_tma_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
 /// The inverse of `sm80::ldmatrix`.
 template <bool kTranspose>

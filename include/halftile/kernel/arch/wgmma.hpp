@@ -2,7 +2,7 @@
 //
 // An instruction lists up to 128 accumulator registers. As operands of an asm statement they would need a hand-written
 // list for each of the 32 widths, and the copies that the compiler puts between statements of different widths would
-// make ptxas serialise them. So the accumulators are PTX registers, sum0 and up, which only these functions name.
+// make ptxas serialise them. So the accumulators are PTX registers, acc0 and up, which only these functions name.
 #pragma once
 
 #include <cstddef>
@@ -15,29 +15,29 @@
 namespace halftile::kernel::detail::sm90 {
 
 /// Must be a kernel's first statement.
-HALFTILE_DEVICE void declare_sums() { asm volatile(".reg .f32 sum<256>;"); }
+HALFTILE_DEVICE void declare_accumulators() { asm volatile(".reg .f32 acc<256>;"); }
 
-/// Lane 4g + q of warp w holds row 16w + g + 8h, column 8j + 2q + u of a result in its sum 4j + 2h + u.
+/// Lane 4g + q of warp w holds row 16w + g + 8h, column 8j + 2q + u of a result in its accumulator 4j + 2h + u.
 template <int kIndex>
-HALFTILE_DEVICE float read_sum() {
+HALFTILE_DEVICE float read_accumulator() {
   float value;
-  asm volatile("mov.f32 %0, sum%1;" : "=f"(value) : "n"(kIndex));
+  asm volatile("mov.f32 %0, acc%1;" : "=f"(value) : "n"(kIndex));
   return value;
 }
 
-/// An instruction that does not accumulate still counts as reading its sums. So only writing one frees its register
-/// from its last read until then.
+/// An instruction that does not accumulate still counts as reading its accumulators. So only writing one frees its
+/// register from its last read until then.
 template <int kIndex>
-HALFTILE_DEVICE void write_sum(float value) {
-  asm volatile("mov.f32 sum%0, %1;" ::"n"(kIndex), "f"(value));
+HALFTILE_DEVICE void write_accumulator(float value) {
+  asm volatile("mov.f32 acc%0, %1;" ::"n"(kIndex), "f"(value));
 }
 
-/// "sum98, sum99,sum100,sum101": seven characters for each register.
+/// "acc98, acc99,acc100,acc101": seven characters for each register.
 template <int kFirst, int kCount, class = std::make_index_sequence<7 * kCount>>
-struct SumList;
+struct AccumulatorList;
 
 template <int kFirst, int kCount, std::size_t... kIndex>
-struct SumList<kFirst, kCount, std::index_sequence<kIndex...>> {
+struct AccumulatorList<kFirst, kCount, std::index_sequence<kIndex...>> {
   static constexpr char at(int index) {
     if (index % 7 == 0) return index == 0 ? ' ' : ',';
     int number = kFirst + index / 7;
@@ -46,7 +46,7 @@ struct SumList<kFirst, kCount, std::index_sequence<kIndex...>> {
       if (from_right-- == 0) return static_cast<char>('0' + number % 10);
       number /= 10;
     } while (number != 0);
-    return "mus  "[from_right];
+    return "cca  "[from_right];
   }
 
   static constexpr char kText[] = {at(kIndex)..., 0};
@@ -79,24 +79,24 @@ HALFTILE_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// sums (64 x kN, from kFirst) = a (64x16) · b (16 x kN), plus what they held if `accumulate`.
+/// Accumulators (64 x kN, from kFirst) = a (64x16) · b (16 x kN), plus what they held if `accumulate`.
 template <class T, int kN, int kFirst, bool kMMajorA, bool kNMajorB>
 HALFTILE_DEVICE void wgmma(std::uint64_t a, std::uint64_t b, bool accumulate) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0;"
       "wgmma.mma_async.sync.aligned.m64n%0k16.f32.%1 {%2}, %3, %4, p, 1, 1, %6, %7;}" ::"n"(kN),
-      "C"(sm80::kOperandTypes<T>), "C"(SumList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(int{accumulate}),
+      "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(int{accumulate}),
       "n"(int{kMMajorA}), "n"(int{kNMajorB}));
 }
 
-/// The same with a 2:4 a (64x32). `positions` is read asynchronously: its register must not change before the wait.
+/// The same with a 2:4 a (64x32). `metadata` is read asynchronously: its register must not change before the wait.
 template <class T, int kN, int kFirst, int kSelector, bool kNMajorB>
-HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t positions, bool accumulate) {
+HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t metadata, bool accumulate) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %7, 0;"
       "wgmma.mma_async.sp.sync.aligned.m64n%0k32.f32.%1 {%2}, %3, %4, %5, %6, p, 1, 1, 0, %8;}" ::"n"(kN),
-      "C"(sm80::kOperandTypes<T>), "C"(SumList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(positions), "n"(kSelector),
-      "r"(int{accumulate}), "n"(int{kNMajorB}));
+      "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(metadata),
+      "n"(kSelector), "r"(int{accumulate}), "n"(int{kNMajorB}));
 }
 
 }  // namespace halftile::kernel::detail::sm90

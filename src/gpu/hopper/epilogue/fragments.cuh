@@ -1,20 +1,20 @@
-// Sums parked in shared memory just as the lanes held them, and read back as the epilogue's runs.
+// Accumulators in shared memory just as the lanes held them, and read back as the epilogue's runs.
 #pragma once
 
 #include <halftile/kernel/epilogue.hpp>
 
-#include "gpu/hopper/pipeline.cuh"
+#include "gpu/hopper/device.cuh"
 
 namespace halftile::gpu::hopper {
 
-/// Fragments of 16x8 sums, column after column.
-struct ParkedFragments {
+/// Fragments of 16x8 accumulators, column after column.
+struct FragmentBuffer {
   int base;
   int column_bytes;
 
-  /// Where this lane's four sums of a fragment go.
-  [[nodiscard]] HALFTILE_DEVICE int lane_offset(int strip, int column) const {
-    return base + column * column_bytes + strip * kFragmentBytes + 16 * lane_index();
+  /// Where this lane's four values of a fragment go.
+  [[nodiscard]] HALFTILE_DEVICE int lane_offset(int row, int column) const {
+    return base + column * column_bytes + row * kFragmentBytes + 16 * lane_index();
   }
 
   [[nodiscard]] HALFTILE_HOST_DEVICE int offset(Position at) const {
@@ -24,10 +24,10 @@ struct ParkedFragments {
                                    16 * (col % 8 / 2) + 8 * (row / 8 % 2) + 4 * (col % 2));
   }
 
-  /// values = the sum of the run at offset `first` in `count` sets of fragments that follow each other, in their order.
-  static HALFTILE_DEVICE void read(int first, bool down, int count, int set_bytes,
-                                   kernel::detail::Run::Values& values) {
-    const auto add_sets = [&](auto load_pair) {
+  /// values = the sum, in order, of the run at offset `first` in `count` partial sums that lie one after the other.
+  static HALFTILE_DEVICE void add_up(int first, bool down, int count, int partial_bytes,
+                                     kernel::detail::Run::Values& values) {
+    const auto add_partials = [&](auto load_pair) {
       HALFTILE_UNROLL
       for (int i = 0; i < 4; ++i) {
         const float2 pair = load_pair(i);
@@ -35,8 +35,8 @@ struct ParkedFragments {
         values[2 * i + 1] = pair.y;
       }
       HALFTILE_NO_UNROLL
-      for (int set = 1; set < count; ++set) {
-        first += set_bytes;
+      for (int partial = 1; partial < count; ++partial) {
+        first += partial_bytes;
         HALFTILE_UNROLL
         for (int i = 0; i < 4; ++i) {
           const float2 pair = load_pair(i);
@@ -47,11 +47,11 @@ struct ParkedFragments {
     };
     using kernel::load_shared;
     if (down) {
-      add_sets([&](int i) {
+      add_partials([&](int i) {
         return float2{load_shared<float>(first + 128 * i), load_shared<float>(first + 128 * i + 64)};
       });
     } else {
-      add_sets([&](int i) { return load_shared<float2>(first + 16 * i); });
+      add_partials([&](int i) { return load_shared<float2>(first + 16 * i); });
     }
   }
 };
