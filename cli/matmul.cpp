@@ -19,7 +19,7 @@ using detail::concat;
 using measure::fixed;
 using measure::Matrix;
 
-constexpr measure::Effort kEffort{0.25};
+constexpr measure::Effort kMatmulEffort{0.25};
 
 struct Outcome {
   std::string kernel;
@@ -62,7 +62,8 @@ class Matmul : public Command {
                           {.addend = result.view(), .activation = activation}, target_.context());
     product.run_and_wait();
     const measure::Verdict verdict = reference.check(result.to({}).view());
-    const measure::Timing timing = measure::time_interleaved(device, std::array{product.contender()}, kEffort).front();
+    const measure::Timing timing =
+        measure::time_interleaved(device, std::array{product.contender()}, kMatmulEffort).front();
     const std::size_t a_bytes = sparse_ ? packed_bytes(m_, k_, dtype(), device) : a.bytes().size();
     return {product.kernel(), verdict, timing, a_bytes + b.bytes().size() + 2 * x.bytes().size()};
   }

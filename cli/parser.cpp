@@ -5,6 +5,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/types.hpp"
+
 namespace halftile::cli {
 namespace {
 
@@ -69,12 +71,18 @@ void Arguments::counts(const char* name, std::vector<std::int64_t>& values, cons
 }
 
 void Arguments::dtype(std::optional<DType>& value, const char* help) {
-  static const std::map<std::string, DType> kTypes{{"f16", DType::f16}, {"bf16", DType::bf16}, {"f32", DType::f32}};
+  std::map<std::string, DType> types;
+  std::string choices;
+  detail::for_each_dtype([&](DType dtype) {
+    if (!detail::is_standard_float(dtype)) return;
+    types.emplace(name(dtype), dtype);
+    choices.append(choices.empty() ? "" : "|").append(name(dtype));
+  });
   command_
       .add_option_function<std::string>(
-          "--dtype", [&value](const std::string& name) { value = kTypes.at(name); }, help)
-      ->check(CLI::IsMember(kTypes))
-      ->option_text("f16|bf16|f32");
+          "--dtype", [&value, types](const std::string& chosen) { value = types.at(chosen); }, help)
+      ->check(CLI::IsMember(types))
+      ->option_text(choices);
 }
 
 Invocation parse(int argc, const char* const* argv, std::span<const CommandEntry> commands) {

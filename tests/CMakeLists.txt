@@ -14,42 +14,36 @@ add_library(halftile_test_support STATIC
 target_include_directories(halftile_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(halftile_test_support PUBLIC halftile_internal OpenMP::OpenMP_CXX PRIVATE nlohmann_json::nlohmann_json)
 
-# Suites run in this order, so the first failure tends to be the simplest.
-add_executable(halftile_tests
-  kernel/float16_test.cpp
-  kernel/activation_test.cpp
-  api/device_test.cpp
-  pack/prune_test.cpp
-  pack/sparse_test.cpp
-  matmul/matmul_test.cpp
-  matmul/epilogue_test.cpp
-  matmul/errors_test.cpp
-  matmul/configurations_test.cpp
-  checkpoint/errors_test.cpp
-  checkpoint/forms_test.cpp
-  checkpoint/checkpoint_test.cpp
-  api/context_test.cpp
-  cpu/features_test.cpp
-  cpu/quota_test.cpp
-  cpu/blocking_test.cpp
-  reduce/reduce_test.cpp
-  bytes/packed_test.cpp
-  bytes/match_test.cpp
-  tools/measure_test.cpp
-  kernel/lane_map_test.cpp
-  kernel/tile_order_test.cpp
-  gpu/hopper_candidates_test.cpp
-  gpu/portable_candidates_test.cpp
-  matmul/emulated_test.cpp
-  api/large_test.cpp
-  support/fixture.cpp
-)
-target_link_libraries(halftile_tests PRIVATE
-  halftile_measure halftile_test_support GTest::gtest_main nlohmann_json::nlohmann_json)
-target_compile_options(halftile_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+# What each source of the main test program is compiled with.
+add_library(halftile_test_settings INTERFACE)
+target_link_libraries(halftile_test_settings INTERFACE
+  halftile_measure halftile_test_support GTest::gtest nlohmann_json::nlohmann_json)
+target_compile_options(halftile_test_settings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+target_compile_definitions(halftile_test_settings INTERFACE HALFTILE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+add_executable(halftile_tests)
+target_link_libraries(halftile_tests PRIVATE halftile_test_settings GTest::gtest_main)
 halftile_add_kernels(halftile_tests SOURCES kernel/emulator_test.cu FOR cdna3 sm80)
-target_compile_definitions(halftile_tests PRIVATE HALFTILE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_precompile_headers(halftile_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
+
+# add_tests(<group> <source>...) adds sources to halftile_tests, and compiles them as one.
+function(add_tests group)
+  add_library(halftile_tests_${group} OBJECT ${ARGN})
+  target_link_libraries(halftile_tests_${group} PRIVATE halftile_test_settings)
+  halftile_compile_as_one(halftile_tests_${group})
+  target_sources(halftile_tests PRIVATE $<TARGET_OBJECTS:halftile_tests_${group}>)
+endfunction()
+
+# Groups run in this order, so the first failure tends to be the simplest.
+add_tests(kernel kernel/float16_test.cpp kernel/activation_test.cpp kernel/lane_map_test.cpp kernel/tile_order_test.cpp)
+add_tests(api api/device_test.cpp api/context_test.cpp api/large_test.cpp support/fixture.cpp)
+add_tests(pack pack/prune_test.cpp pack/sparse_test.cpp)
+add_tests(matmul matmul/matmul_test.cpp matmul/epilogue_test.cpp matmul/errors_test.cpp matmul/configurations_test.cpp
+  matmul/emulated_test.cpp)
+add_tests(checkpoint checkpoint/errors_test.cpp checkpoint/forms_test.cpp checkpoint/checkpoint_test.cpp)
+add_tests(cpu cpu/features_test.cpp cpu/quota_test.cpp cpu/blocking_test.cpp)
+add_tests(arrays reduce/reduce_test.cpp bytes/packed_test.cpp bytes/match_test.cpp)
+add_tests(tools tools/measure_test.cpp)
+add_tests(gpu gpu/hopper_candidates_test.cpp gpu/portable_candidates_test.cpp)
 
 # Apart, as its kernels are built for other targets than the emulator's tests. HIP would tie the tests to its runtime.
 add_library(halftile_collectives_test OBJECT kernel/collectives_test.cpp)
@@ -59,12 +53,13 @@ target_link_libraries(halftile_collectives_test PRIVATE halftile_test_support GT
 target_link_libraries(halftile_tests PRIVATE halftile_collectives_test)
 
 if(CMAKE_CUDA_COMPILER_LOADED)
-  target_sources(halftile_tests PRIVATE cuda/build_test.cpp cuda/context_test.cpp cuda/pools_test.cpp cuda/streams_test.cpp)
+  add_tests(cuda cuda/build_test.cpp cuda/context_test.cpp cuda/pools_test.cpp cuda/streams_test.cpp)
+  target_link_libraries(halftile_tests_cuda PRIVATE CUDA::cudart_static)
   target_link_libraries(halftile_tests PRIVATE CUDA::cudart_static)
 endif()
 
 if(HALFTILE_CLI)
-  target_sources(halftile_tests PRIVATE cli/bad_files_test.cpp cli/compress_test.cpp cli/interrupted_test.cpp
+  add_tests(cli cli/bad_files_test.cpp cli/compress_test.cpp cli/interrupted_test.cpp
     cli/layout_test.cpp cli/output_test.cpp cli/timing_test.cpp cpu/isa_test.cpp support/command.cpp)
   add_library(halftile_fake_disk MODULE cli/fake_disk.cpp)
   target_link_libraries(halftile_fake_disk PRIVATE ${CMAKE_DL_LIBS})
@@ -99,6 +94,10 @@ add_test(NAME cpu_kernels_share_no_function
 set_tests_properties(cpu_kernels_share_no_function PROPERTIES FAIL_REGULAR_EXPRESSION " W _Z")
 
 include(docs/docs.cmake)
+
+add_test(NAME exported_symbols COMMAND ${CMAKE_COMMAND}
+  -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:halftile> -DHEADERS=${PROJECT_SOURCE_DIR}/include
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/install/exports.cmake)
 
 add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
   -DBUILD=${PROJECT_BINARY_DIR} -DCLI=${HALFTILE_CLI} -DHIP=${HALFTILE_HIP}

@@ -5,6 +5,7 @@
 #include <span>
 
 #include <halftile/device.hpp>
+#include <halftile/export.hpp>
 
 namespace halftile {
 
@@ -12,7 +13,7 @@ namespace halftile {
 class Buffer {
  public:
   Buffer() : Buffer(0) {}
-  explicit Buffer(std::size_t bytes, Device device = {});
+  HALFTILE_API explicit Buffer(std::size_t bytes, Device device = {});
 
   [[nodiscard]] std::byte* data() { return memory_.get(); }
   [[nodiscard]] const std::byte* data() const { return memory_.get(); }
@@ -20,14 +21,15 @@ class Buffer {
   [[nodiscard]] Device device() const { return memory_.get_deleter().device; }
   [[nodiscard]] std::span<std::byte> bytes() { return {data(), size()}; }
 
-  /// Copy between host memory and the start of the buffer, in the stream's order, and wait until that is done.
-  void copy_from(std::span<const std::byte> host, const Context& context = {});
-  void copy_to(std::span<std::byte> host, const Context& context = {}) const;
+  /// Copy to or from the start of the buffer, in the stream's order, and wait until that is done. The other side is
+  /// memory on the host or on the buffer's device, and must not overlap what is copied.
+  HALFTILE_API void copy_from(std::span<const std::byte> other, const Context& context = {});
+  HALFTILE_API void copy_to(std::span<std::byte> other, const Context& context = {}) const;
 
  private:
   struct Release {
     Device device;
-    void operator()(std::byte* memory) const noexcept;
+    HALFTILE_API void operator()(std::byte* memory) const noexcept;
   };
 
   std::unique_ptr<std::byte, Release> memory_;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <halftile/buffer.hpp>
+#include <halftile/export.hpp>
 #include <halftile/matrix.hpp>
 #include <halftile/sparse.hpp>
 
@@ -41,9 +42,9 @@ struct Tensor {
   Buffer bitmask;
 
   /// Throws unless this is a dense matrix of F16, BF16 or F32.
-  [[nodiscard]] ConstMatrixView dense_view() const;
+  [[nodiscard]] HALFTILE_API ConstMatrixView dense_view() const;
   /// Throws unless this is sparse. `compress` takes the result.
-  [[nodiscard]] BitmaskView sparse_view() const;
+  [[nodiscard]] HALFTILE_API BitmaskView sparse_view() const;
 };
 
 struct ReadOptions {
@@ -57,14 +58,14 @@ class CheckpointReader {
  public:
   /// Opens a safetensors file or a model folder, sharded or not, and checks its headers. A quantised model is refused.
   /// Of a folder with a model and a PEFT adapter, only the model is read.
-  explicit CheckpointReader(const std::filesystem::path& path);
-  CheckpointReader(const std::filesystem::path& path, const ReadOptions& options);
+  HALFTILE_API explicit CheckpointReader(const std::filesystem::path& path);
+  HALFTILE_API CheckpointReader(const std::filesystem::path& path, const ReadOptions& options);
 
   /// Sorted by name.
-  [[nodiscard]] const std::vector<TensorInfo>& tensors() const;
+  [[nodiscard]] HALFTILE_API const std::vector<TensorInfo>& tensors() const;
 
   /// Checks a sparse tensor's bitmask too. Safe from many threads.
-  [[nodiscard]] Tensor read(std::string_view name) const;
+  [[nodiscard]] HALFTILE_API Tensor read(std::string_view name) const;
 
  private:
   struct State;
@@ -81,17 +82,17 @@ struct WriteOptions {
 class CheckpointWriter {
  public:
   /// Each of `tensors` must then be written, in any order.
-  CheckpointWriter(const std::filesystem::path& path, std::span<const TensorInfo> tensors,
-                   const WriteOptions& options = {});
-  ~CheckpointWriter();
+  HALFTILE_API CheckpointWriter(const std::filesystem::path& path, std::span<const TensorInfo> tensors,
+                                const WriteOptions& options = {});
+  HALFTILE_API ~CheckpointWriter();
 
   /// A dense tensor's elements in row-major order, from host memory.
-  void write(std::string_view name, std::span<const std::byte> data);
+  HALFTILE_API void write(std::string_view name, std::span<const std::byte> data);
   /// A sparse tensor, from any device.
-  void write(std::string_view name, SparseView matrix, const Context& context = {});
+  HALFTILE_API void write(std::string_view name, SparseView matrix, const Context& context = {});
 
   /// Refuses names that a reader would take for parts of a sparse or quantised tensor.
-  void commit();
+  HALFTILE_API void commit();
 
  private:
   struct State;

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include <halftile/export.hpp>
+
 namespace halftile {
 
 /// Where memory lives and an operation runs. The default is the CPU.
@@ -21,16 +23,16 @@ struct Device {
 
 /// Reads a name such as "cpu", "cuda:1", "hip" (which is "hip:0") or "emulator:sm80". Throws if there is no such
 /// device here.
-Device find_device(std::string_view name);
+HALFTILE_API Device find_device(std::string_view name);
 
 /// The name that `find_device` reads.
-std::string name(Device device);
+HALFTILE_API std::string name(Device device);
 
 /// The hardware in words, such as "NVIDIA H100 80GB HBM3 (sm_90, 132 SMs, 79 GiB)".
-std::string describe(Device device);
+HALFTILE_API std::string describe(Device device);
 
 /// Every usable device, the CPU first.
-std::vector<Device> devices();
+HALFTILE_API std::vector<Device> devices();
 
 /// The last argument of every operation.
 struct Context {
@@ -46,6 +48,6 @@ struct Context {
 };
 
 /// Waits for the work queued on the context's stream, and throws if it failed.
-void synchronize(Device device, const Context& context = {});
+HALFTILE_API void synchronize(Device device, const Context& context = {});
 
 }  // namespace halftile

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include <halftile/export.hpp>
+
 namespace halftile {
 
 enum class DType : std::uint8_t { f16, bf16, f32, u8, i32, i64, u32, u64 };
@@ -53,6 +55,6 @@ constexpr void for_each_dtype(Visit visit) {
 constexpr int size_of(DType dtype) { return detail::info_of(dtype).bytes; }
 
 /// The enumerator's spelling, such as "bf16".
-std::string_view name(DType dtype);
+HALFTILE_API std::string_view name(DType dtype);
 
 }  // namespace halftile

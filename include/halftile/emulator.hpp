@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 
+#include <halftile/export.hpp>
+
 namespace halftile::emulator {
 
 struct Counts {
@@ -15,6 +17,6 @@ struct Counts {
 };
 
 /// Counts what the emulated kernels do that `calls` launches on this thread. `seed` orders their blocks and waves.
-Counts observe(const std::function<void()>& calls, std::uint64_t seed = 0);
+HALFTILE_API Counts observe(const std::function<void()>& calls, std::uint64_t seed = 0);
 
 }  // namespace halftile::emulator

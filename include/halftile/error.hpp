@@ -3,10 +3,12 @@
 #include <stdexcept>
 #include <string>
 
+#include <halftile/export.hpp>
+
 namespace halftile {
 
 /// What every failure throws. A refused call leaves its outputs untouched.
-class Error : public std::runtime_error {
+class HALFTILE_API Error : public std::runtime_error {
  public:
   enum class Kind {
     value,   ///< A wrong size, stride, name or content, a damaged file included.

@@ -12,3 +12,4 @@
 #include <halftile/packed.hpp>
 #include <halftile/reduce.hpp>
 #include <halftile/sparse.hpp>
+#include <halftile/timing.hpp>

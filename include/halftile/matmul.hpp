@@ -15,6 +15,7 @@
 
 #include <halftile/activation.hpp>
 #include <halftile/device.hpp>
+#include <halftile/export.hpp>
 #include <halftile/matrix.hpp>
 #include <halftile/sparse.hpp>
 
@@ -35,26 +36,26 @@ struct Epilogue {
 using Operand = std::variant<ConstMatrixView, SparseView>;
 
 /// d = epilogue(a · b), where a is M x K, b is K x N and d is M x N.
-void matmul(const Operand& a, ConstMatrixView b, MatrixView d, const Epilogue& epilogue = {},
-            const Context& context = {});
+HALFTILE_API void matmul(const Operand& a, ConstMatrixView b, MatrixView d, const Epilogue& epilogue = {},
+                         const Context& context = {});
 
 /// y = epilogue(x · weightᵀ), where x is tokens x in, weight is out x in and y is tokens x out.
-void linear(ConstMatrixView x, const Operand& weight, MatrixView y, const Epilogue& epilogue = {},
-            const Context& context = {});
+HALFTILE_API void linear(ConstMatrixView x, const Operand& weight, MatrixView y, const Epilogue& epilogue = {},
+                         const Context& context = {});
 
 /// Says which call the arguments of a query belong to.
 enum class Operation : std::uint8_t { matmul, linear };
 
 /// The size of `Context::workspace` that the call with these arguments needs; often 0. It depends on the operands'
 /// shapes, types, strides and alignment to 16 bytes, and on the context's threads and kernel.
-std::size_t workspace_bytes(Operation operation, const Operand& first, const Operand& second, MatrixView result,
-                            const Epilogue& epilogue = {}, const Context& context = {});
+HALFTILE_API std::size_t workspace_bytes(Operation operation, const Operand& first, const Operand& second,
+                                         MatrixView result, const Epilogue& epilogue = {}, const Context& context = {});
 
 /// The kernel and configuration that the call with these arguments runs, for reports.
-std::string kernel_name(Operation operation, const Operand& first, const Operand& second, MatrixView result,
-                        const Epilogue& epilogue = {}, const Context& context = {});
+HALFTILE_API std::string kernel_name(Operation operation, const Operand& first, const Operand& second,
+                                     MatrixView result, const Epilogue& epilogue = {}, const Context& context = {});
 
 /// The names that `Context::kernel` takes on a device. Each of them accepts every valid call.
-std::vector<std::string> kernels(Device device);
+HALFTILE_API std::vector<std::string> kernels(Device device);
 
 }  // namespace halftile

@@ -10,22 +10,23 @@
 #include <optional>
 
 #include <halftile/array.hpp>
+#include <halftile/export.hpp>
 
 namespace halftile {
 
 enum class Reduction : std::uint8_t { sum, min, max, argmin, argmax };
 
 /// The type that `out` must have: f32 or i64 for a sum, the input's for `min` and `max`, and i64 for an index.
-DType result_dtype(Reduction reduction, DType input);
+HALFTILE_API DType result_dtype(Reduction reduction, DType input);
 
 /// Any of the five functions below.
-void reduce(Reduction reduction, const ConstArrayView& x, const ArrayView& out, std::optional<int> axis = {},
-            const Context& context = {});
+HALFTILE_API void reduce(Reduction reduction, const ConstArrayView& x, const ArrayView& out,
+                         std::optional<int> axis = {}, const Context& context = {});
 
 /// The size of `Context::workspace` that the call with these arguments needs; often 0. It depends on the shape, type,
 /// strides and alignment of `x`, and on the context's threads.
-std::size_t workspace_bytes(Reduction reduction, const ConstArrayView& x, const ArrayView& out,
-                            std::optional<int> axis = {}, const Context& context = {});
+HALFTILE_API std::size_t workspace_bytes(Reduction reduction, const ConstArrayView& x, const ArrayView& out,
+                                         std::optional<int> axis = {}, const Context& context = {});
 
 /// Adds neighbours in row-major order, then neighbouring sums, and so on. An empty sum is 0.
 inline void sum(const ConstArrayView& x, const ArrayView& out, std::optional<int> axis = {},

@@ -11,6 +11,7 @@
 #include <halftile/buffer.hpp>
 #include <halftile/device.hpp>
 #include <halftile/dtype.hpp>
+#include <halftile/export.hpp>
 #include <halftile/matrix.hpp>
 
 namespace halftile {
@@ -44,7 +45,7 @@ class SparseMatrix {
   [[nodiscard]] std::size_t nbytes() const { return storage_.size(); }
 
   /// A copy on another device. Synchronises.
-  [[nodiscard]] SparseMatrix to(Device device, const Context& context = {}) const;
+  [[nodiscard]] HALFTILE_API SparseMatrix to(Device device, const Context& context = {}) const;
 
   operator SparseView() const { return {storage_.data(), dtype(), rows(), cols(), device()}; }
 
@@ -61,25 +62,26 @@ class SparseMatrix {
 /// Writes `weight` to `out` with all but the two most important of each group zeroed. Importance is the magnitude of
 /// `weight`, or else the value in `importance` (same shape, any float type); NaN ranks highest, and the lower column
 /// wins a tie. `out` may be exactly `weight`.
-void prune(ConstMatrixView weight, MatrixView out, const std::optional<ConstMatrixView>& importance = {},
-           const Context& context = {});
+HALFTILE_API void prune(ConstMatrixView weight, MatrixView out, const std::optional<ConstMatrixView>& importance = {},
+                        const Context& context = {});
 
 /// Packs a matrix on its own device without changing a value. A group that is not 2:4 is refused, and the error names
 /// its row and columns. Synchronises, to report that.
-SparseMatrix compress(ConstMatrixView dense, const Context& context = {});
-SparseMatrix compress(const BitmaskView& source, const Context& context = {});
+HALFTILE_API SparseMatrix compress(ConstMatrixView dense, const Context& context = {});
+HALFTILE_API SparseMatrix compress(const BitmaskView& source, const Context& context = {});
 
 /// The size of a packed matrix: 9/16 of the dense 16-bit bytes, plus padding to whole tiles.
-std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType dtype, Device device = {});
+HALFTILE_API std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType dtype, Device device = {});
 
 /// As `compress`, into the caller's memory on the source's device.
-SparseView compress_into(ConstMatrixView dense, std::span<std::byte> packed, const Context& context = {});
-SparseView compress_into(const BitmaskView& source, std::span<std::byte> packed, const Context& context = {});
+HALFTILE_API SparseView compress_into(ConstMatrixView dense, std::span<std::byte> packed, const Context& context = {});
+HALFTILE_API SparseView compress_into(const BitmaskView& source, std::span<std::byte> packed,
+                                      const Context& context = {});
 
 /// Unpacks to a dense matrix of the same shape, type and device.
-void decompress(SparseView sparse, MatrixView dense, const Context& context = {});
+HALFTILE_API void decompress(SparseView sparse, MatrixView dense, const Context& context = {});
 
 /// Unpacks to the two parts of a `BitmaskView`.
-void decompress(SparseView sparse, MatrixView values, MatrixView bitmask, const Context& context = {});
+HALFTILE_API void decompress(SparseView sparse, MatrixView values, MatrixView bitmask, const Context& context = {});
 
 }  // namespace halftile

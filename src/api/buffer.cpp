@@ -22,12 +22,12 @@ Buffer::Buffer(std::size_t bytes, Device device) : memory_(nullptr, Release{devi
 
 void Buffer::Release::operator()(std::byte* memory) const noexcept { detail::backend(device).runtime->release(memory); }
 
-void Buffer::copy_from(std::span<const std::byte> host, const Context& context) {
-  copy(*this, data(), host.data(), host.size(), context);
+void Buffer::copy_from(std::span<const std::byte> other, const Context& context) {
+  copy(*this, data(), other.data(), other.size(), context);
 }
 
-void Buffer::copy_to(std::span<std::byte> host, const Context& context) const {
-  copy(*this, host.data(), data(), host.size(), context);
+void Buffer::copy_to(std::span<std::byte> other, const Context& context) const {
+  copy(*this, other.data(), data(), other.size(), context);
 }
 
 }  // namespace halftile

@@ -17,13 +17,13 @@ using detail::Platform;
 
 [[maybe_unused]] Platform not_built() { return {{}, "this build of halftile does not include that back end"}; }
 
-struct Family {
+struct PlatformEntry {
   std::string_view prefix;
   Platform (*open)();
 };
 
 // In the order of Device::Kind.
-constexpr std::array<Family, 4> kFamilies{{
+constexpr std::array<PlatformEntry, 4> kPlatforms{{
     {"cpu", detail::open_cpu},
 #ifdef HALFTILE_WITH_CUDA
     {"cuda", detail::open_cuda},
@@ -35,7 +35,11 @@ constexpr std::array<Family, 4> kFamilies{{
 #else
     {"hip", not_built},
 #endif
+#ifdef HALFTILE_WITH_EMULATOR
     {"emulator", detail::open_emulator},
+#else
+    {"emulator", not_built},
+#endif
 }};
 
 // Emulators go by name, in the order of their indices.
@@ -52,11 +56,11 @@ bool parse_index(std::string_view text, Device& device) {
 }
 
 const Platform& platform(Device::Kind kind) {
-  static std::array<std::once_flag, kFamilies.size()> opened;
+  static std::array<std::once_flag, kPlatforms.size()> opened;
   // Never destroyed, as a caller's static Buffer may outlive it.
-  static auto& platforms = *new std::array<Platform, kFamilies.size()>;
+  static auto& platforms = *new std::array<Platform, kPlatforms.size()>;
   const auto index = static_cast<std::size_t>(kind);
-  std::call_once(opened.at(index), [&] { platforms[index] = kFamilies[index].open(); });
+  std::call_once(opened.at(index), [&] { platforms[index] = kPlatforms[index].open(); });
   return platforms[index];
 }
 
@@ -78,9 +82,10 @@ const detail::Backend& detail::backend(Device device) {
 
 Device find_device(std::string_view name) {
   const std::string_view prefix = name.substr(0, name.find(':'));
-  const auto* family = std::find_if(kFamilies.begin(), kFamilies.end(), [&](Family f) { return f.prefix == prefix; });
-  Device device{static_cast<Device::Kind>(family - kFamilies.begin())};
-  if (family == kFamilies.end() || (prefix != name && !parse_index(name.substr(prefix.size() + 1), device))) {
+  const auto* entry =
+      std::find_if(kPlatforms.begin(), kPlatforms.end(), [&](PlatformEntry each) { return each.prefix == prefix; });
+  Device device{static_cast<Device::Kind>(entry - kPlatforms.begin())};
+  if (entry == kPlatforms.end() || (prefix != name && !parse_index(name.substr(prefix.size() + 1), device))) {
     fail(Error::Kind::value, "\"", name,
          "\" is not a device name such as cpu, cuda:0, hip:0, emulator:cdna3 or emulator:sm80");
   }
@@ -89,7 +94,7 @@ Device find_device(std::string_view name) {
 }
 
 std::string name(Device device) {
-  const std::string prefix(kFamilies.at(static_cast<std::size_t>(device.kind)).prefix);
+  const std::string prefix(kPlatforms.at(static_cast<std::size_t>(device.kind)).prefix);
   if (device.kind == Device::Kind::emulator && device.index >= 0 && device.index < std::ssize(kEmulators)) {
     return prefix + ":" + std::string(kEmulators[device.index]);
   }
@@ -100,8 +105,8 @@ std::string describe(Device device) { return detail::backend(device).runtime->de
 
 std::vector<Device> devices() {
   std::vector<Device> found;
-  for (std::size_t family = 0; family < kFamilies.size(); ++family) {
-    const auto kind = static_cast<Device::Kind>(family);
+  for (std::size_t entry = 0; entry < kPlatforms.size(); ++entry) {
+    const auto kind = static_cast<Device::Kind>(entry);
     const auto& slots = platform(kind).slots;
     for (std::size_t index = 0; index < slots.size(); ++index) {
       if (slots[index].backend.runtime) found.push_back({kind, static_cast<int>(index)});

@@ -1,6 +1,6 @@
 find_package(nlohmann_json 3.11 REQUIRED)
-target_link_libraries(halftile PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-target_sources(halftile PRIVATE
+
+halftile_add_part(halftile_checkpoint_objects
   api.cpp
   config.cpp
   contents.cpp
@@ -21,3 +21,12 @@ target_sources(halftile PRIVATE
   tensor.cpp
   unstructured.cpp
   writer.cpp)
+target_link_libraries(halftile_checkpoint_objects PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+halftile_compile_as_one(halftile_checkpoint_objects)
+# The command must take the public classes from the shared library, and a large source gets less inlining in its loops.
+set_source_files_properties(api.cpp tensor.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# For the command, which needs more of this folder than the public reader and writer.
+add_library(halftile_checkpoint STATIC EXCLUDE_FROM_ALL
+  $<TARGET_OBJECTS:halftile_checkpoint_objects> $<TARGET_OBJECTS:halftile_host>)
+target_link_libraries(halftile_checkpoint PUBLIC halftile::halftile PRIVATE OpenMP::OpenMP_CXX)

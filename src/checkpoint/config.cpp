@@ -76,9 +76,8 @@ std::string without_storage_keys(const Member& submodel, const fs::path& path) {
   return concat(submodel.text.substr(0, start), edit_object(submodel.text.substr(start), path, keep));
 }
 
-const char* torch_name(DType dtype) {
-  return dtype == DType::f16 ? "float16" : dtype == DType::bf16 ? "bfloat16" : "float32";
-}
+/// PyTorch spells types as NumPy does.
+const char* torch_name(DType dtype) { return detail::info_of(dtype).numpy_name; }
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 
 #include "checkpoint/parts.hpp"
 #include "core/groups.hpp"
+#include "core/types.hpp"
 #include "host/team.hpp"
 
 namespace halftile {
@@ -15,9 +16,6 @@ namespace {
 
 using detail::SparseSource;
 using detail::SparseTarget;
-
-constexpr std::pair<std::string_view, DType> kFloatTypes[] = {
-    {"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32}};
 
 using Fault = std::optional<std::int64_t>;
 
@@ -56,7 +54,8 @@ Fault copy_rows(const SparseSource source, const std::optional<SparseTarget> tar
 
 /// Reads every group, and writes it to `target` if there is one. The fault is where the first invalid group starts.
 Fault copy_groups(const SparseSource& source, const std::optional<SparseTarget>& target) {
-  const auto copy = source.values.dtype == DType::f32 ? copy_rows<std::uint32_t> : copy_rows<std::uint16_t>;
+  const auto copy = detail::with_float_bits(source.values.dtype, "the bitmask form",
+                                            []<class Bits>(Bits) { return &copy_rows<Bits>; });
   return in_pieces(source.rows(), source.cols,
                    [&](std::int64_t begin, std::int64_t end) { return copy(source, target, begin, end); });
 }
@@ -99,17 +98,16 @@ DType checked_float_type(const TensorInfo& info) {
 }  // namespace
 
 std::optional<DType> float_type(std::string_view spelling) {
-  for (const auto& [known, dtype] : kFloatTypes) {
-    if (spelling == known) return dtype;
-  }
-  return {};
+  std::optional<DType> found;
+  detail::for_each_dtype([&](DType dtype) {
+    if (detail::is_standard_float(dtype) && spelling == detail::info_of(dtype).safetensors_name) found = dtype;
+  });
+  return found;
 }
 
 std::string_view spelling_of(DType dtype) {
-  for (const auto& [spelling, known] : kFloatTypes) {
-    if (dtype == known) return spelling;
-  }
-  fail(Error::Kind::type, name(dtype), " is not a float type");
+  if (!detail::is_standard_float(dtype)) fail(Error::Kind::type, name(dtype), " is not a float type");
+  return detail::info_of(dtype).safetensors_name;
 }
 
 bool is_float_matrix(const TensorInfo& info) { return info.shape.size() == 2 && float_type(info.dtype); }

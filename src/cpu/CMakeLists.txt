@@ -1,12 +1,17 @@
-target_sources(halftile PRIVATE isa/isa.cpp matmul/multiplier.cpp matmul/plan.cpp pack/packer.cpp platform.cpp)
-target_sources(halftile PRIVATE bytes/packed_math.cpp isa/array_kernels.cpp reduce/reducer.cpp)
+halftile_add_part(halftile_cpu
+  bytes/byte_math.cpp
+  isa/array_kernels.cpp
+  isa/isa.cpp
+  matmul/multiplier.cpp
+  matmul/blocking.cpp
+  pack/packer.cpp
+  platform.cpp
+  reduce/reducer.cpp)
+target_link_libraries(halftile_cpu PRIVATE OpenMP::OpenMP_CXX)
 
-add_library(halftile_cpu_kernels OBJECT isa/portable.cpp isa/portable_arrays.cpp)
-target_link_libraries(halftile_cpu_kernels PRIVATE halftile::kernel)
-target_include_directories(halftile_cpu_kernels PRIVATE ..)
+halftile_add_part(halftile_cpu_kernels isa/portable.cpp isa/portable_arrays.cpp)
 # The loops are unrolled and vectorised by hand: -O3 only adds code, and without inlining they are too slow to test.
 target_compile_options(halftile_cpu_kernels PRIVATE -O2)
-target_sources(halftile PRIVATE $<TARGET_OBJECTS:halftile_cpu_kernels>)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   set(avx2 -mavx2 -mfma -mf16c)

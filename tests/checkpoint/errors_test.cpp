@@ -8,7 +8,7 @@ namespace {
 
 using Phrases = std::vector<std::string>;
 
-void read_all(const fs::path& path) {
+void read_every_tensor(const fs::path& path) {
   const CheckpointReader reader(path);
   for (const TensorInfo& info : reader.tensors()) (void)reader.read(info.name);
 }
@@ -28,7 +28,7 @@ class BadCheckpoint : public testing::Test {
  protected:
   [[nodiscard]] testing::AssertionResult refused(const fs::path& name, const Phrases& phrases,
                                                  Error::Kind kind = Error::Kind::value) const {
-    return refuses([&] { read_all(scratch / name); }, kind, phrases);
+    return refuses([&] { read_every_tensor(scratch / name); }, kind, phrases);
   }
 
   [[nodiscard]] testing::AssertionResult file_refused(const std::string& content, const Phrases& phrases) const {
@@ -172,7 +172,7 @@ TEST_F(BadCheckpoint, MutationsAreReadOrRefused) {
       }
       scratch.write("m/" + name, content);
       try {
-        read_all(scratch / "m");
+        read_every_tensor(scratch / "m");
       } catch (const Error&) {  // Any other exception fails the test.
         ++refusals;
       }

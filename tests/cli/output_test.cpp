@@ -10,7 +10,7 @@
 namespace halftile::test {
 namespace {
 
-constexpr const char* kQuery = "model.layers.0.self_attn.q_proj.weight";
+constexpr const char* kQueryWeight = "model.layers.0.self_attn.q_proj.weight";
 
 class Output : public testing::Test {
  protected:
@@ -43,7 +43,7 @@ class Output : public testing::Test {
   [[nodiscard]] mode_t mode_of(const char* name) const { return status_of(name).st_mode & 0777; }
   void set_mode(const char* name, mode_t mode) const { fs::permissions(scratch / name, fs::perms(mode)); }
 
-  const RawTensors model{{kQuery, weight(DType::f16, 4, 8, true)}};
+  const RawTensors model{{kQueryWeight, weight(DType::f16, 4, 8, true)}};
   Scratch scratch;
 };
 
@@ -80,7 +80,7 @@ TEST_F(Output, AnotherLibrarysNameForTheWeightsComesBack) {
 
 TEST_F(Output, NoConfigKeepsDescribingTheOldStorage) {
   fs::rename(scratch / "in/model.safetensors", scratch / "in/tuned.safetensors");
-  scratch.write("in/model.safetensors", to_safetensors({{kQuery, weight(DType::f16, 4, 8, false)}}));
+  scratch.write("in/model.safetensors", to_safetensors({{kQueryWeight, weight(DType::f16, 4, 8, false)}}));
   scratch.write("in/config.json", R"({"transformers_weights": "tuned.safetensors", "a": {"compression_config": 1},
 "decoder": {"quantization_config": {"quant_method": "compressed-tensors"}, "model_type": "gpt2", "b": NaN}})");
   ASSERT_TRUE(says("decompress in out", 0));

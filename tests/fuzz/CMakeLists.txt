@@ -10,8 +10,7 @@ target_link_libraries(halftile_checkpoint_fuzzer PRIVATE halftile_fuzz_target)
 target_link_options(halftile_checkpoint_fuzzer PRIVATE -fsanitize=fuzzer)
 
 # Only the reader reports its coverage, which would slow the kernels' tests.
-file(GLOB reader_sources ${PROJECT_SOURCE_DIR}/src/checkpoint/*.cpp)
-set_property(SOURCE ${reader_sources} TARGET_DIRECTORY halftile APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+target_compile_options(halftile_checkpoint_objects PRIVATE -fsanitize=fuzzer-no-link)
 
 configure_file(checkpoint.dict . COPYONLY)
 add_test(NAME checkpoint_fuzzer

@@ -1,6 +1,6 @@
 // A stand-in for AMD's runtime, under a soname of its own as in PyTorch's wheel. It reports the chips that
 // FAKE_HIP_CHIPS lists between commas, of which only the first has memory pools. It notes launches, and runs none.
-#include "hip/fake_hip.hpp"
+#include "fake_hip.hpp"
 
 #include <hip/hip_runtime_api.h>
 

@@ -19,13 +19,22 @@ target_include_directories(halftile_fake_hip SYSTEM PRIVATE ${HALFTILE_HIP_INCLU
 list(GET HALFTILE_HIP_CHIPS 0 chip)
 
 # A program of its own, as the other tests open the system's runtime when they list the devices.
-add_executable(halftile_hip_runtime_test hip/runtime_test.cpp)
-target_compile_definitions(halftile_hip_runtime_test PRIVATE FAKE_HIP_LIBRARY="$<TARGET_FILE:halftile_fake_hip>")
-target_compile_options(halftile_hip_runtime_test PRIVATE -O1)
-target_link_libraries(halftile_hip_runtime_test PRIVATE halftile::halftile GTest::gtest_main ${CMAKE_DL_LIBS})
-add_dependencies(halftile_hip_runtime_test halftile_fake_hip halftile_hip)
-add_test(NAME hip_runtime COMMAND halftile_hip_runtime_test --gtest_brief=1)
-set_tests_properties(hip_runtime PROPERTIES ENVIRONMENT FAKE_HIP_CHIPS=${chip},${chip})
+add_library(halftile_hip_runtime_cases OBJECT hip/runtime_test.cpp)
+target_compile_definitions(halftile_hip_runtime_cases PRIVATE FAKE_HIP_LIBRARY="$<TARGET_FILE:halftile_fake_hip>")
+target_compile_options(halftile_hip_runtime_cases PRIVATE -O1)
+target_link_libraries(halftile_hip_runtime_cases PUBLIC halftile::kernel GTest::gtest_main ${CMAKE_DL_LIBS})
+add_executable(halftile_hip_runtime_test)
+target_link_libraries(halftile_hip_runtime_test PRIVATE halftile_hip_runtime_cases halftile::halftile)
+
+# The tests and benchmarks link the archive, and must find the modules too.
+add_executable(halftile_hip_archive_test)
+target_link_libraries(halftile_hip_archive_test PRIVATE halftile_hip_runtime_cases halftile_internal)
+
+foreach(test runtime archive)
+  add_dependencies(halftile_hip_${test}_test halftile_fake_hip halftile_hip)
+  add_test(NAME hip_${test} COMMAND halftile_hip_${test}_test --gtest_brief=1)
+  set_tests_properties(hip_${test} PROPERTIES ENVIRONMENT FAKE_HIP_CHIPS=${chip},${chip})
+endforeach()
 
 if(NOT HALFTILE_CLI)
   return()

@@ -9,7 +9,7 @@
 
 #include <halftile/halftile.hpp>
 
-#include "hip/fake_hip.hpp"
+#include "fake_hip.hpp"
 
 namespace halftile {
 namespace {

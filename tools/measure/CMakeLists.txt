@@ -1,11 +1,17 @@
 # Data, checks and timing for the command line and the benchmarks. Not installed.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-add_library(halftile_measure STATIC EXCLUDE_FROM_ALL
+
+# It calls only the public API, so it works with any form of the library.
+add_library(halftile_measure_objects OBJECT EXCLUDE_FROM_ALL
   matrix.cpp
   random.cpp
   reference.cpp
   rotation.cpp
   table.cpp
   timing.cpp)
-target_include_directories(halftile_measure PUBLIC ..)
-target_link_libraries(halftile_measure PUBLIC halftile_internal PRIVATE OpenMP::OpenMP_CXX)
+target_include_directories(halftile_measure_objects PUBLIC ..)
+target_link_libraries(halftile_measure_objects PUBLIC halftile_private_headers PRIVATE OpenMP::OpenMP_CXX)
+
+# The same with the library's private symbols, for the tests, tools and benchmarks.
+add_library(halftile_measure STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(halftile_measure PUBLIC halftile_measure_objects halftile_internal)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "api/find_backend.hpp"
 #include "core/fail.hpp"
 
 namespace halftile::measure {
@@ -33,9 +32,11 @@ void Matrix::copy_from(const Matrix& source) {
   if (source.storage_.size() != storage_.size()) {
     detail::fail(Error::Kind::value, "cannot copy ", source.storage_.size(), " bytes to ", storage_.size());
   }
-  if (storage_.size() == 0) return;
-  const Device mover = view_.device == Device{} ? source.view_.device : view_.device;
-  detail::backend(mover).runtime->copy(view_.data, source.view_.data, storage_.size(), nullptr);
+  if (view_.device == Device{}) {
+    source.storage_.copy_to(bytes());
+  } else {
+    storage_.copy_from(source.bytes());
+  }
 }
 
 void Matrix::poison() {
@@ -46,9 +47,8 @@ void Matrix::poison() {
 }
 
 void repeat_prefix(Buffer& buffer, std::size_t period) {
-  const detail::Runtime& runtime = *detail::backend(buffer.device()).runtime;
   for (std::size_t filled = period; filled < buffer.size(); filled *= 2) {
-    runtime.copy(buffer.data() + filled, buffer.data(), std::min(filled, buffer.size() - filled), nullptr);
+    buffer.copy_to(buffer.bytes().subspan(filled, std::min(filled, buffer.size() - filled)));
   }
 }
 

@@ -9,6 +9,8 @@
 
 #include <halftile/kernel/element.hpp>
 
+#include "core/types.hpp"
+
 namespace halftile::measure {
 namespace {
 
@@ -57,7 +59,8 @@ void fill(const MatrixView& view, std::uint64_t seed, float deviation, bool spar
 Matrix filled(Matrix matrix, std::uint64_t seed, float deviation, bool sparse) {
   const MatrixView view = matrix.view();
   if (view.cols == 0) return matrix;  // It may have any number of rows.
-  (view.dtype == DType::f32 ? fill<std::uint32_t> : fill<std::uint16_t>)(view, seed, deviation, sparse);
+  detail::with_float_bits(view.dtype, "a random matrix",
+                          [&]<class Bits>(Bits) { fill<Bits>(view, seed, deviation, sparse); });
   return matrix;
 }
 

@@ -9,8 +9,8 @@
 
 #include <halftile/kernel/element.hpp>
 
-#include "api/arguments.hpp"
 #include "core/fail.hpp"
+#include "core/types.hpp"
 #include "measure/random.hpp"
 
 namespace halftile::measure {
@@ -130,9 +130,10 @@ double activate(Activation activation, double x) {
       return x * std::erfc(-x / std::numbers::sqrt2) / 2;
     case Activation::gelu_tanh:
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-    default:
+    case Activation::silu:
       return x / (1 + std::exp(-x));
   }
+  detail::fail(Error::Kind::value, "unknown activation ", static_cast<int>(activation));
 }
 
 /// The smooth activations have slopes below 1.13, and are computed to within 1e-6 * max(1, |x|).
@@ -158,18 +159,29 @@ std::int64_t count_all_set(const ConstMatrixView& view, Bits mask) {
 
 std::int64_t count_non_finite(ConstMatrixView view) {
   if (std::abs(view.col_stride) > std::abs(view.row_stride)) view = view.transposed();
-  if (view.dtype == DType::f32) return count_all_set<std::uint32_t>(view, 0x7f800000);
-  return count_all_set<std::uint16_t>(view, view.dtype == DType::f16 ? 0x7c00 : 0x7f80);
+  return detail::with_float_bits(view.dtype, "the reference", [&]<class Bits>(Bits) {
+    return count_all_set(view, static_cast<Bits>(format_of(view.dtype).exponent_mask));
+  });
+}
+
+void check_host_floats(const char* what, const ConstMatrixView& view) {
+  if (view.device != Device{}) detail::fail(Error::Kind::value, what, " is on ", name(view.device), ", not the host");
+  if (!detail::is_standard_float(view.dtype)) detail::fail_no_code_for(view.dtype, "the reference");
+}
+
+void check_shape(const char* what, const ConstMatrixView& view, std::int64_t rows, std::int64_t cols) {
+  if (view.rows == rows && view.cols == cols) return;
+  detail::fail(Error::Kind::value, what, " must be ", rows, "x", cols, ", but is ", view.rows, "x", view.cols);
 }
 
 }  // namespace
 
 Reference::Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilogue) : rows_(a.rows), cols_(b.cols) {
-  detail::check_input({"a", a}, Device{});
-  detail::check_input({"b", b}, Device{});
-  detail::check_shape({"b", b}, a.cols, b.cols);
-  if (epilogue.addend) detail::check_input({"addend", *epilogue.addend}, Device{});
-  if (epilogue.bias) detail::check_input({"bias", *epilogue.bias}, Device{});
+  check_host_floats("a", a);
+  check_host_floats("b", b);
+  check_shape("b", b, a.cols, b.cols);
+  if (epilogue.addend) check_host_floats("addend", *epilogue.addend);
+  if (epilogue.bias) check_host_floats("bias", *epilogue.bias);
 
   for (const Dot& dot : sample_product(a, b)) {
     const double product = epilogue.alpha * dot.value;
@@ -186,13 +198,13 @@ Reference::Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilo
 }
 
 Verdict Reference::check(ConstMatrixView result) const {
-  detail::check_input({"the result", result}, Device{});
-  detail::check_shape({"the result", result}, rows_, cols_);
+  check_host_floats("the result", result);
+  check_shape("the result", result, rows_, cols_);
   if (const std::int64_t count = count_non_finite(result); count != 0) {
     return {detail::concat(count, " of ", rows_ * cols_, " elements are unwritten, NaN or infinite"),
             std::numeric_limits<double>::quiet_NaN()};
   }
-  const double underflow = result.dtype == DType::f16 ? 0x1p-25 : std::numeric_limits<float>::min();
+  const double underflow = format_of(result.dtype).underflow;
   Verdict verdict;
   double squared_error = 0;
   double squared_norm = 0;

@@ -6,6 +6,8 @@
 
 #include <halftile/matmul.hpp>
 
+#include "measure/float_format.hpp"
+
 namespace halftile::measure {
 
 struct Verdict {
@@ -41,10 +43,5 @@ class Reference {
   std::int64_t cols_;
   std::vector<Sample> samples_;
 };
-
-/// The largest relative error of rounding a normal number to a float type.
-constexpr double unit_roundoff(DType dtype) {
-  return dtype == DType::f32 ? 0x1p-24 : dtype == DType::f16 ? 0x1p-11 : 0x1p-8;
-}
 
 }  // namespace halftile::measure

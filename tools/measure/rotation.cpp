@@ -4,11 +4,13 @@
 
 #include <halftile/kernel/element.hpp>
 
-#include "core/backend.hpp"
 #include "measure/timing.hpp"
 
 namespace halftile::measure {
 namespace {
+
+/// Each copy is aligned as a `Buffer` of its own would be.
+constexpr std::size_t kCopyAlignment = 256;
 
 int copies_for(std::size_t bytes, Device device) {
   constexpr std::size_t kMaxCopies = 1024;
@@ -19,7 +21,7 @@ int copies_for(std::size_t bytes, Device device) {
 }  // namespace
 
 Rotation::Rotation(std::span<const std::byte> bytes, Device device)
-    : stride_bytes_(kernel::round_up(std::max<std::size_t>(bytes.size(), 1), detail::kAlignment)),
+    : stride_bytes_(kernel::round_up(std::max<std::size_t>(bytes.size(), 1), kCopyAlignment)),
       copies_(copies_for(stride_bytes_, device)),
       storage_(copies_ * stride_bytes_, device) {
   storage_.copy_from(bytes);

@@ -4,8 +4,7 @@
 #include <chrono>
 
 #include <halftile/kernel/element.hpp>
-
-#include "api/find_backend.hpp"
+#include <halftile/timing.hpp>
 
 namespace halftile::measure {
 namespace {
@@ -27,7 +26,7 @@ class Runner {
       const int quick_calls = repeats_in(kMinGraphSeconds, time_eager(device, contender, 1));
       calls_ = kernel::round_up(quick_calls, contender.copies);
     }
-    replay_ = detail::backend(device).runtime->record([&contender, calls = calls_, copy = 0](void* stream) mutable {
+    replay_ = record_calls(device, [&contender, calls = calls_, copy = 0](void* stream) mutable {
       for (int i = 0; i < calls; ++i) {
         contender.call(copy, stream);
         copy = (copy + 1) % contender.copies;
@@ -47,7 +46,7 @@ class Runner {
   }
 
  private:
-  detail::Replay replay_;
+  Replay replay_;
   int calls_ = 1;
   int replays_ = 1;
   std::vector<double> rounds_;

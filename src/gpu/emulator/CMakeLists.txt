@@ -1,4 +1,4 @@
-target_sources(halftile PRIVATE
+halftile_add_part(halftile_emulator_machine
   banks.cpp
   block.cpp
   fiber.cpp
@@ -6,3 +6,5 @@ target_sources(halftile PRIVATE
   matrix_unit.cpp
   platform.cpp
   shared_memory.cpp)
+target_link_libraries(halftile_emulator_machine PRIVATE OpenMP::OpenMP_CXX)
+target_compile_definitions(halftile_devices PRIVATE HALFTILE_WITH_EMULATOR)
