@@ -1,28 +1,43 @@
 #include "array.hpp"
 
 #include <algorithm>
+#include <optional>
 
+#include <dlpack/dlpack.h>
 #include <nanobind/stl/string_view.h>
-
-#include "dlpack.hpp"
 
 namespace halftile::python {
 namespace {
 
-using dlpack::dtype_code;
+static_assert(DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3, "install a newer apache-tvm-ffi for dlpack.h");
 
-struct ElementType {
-  std::string_view spelling;
-  dtype_code code;
-  DType dtype;
-};
+/// With the width, this tells DLPack's types apart. The kind in `info_of` would not, as each float has its own code.
+DLDataTypeCode dlpack_code(DType dtype) {
+  switch (dtype) {
+    case DType::f16:
+    case DType::f32:
+      return kDLFloat;
+    case DType::bf16:
+      return kDLBfloat;
+    case DType::i32:
+    case DType::i64:
+      return kDLInt;
+    case DType::u8:
+    case DType::u32:
+    case DType::u64:
+      return kDLUInt;
+  }
+  return kDLOpaqueHandle;
+}
 
-constexpr ElementType kElementTypes[] = {
-    {"float16", dtype_code::Float, DType::f16}, {"bfloat16", dtype_code::Bfloat, DType::bf16},
-    {"float32", dtype_code::Float, DType::f32}, {"uint8", dtype_code::UInt, DType::u8},
-    {"int32", dtype_code::Int, DType::i32},     {"int64", dtype_code::Int, DType::i64},
-    {"uint32", dtype_code::UInt, DType::u32},   {"uint64", dtype_code::UInt, DType::u64},
-};
+template <class Predicate>
+std::optional<DType> find_dtype(Predicate matches) {
+  std::optional<DType> found;
+  detail::for_each_dtype([&](DType dtype) {
+    if (matches(dtype)) found = dtype;
+  });
+  return found;
+}
 
 [[noreturn]] void refuse_dtype(std::string_view spelling, const char* what) {
   throw Error(Error::Kind::type, std::string(what) + " is " + std::string(spelling) +
@@ -30,31 +45,31 @@ constexpr ElementType kElementTypes[] = {
                                      "float32 if it holds real numbers");
 }
 
-const dlpack::ExchangeApi& exchange_api(nb::handle tensor) {
+const DLPackExchangeAPI& exchange_api(nb::handle tensor) {
   // Only PyTorch's tensors come this way, and its table lives as long as the process.
-  static const dlpack::ExchangeApi* known = nullptr;
+  static const DLPackExchangeAPI* known = nullptr;
   if (known != nullptr) return *known;
   const nb::object capsule = nb::getattr(tensor.type(), "__dlpack_c_exchange_api__", nb::none());
   if (capsule.is_none()) throw Error(Error::Kind::type, "halftile needs PyTorch 2.10 or later: upgrade it");
-  const auto* api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  // The capsule starts a chain of tables, one for each major version. Only their headers have a fixed layout.
+  const auto* api =
+      static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   if (api == nullptr) throw nb::python_error();
-  while (api != nullptr && api->major_version != dlpack::kMajorVersion) api = api->older;
+  while (api != nullptr && api->version.major != DLPACK_MAJOR_VERSION) api = api->prev_api;
   if (api == nullptr) throw Error(Error::Kind::type, "this PyTorch no longer speaks DLPack 1: upgrade halftile");
-  known = api;
+  known = reinterpret_cast<const DLPackExchangeAPI*>(api);
   return *known;
 }
 
 }  // namespace
 
 DType parse_dtype(std::string_view spelling, const char* what) {
-  const auto* found = std::ranges::find(kElementTypes, spelling, &ElementType::spelling);
-  if (found == std::end(kElementTypes)) refuse_dtype(spelling, what);
-  return found->dtype;
+  const std::optional<DType> found = find_dtype([&](DType known) { return spelling_of(known) == spelling; });
+  if (!found) refuse_dtype(spelling, what);
+  return *found;
 }
 
-std::string_view spelling_of(DType dtype) {
-  return std::ranges::find(kElementTypes, dtype, &ElementType::dtype)->spelling;
-}
+std::string_view spelling_of(DType dtype) { return detail::info_of(dtype).numpy_name; }
 
 Array::Array(nb::handle lent, const char* name) : name(name) {
   if (nb::isinstance<nb::tuple>(lent)) {
@@ -92,27 +107,26 @@ void Array::read_description(nb::handle description) {
 }
 
 void Array::read_tensor(nb::handle tensor) {
-  const dlpack::ExchangeApi& api = exchange_api(tensor);
-  dlpack::dltensor lent;
-  if (api.borrow_tensor(tensor.ptr(), &lent) != 0) {
+  const DLPackExchangeAPI& api = exchange_api(tensor);
+  DLTensor lent{};
+  if (api.dltensor_from_py_object_no_sync(tensor.ptr(), &lent) != 0) {
     nb::python_error cause;
     nb::raise_from(cause, PyExc_TypeError, "%s must be a strided tensor with data on the CPU or a GPU", name);
   }
-  const auto* type = std::ranges::find_if(kElementTypes, [&](const ElementType& known) {
-    return known.code == dtype_code{lent.dtype.code} && 8 * size_of(known.dtype) == lent.dtype.bits;
-  });
-  if (type == std::end(kElementTypes)) refuse_dtype(nb::str(tensor.attr("dtype")).c_str(), name);
-  dtype = type->dtype;
+  const std::optional<DType> type = find_dtype(
+      [&](DType known) { return dlpack_code(known) == lent.dtype.code && 8 * size_of(known) == lent.dtype.bits; });
+  if (!type) refuse_dtype(nb::str(tensor.attr("dtype")).c_str(), name);
+  dtype = *type;
   data = static_cast<std::byte*>(lent.data) + lent.byte_offset;
   set_rank(lent.ndim);
   std::copy_n(lent.shape, rank, shape.begin());
   std::copy_n(lent.strides, rank, strides.begin());
 
   const auto [kind, index] = lent.device;
-  if (kind == nb::device::cuda::value || kind == nb::device::rocm::value) {
-    device = {kind == nb::device::cuda::value ? Device::Kind::cuda : Device::Kind::hip, index};
-    if (api.current_stream(kind, index, &stream) != 0) throw nb::python_error();
-  } else if (kind != nb::device::cpu::value) {
+  if (kind == kDLCUDA || kind == kDLROCM) {
+    device = {kind == kDLCUDA ? Device::Kind::cuda : Device::Kind::hip, index};
+    if (api.current_work_stream(kind, index, &stream) != 0) throw nb::python_error();
+  } else if (kind != kDLCPU) {
     throw Error(Error::Kind::value, std::string(name) + " is on " + nb::str(tensor.attr("device")).c_str() +
                                         ", where halftile does not run: move it to the CPU or a GPU");
   }

@@ -18,9 +18,10 @@ PyObject* exception_for(Error::Kind kind) {
       return PyExc_MemoryError;
     case Error::Kind::io:
       return PyExc_OSError;
-    default:
-      return PyExc_RuntimeError;
+    case Error::Kind::device:
+      break;
   }
+  return PyExc_RuntimeError;
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
