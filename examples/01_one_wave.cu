@@ -30,9 +30,9 @@ HALFTILE_KERNEL void mfma_16x16x16(const Half* a, const Half* b, float* c) {
     from_a[i] = a[16 * line + first + i];
     from_b[i] = b[16 * (first + i) + line];
   }
-  float sums[4] = {};
-  cdna::mfma<Half, 16>(sums, bit_cast<cdna::Four>(from_a), bit_cast<cdna::Four>(from_b));
-  for (int i = 0; i < 4; ++i) c[16 * (first + i) + line] = sums[i];
+  float acc[4] = {};
+  cdna::mfma<Half, 16>(acc, bit_cast<cdna::Four>(from_a), bit_cast<cdna::Four>(from_b));
+  for (int i = 0; i < 4; ++i) c[16 * (first + i) + line] = acc[i];
 }
 }
 

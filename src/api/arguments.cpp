@@ -5,6 +5,7 @@
 
 #include "api/find_backend.hpp"
 #include "core/fail.hpp"
+#include "core/types.hpp"
 
 namespace halftile::detail {
 namespace {
@@ -141,7 +142,8 @@ void check_dtype(const Argument& argument, DType dtype) {
 }
 
 void check_float(const char* name, DType dtype) {
-  if (!is_float(dtype)) fail(Error::Kind::type, name, " must be f16, bf16 or f32, but is ", halftile::name(dtype));
+  if (!is_standard_float(dtype))
+    fail(Error::Kind::type, name, " must be f16, bf16 or f32, but is ", halftile::name(dtype));
 }
 
 void check_multipliable(const char* name, DType dtype, Device device) {

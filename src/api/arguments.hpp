@@ -37,6 +37,7 @@ void check_shape(const Argument& argument, std::int64_t rows, std::int64_t cols)
 
 void check_dtype(const Argument& argument, DType dtype);
 
+/// f16, bf16 or f32, and no float type that is added later.
 void check_float(const char* name, DType dtype);
 
 /// A type that some kernel of the device takes.

@@ -1,4 +1,4 @@
-// Checks calls of packed math, and turns them into a MapProblem or a MatchProblem.
+// Checks the calls of halftile/packed.hpp, and turns them into a MapProblem or a MatchProblem.
 #include <halftile/packed.hpp>
 
 #include <algorithm>
@@ -8,15 +8,16 @@
 #include "api/array_arguments.hpp"
 #include "api/find_backend.hpp"
 #include "core/bytes_problem.hpp"
+#include "core/types.hpp"
 
 namespace halftile {
 namespace {
 
 using detail::Argument;
 using detail::ArrayArgument;
+using detail::ByteFunction;
 using detail::fail;
 using detail::MapProblem;
-using detail::PackedFunction;
 using packed::Accumulator;
 
 struct Parameter {
@@ -57,7 +58,7 @@ void run(MapProblem problem, std::initializer_list<Parameter> parameters, const 
   problem.output = out.data;
   problem.output_dtype = out_dtype;
   problem.axes = detail::make_axes<MapProblem::kInputs>(axes);
-  const detail::PackedMath& math = *detail::backend(first.device).packed_math;
+  const detail::ByteMath& math = *detail::backend(first.device).byte_math;
   if (problem.axes.count != 0) math.map(problem, context);
 }
 
@@ -83,42 +84,42 @@ int checked_radius(const BlockSearch& search, const ConstMatrixView& image) {
 
 void packed::sad_u8(const ConstArrayView& a, const ConstArrayView& b, const Accumulator& acc, const ArrayView& out,
                     const Context& context) {
-  accumulate({PackedFunction::sad}, a, b, acc, out, DType::u32, context);
+  accumulate({ByteFunction::sad}, a, b, acc, out, DType::u32, context);
 }
 
 void packed::sad_hi_u8(const ConstArrayView& a, const ConstArrayView& b, const Accumulator& acc, const ArrayView& out,
                        const Context& context) {
-  accumulate({PackedFunction::sad_hi}, a, b, acc, out, DType::u32, context);
+  accumulate({ByteFunction::sad_hi}, a, b, acc, out, DType::u32, context);
 }
 
 void packed::msad_u8(const ConstArrayView& a, const ConstArrayView& b, const Accumulator& acc, const ArrayView& out,
                      const Context& context) {
-  accumulate({PackedFunction::msad}, a, b, acc, out, DType::u32, context);
+  accumulate({ByteFunction::msad}, a, b, acc, out, DType::u32, context);
 }
 
 void packed::qsad_pk_u16_u8(const ConstArrayView& window, const ConstArrayView& b, const Accumulator& acc,
                             const ArrayView& out, const Context& context) {
-  accumulate({PackedFunction::qsad}, window, b, acc, out, DType::u64, context);
+  accumulate({ByteFunction::qsad}, window, b, acc, out, DType::u64, context);
 }
 
 void packed::mqsad_pk_u16_u8(const ConstArrayView& window, const ConstArrayView& b, const Accumulator& acc,
                              const ArrayView& out, const Context& context) {
-  accumulate({PackedFunction::mqsad}, window, b, acc, out, DType::u64, context);
+  accumulate({ByteFunction::mqsad}, window, b, acc, out, DType::u64, context);
 }
 
 void packed::udot4(const ConstArrayView& a, const ConstArrayView& b, const Accumulator& acc, const ArrayView& out,
                    bool clamp, const Context& context) {
-  accumulate({PackedFunction::udot4, clamp}, a, b, acc, out, DType::u32, context);
+  accumulate({ByteFunction::udot4, clamp}, a, b, acc, out, DType::u32, context);
 }
 
 void packed::sdot4(const ConstArrayView& a, const ConstArrayView& b, const Accumulator& acc, const ArrayView& out,
                    bool clamp, const Context& context) {
-  accumulate({PackedFunction::sdot4, clamp}, a, b, acc, out, DType::i32, context);
+  accumulate({ByteFunction::sdot4, clamp}, a, b, acc, out, DType::i32, context);
 }
 
 void packed::fdot2(const ConstArrayView& a, const ConstArrayView& b, const Accumulator& acc, const ArrayView& out,
                    const Context& context) {
-  accumulate({PackedFunction::fdot2}, a, b, acc, out, DType::f32, context);
+  accumulate({ByteFunction::fdot2}, a, b, acc, out, DType::f32, context);
 }
 
 void packed::cvt_pk_u8_f32(const ConstArrayView& x, const std::variant<int, ConstArrayView>& byte,
@@ -128,16 +129,17 @@ void packed::cvt_pk_u8_f32(const ConstArrayView& x, const std::variant<int, Cons
     if (*constant < 0 || *constant > 3) fail(Error::Kind::value, "byte must be 0 to 3, but is ", *constant);
     position.constant = *constant;
   }
-  run({PackedFunction::cvt_pk}, {{"x", &x, DType::f32}, position, {"word", if_present(word), DType::u32}}, out,
+  run({ByteFunction::cvt_pk}, {{"x", &x, DType::f32}, position, {"word", if_present(word), DType::u32}}, out,
       DType::u32, context);
 }
 
 void quantize_u8(const ConstArrayView& x, const ArrayView& out, float scale, int zero_point, const Context& context) {
-  if (!detail::is_float(x.dtype)) fail(Error::Kind::type, "x must be f32, f16 or bf16, but is ", name(x.dtype));
+  if (!detail::is_standard_float(x.dtype))
+    fail(Error::Kind::type, "x must be f32, f16 or bf16, but is ", name(x.dtype));
   if (!std::isfinite(scale) || scale <= 0)
     fail(Error::Kind::value, "scale must be positive and finite, but is ", scale);
   if (zero_point < 0 || zero_point > 255) fail(Error::Kind::value, "zero_point must be 0 to 255, but is ", zero_point);
-  run({.function = PackedFunction::quantize, .scale = scale, .zero_point = static_cast<float>(zero_point)},
+  run({.function = ByteFunction::quantize, .scale = scale, .zero_point = static_cast<float>(zero_point)},
       {{"x", &x, x.dtype}}, out, DType::u8, context);
 }
 
@@ -165,7 +167,7 @@ void match_blocks(ConstMatrixView current, ConstMatrixView reference, const Arra
   }
   detail::check_disjoint(results[0].memory, results[1].memory);
   detail::check_context(context);
-  const detail::PackedMath& math = *detail::backend(current.device).packed_math;
+  const detail::ByteMath& math = *detail::backend(current.device).byte_math;
   if (!detail::is_empty(current)) math.match(problem, context);
 }
 

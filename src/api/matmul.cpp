@@ -53,6 +53,7 @@ void check_types(const CheckedFactor& a, const CheckedFactor& b, const Argument&
     fail(Error::Kind::type, result.name, " must be ", name(wider), wider == DType::f32 ? "" : " or f32", ", but is ",
          name(result.view.dtype));
   }
+  detail::check_float(result.name, result.view.dtype);  // All that an epilogue can write.
 }
 
 void check_term(const Argument& term, const Problem& problem) {
@@ -62,6 +63,7 @@ void check_term(const Argument& term, const Problem& problem) {
     fail(Error::Kind::type, term.name, " is ", name(dtype), ", but must have the type of the inputs (",
          name(problem.a.dtype), ") or of the result (", name(problem.d.dtype), ")");
   }
+  detail::check_float(term.name, dtype);  // All that an epilogue can read, whatever the kernels multiply.
 }
 
 ConstMatrixView broadcast_bias(ConstMatrixView bias, const ConstMatrixView& result) {
@@ -77,7 +79,7 @@ ConstMatrixView broadcast_bias(ConstMatrixView bias, const ConstMatrixView& resu
   return bias;
 }
 
-/// An empty result needs no kernel. Planning a product of one element still refuses an absent device or a wrong name.
+/// An empty result needs no kernel. Choosing one for a single element still refuses an absent device or a wrong name.
 bool needs_kernel(const Problem& problem, const Context& context) {
   if (!detail::is_empty(problem.d)) return true;
   const MatrixView one{.dtype = DType::f16, .rows = 1, .cols = 1, .device = problem.d.device};
@@ -88,7 +90,7 @@ bool needs_kernel(const Problem& problem, const Context& context) {
 
 void run(Problem problem, const Context& context) {
   // With K = 0 the factors may be null. Kernels read nothing of them, but do add offsets, which null does not allow.
-  // The stand-in is aligned, as null is, so a back end plans what it did for `workspace_bytes` and `kernel_name`.
+  // The stand-in is aligned, as null is, so a back end chooses as it did for `workspace_bytes` and `kernel_name`.
   alignas(256) static constexpr std::byte kNeverRead{};
   for (detail::Factor* factor : {&problem.a, &problem.b}) {
     if (factor->data == nullptr) factor->data = &kNeverRead;

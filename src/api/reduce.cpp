@@ -8,6 +8,7 @@
 #include "api/array_arguments.hpp"
 #include "api/find_backend.hpp"
 #include "core/reduce_problem.hpp"
+#include "core/types.hpp"
 
 namespace halftile {
 namespace {
@@ -77,7 +78,8 @@ ReduceProblem detail::make_problem(Reduction reduction, const ConstArrayView& x,
 
 DType result_dtype(Reduction reduction, DType input) {
   if (reduction > Reduction::argmax) fail(Error::Kind::value, "unknown reduction ", static_cast<int>(reduction));
-  if (!detail::is_float(input) && input != DType::i32 && input != DType::u8) {
+  // The reducers branch on these five types, and rely on this refusal.
+  if (!detail::is_standard_float(input) && input != DType::i32 && input != DType::u8) {
     fail(Error::Kind::type, "x must be f32, f16, bf16, i32 or u8, but is ", name(input));
   }
   if (reduction == Reduction::min || reduction == Reduction::max) return input;

@@ -84,6 +84,7 @@ class Packer {
   /// `row * source.groups() + group` of the first group that is not valid.
   [[nodiscard]] virtual std::optional<std::int64_t> first_invalid_group(const SparseSource& source,
                                                                         const Context& context) const = 0;
+  /// Refuses a type that the packing cannot hold. It is called before any other function that takes a 2:4 matrix.
   [[nodiscard]] virtual std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType dtype) const = 0;
   virtual void pack(const SparseSource& source, std::byte* packed, const Context& context) const = 0;
   virtual void unpack(const SparseView& sparse, const SparseTarget& target, const Context& context) const = 0;
@@ -103,10 +104,10 @@ class Reducer {
   virtual void reduce(const ReduceProblem& problem, const Context& context) const = 0;
 };
 
-/// Math on packed bytes.
-class PackedMath {
+/// The byte operations of halftile/packed.hpp.
+class ByteMath {
  public:
-  virtual ~PackedMath() = default;
+  virtual ~ByteMath() = default;
 
   virtual void map(const MapProblem& problem, const Context& context) const = 0;
   virtual void match(const MatchProblem& problem, const Context& context) const = 0;
@@ -118,7 +119,7 @@ struct Backend {
   std::unique_ptr<Packer> packer;
   std::unique_ptr<Multiplier> multiplier;
   std::unique_ptr<Reducer> reducer{};
-  std::unique_ptr<PackedMath> packed_math{};
+  std::unique_ptr<ByteMath> byte_math{};
 };
 
 /// The devices of one kind, by index. One that is present but not supported has null parts.

@@ -1,4 +1,4 @@
-// The forms that packed math reaches a back end in.
+// The forms that the byte operations of halftile/packed.hpp reach a back end in.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace halftile::detail {
 
-enum class PackedFunction : std::uint8_t { sad, sad_hi, msad, qsad, mqsad, udot4, sdot4, fdot2, cvt_pk, quantize };
+enum class ByteFunction : std::uint8_t { sad, sad_hi, msad, qsad, mqsad, udot4, sdot4, fdot2, cvt_pk, quantize };
 
 /// output[i] = function(inputs[0][i], inputs[1][i], inputs[2][i]). The output is contiguous.
 struct MapProblem {
@@ -22,7 +22,7 @@ struct MapProblem {
     std::uint32_t constant = 0;
   };
 
-  PackedFunction function;
+  ByteFunction function;
   bool clamp = false;
   float scale = 1;
   float zero_point = 0;

@@ -26,12 +26,12 @@ struct Unpacked {
 using SparseSource = Unpacked<ConstMatrixView>;
 using SparseTarget = Unpacked<MatrixView>;
 
-/// Two kept values at positions p < q. `positions` has q in bits 3..2 and p in bits 1..0. The default is all zeros.
+/// The values kept in columns p < q. The sparsity metadata has q in bits 3..2 and p in 1..0. The default is all zeros.
 template <class Bits>
 struct Group {
   Bits first = 0;
   Bits second = 0;
-  unsigned positions = 0b0100;
+  unsigned metadata = 0b0100;
   bool valid = true;
 };
 
@@ -42,14 +42,14 @@ HALFTILE_HOST_DEVICE bool is_zero(Bits bits) {
 
 HALFTILE_HOST_DEVICE unsigned count_of_four(unsigned mask) { return (0x4332322132212110U >> (4 * mask)) & 7; }
 
-/// The positions of a four-bit mask that has two bits set.
-HALFTILE_HOST_DEVICE unsigned positions_of(unsigned mask) {
+/// The metadata of a four-bit mask that has two bits set.
+HALFTILE_HOST_DEVICE unsigned metadata_of(unsigned mask) {
   const unsigned low = (mask & 1) != 0 ? 0 : (mask & 2) != 0 ? 1 : 2;
   const unsigned high = (mask & 8) != 0 ? 3 : (mask & 4) != 0 ? 2 : 1;
   return high << 2 | low;
 }
 
-HALFTILE_HOST_DEVICE unsigned mask_of(unsigned positions) { return 1U << (positions & 3) | 1U << (positions >> 2); }
+HALFTILE_HOST_DEVICE unsigned mask_of(unsigned metadata) { return 1U << (metadata & 3) | 1U << (metadata >> 2); }
 
 template <class Bits>
 HALFTILE_HOST_DEVICE Group<Bits> read_dense_group(const ConstMatrixView& dense, std::int64_t row, std::int64_t group) {
@@ -60,7 +60,7 @@ HALFTILE_HOST_DEVICE Group<Bits> read_dense_group(const ConstMatrixView& dense, 
     values[i] = 4 * group + i < dense.cols ? *kernel::address<Bits>(dense, row, 4 * group + i) : Bits{0};
     mask |= (is_zero(values[i]) ? 0U : 1U) << i;
   }
-  // An underfull group keeps zeros in its lowest free positions.
+  // An underfull group keeps zeros in its lowest free columns.
   if (mask == 0) mask = 1;
   if (count_of_four(mask) == 1) mask |= mask + 1;
   return {(mask & 1) != 0   ? values[0]
@@ -69,18 +69,18 @@ HALFTILE_HOST_DEVICE Group<Bits> read_dense_group(const ConstMatrixView& dense, 
           (mask & 8) != 0   ? values[3]
           : (mask & 4) != 0 ? values[2]
                             : values[1],
-          positions_of(mask), count_of_four(mask) == 2};
+          metadata_of(mask), count_of_four(mask) == 2};
 }
 
 template <class Bits>
 HALFTILE_HOST_DEVICE Group<Bits> read_masked_group(const SparseSource& source, std::int64_t row, std::int64_t group) {
   const unsigned mask = *kernel::address<std::uint8_t>(source.bitmask, row, group / 2) >> (group % 2 * 4) & 15U;
-  const unsigned positions = positions_of(mask);
+  const unsigned metadata = metadata_of(mask);
   const Bits first = *kernel::address<Bits>(source.values, row, 2 * group);
   const Bits second = *kernel::address<Bits>(source.values, row, 2 * group + 1);
-  const bool padding_is_zero = (4 * group + (positions & 3) < source.cols || is_zero(first)) &&
-                               (4 * group + (positions >> 2) < source.cols || is_zero(second));
-  return {first, second, positions, count_of_four(mask) == 2 && padding_is_zero};
+  const bool padding_is_zero = (4 * group + (metadata & 3) < source.cols || is_zero(first)) &&
+                               (4 * group + (metadata >> 2) < source.cols || is_zero(second));
+  return {first, second, metadata, count_of_four(mask) == 2 && padding_is_zero};
 }
 
 /// Groups outside the matrix read as zeros, which pads a packing to whole tiles.
@@ -104,13 +104,13 @@ HALFTILE_HOST_DEVICE void write_groups(const SparseTarget& target, std::int64_t 
     if (target.bitmask.data != nullptr) {
       *kernel::address<Bits>(target.values, row, 2 * index) = group.first;
       *kernel::address<Bits>(target.values, row, 2 * index + 1) = group.second;
-      byte |= mask_of(group.positions) << (4 * half);
+      byte |= mask_of(group.metadata) << (4 * half);
       continue;
     }
     for (unsigned i = 0; i < 4 && 4 * index + i < target.cols; ++i) {
-      *kernel::address<Bits>(target.values, row, 4 * index + i) = i == (group.positions & 3)  ? group.first
-                                                                  : i == group.positions >> 2 ? group.second
-                                                                                              : Bits{0};
+      *kernel::address<Bits>(target.values, row, 4 * index + i) = i == (group.metadata & 3)  ? group.first
+                                                                  : i == group.metadata >> 2 ? group.second
+                                                                                             : Bits{0};
     }
   }
   if (target.bitmask.data != nullptr) {

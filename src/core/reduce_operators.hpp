@@ -118,7 +118,7 @@ struct Winner {
       static_cast<std::uint8_t*>(problem.output)[offset] = static_cast<std::uint8_t>(ranking.integer_key(key));
     } else if (problem.dtype == DType::f32) {
       static_cast<float*>(problem.output)[offset] = ranking.float_of(key);
-    } else {
+    } else {  // f16 or bf16, as `result_dtype` refuses any other type.
       static_cast<std::uint16_t*>(problem.output)[offset] = narrow(problem.dtype, ranking.float_of(key));
     }
   }
@@ -179,7 +179,7 @@ HALFTILE_HOST_DEVICE typename Op::Value tree_of(int first, const Leaf& leaf) {
 }
 
 /// Merges a series of fewer than 2^kLevels subtrees of one size into their tree. It works as a binary counter does:
-/// level i holds the merger of 2^i of them, which waits for its right neighbour.
+/// level i holds the merged value of 2^i of them, which waits for its right neighbour.
 template <class Op, int kLevels>
 class Cascade {
  public:

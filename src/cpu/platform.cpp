@@ -1,9 +1,11 @@
+// Assembles the CPU back end.
 #include "core/backend.hpp"
 #include "core/fail.hpp"
+#include "cpu/bytes/byte_math.hpp"
 #include "cpu/isa/isa.hpp"
 #include "cpu/matmul/multiplier.hpp"
 #include "cpu/pack/packer.hpp"
-#include "cpu/parts.hpp"
+#include "cpu/reduce/reducer.hpp"
 #include "host/runtime.hpp"
 #include "host/team.hpp"
 
@@ -18,7 +20,7 @@ Platform open_cpu() {
   backend.packer = cpu::make_packer();
   backend.multiplier = cpu::make_multiplier(*backend.runtime);
   backend.reducer = cpu::make_reducer(*backend.runtime);
-  backend.packed_math = cpu::make_packed_math();
+  backend.byte_math = cpu::make_byte_math();
   return platform;
 }
 

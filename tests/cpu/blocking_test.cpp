@@ -1,14 +1,14 @@
 // How the CPU back end cuts up a product: its kernels' blocks, its threads and its scratch memory.
-#include "cpu/matmul/plan.hpp"
+#include "cpu/matmul/blocking.hpp"
 #include "support/fixture.hpp"
 
 namespace halftile::test {
 namespace {
 
-using detail::cpu::Plan;
+using detail::cpu::Blocking;
 
-/// For a `linear` on row-major operands, which a plan never reads.
-Plan plan_of(Shape shape, bool sparse, int threads) {
+/// For a `linear` on row-major operands, which are never read.
+Blocking blocking_of(Shape shape, bool sparse, int threads) {
   const auto [m, n, k] = shape;
   const detail::Sparsity sparsity = sparse ? detail::Sparsity::two_of_four : detail::Sparsity::dense;
   const detail::Problem problem{.a = {{.rows = m, .cols = k}, sparsity},
@@ -17,18 +17,18 @@ Plan plan_of(Shape shape, bool sparse, int threads) {
   return {problem, detail::cpu::portable_methods(), {.threads = threads}};
 }
 
-TEST(CpuPlan, ASmallProductWakesNoThread) {
+TEST(CpuBlocking, ASmallProductWakesNoThread) {
   for (const bool sparse : {false, true}) {
-    EXPECT_EQ(plan_of({64, 64, 64}, sparse, 64).team.workers(), 1);
-    EXPECT_EQ(plan_of({256, 1, 256}, sparse, 64).team.workers(), 1);
+    EXPECT_EQ(blocking_of({64, 64, 64}, sparse, 64).team.workers(), 1);
+    EXPECT_EQ(blocking_of({256, 1, 256}, sparse, 64).team.workers(), 1);
   }
 }
 
-TEST(CpuPlan, OneTokenKeeps64CoresBusy) {
+TEST(CpuBlocking, OneTokenKeeps64CoresBusy) {
   for (const bool sparse : {false, true}) {
-    const Plan plan = plan_of({4096, 1, 4096}, sparse, 64);
-    EXPECT_EQ(plan.team.workers(), 64);
-    EXPECT_EQ(plan.tiles(), 64);
+    const Blocking blocking = blocking_of({4096, 1, 4096}, sparse, 64);
+    EXPECT_EQ(blocking.team.workers(), 64);
+    EXPECT_EQ(blocking.tiles(), 64);
   }
 }
 

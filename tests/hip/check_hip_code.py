@@ -15,7 +15,7 @@ MATMUL = re.compile(
 )
 
 
-# A kernel's name holds the number of its PackedFunction.
+# A kernel's name holds the number of its ByteFunction.
 PACKED = ["sad_u8", "sad_hi_u8", "msad_u8", "qsad_pk_u16_u8", "mqsad_pk_u16_u8", "dot4_u32_u8", "dot4c?_i32_i8"]
 PACKED += ["dot2c?_f32_f16", "cvt_pk_u8_f32", "cvt_pk_u8_f32"]
 

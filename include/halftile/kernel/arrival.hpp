@@ -1,4 +1,5 @@
-// Tells the last of several blocks that it is the last, through one word of scratch memory that needs no clearing.
+// The counter of a split-K reduction: it tells the last block to arrive that it is the last. It is one word of scratch
+// memory, which needs no clearing.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +10,13 @@ namespace halftile::kernel::detail::inline HALFTILE_TARGET {
 
 /// While in use, the word is a fixed tag above a count. Any other content means that no block has come yet, and the
 /// last block wipes the tag. So a launch needs no memset before it, which would take as long as a small product does.
-class Arrival {
+class ArrivalCounter {
  public:
   static constexpr int kMaxBlocks = 1 << 12;
 
-  HALFTILE_DEVICE explicit Arrival(std::uint64_t* word) : word_(word) {}
+  HALFTILE_DEVICE explicit ArrivalCounter(std::uint64_t* word) : word_(word) {}
 
-  /// Call early, where the round trips to memory hide behind other loads.
+  /// Sets the tag if no block has yet. Call it early, so that its latency hides behind other loads.
   HALFTILE_DEVICE void prepare() const {
     if (thread_index() != 0) return;
     const std::uint64_t seen = atomic_load(word_);

@@ -29,14 +29,14 @@ HALFTILE_HOST_DEVICE T* address(const MatrixView& view, std::int64_t row, std::i
   return static_cast<T*>(view.data) + (row * view.row_stride + col * view.col_stride);
 }
 
-/// Reads an element of an f16, bf16 or f32 view.
+/// Reads an element of an f16, bf16 or f32 view. A device cannot refuse another type, so the host must have.
 HALFTILE_HOST_DEVICE float load_float(const ConstMatrixView& view, std::int64_t row, std::int64_t col) {
   if (view.dtype == DType::f32) return *address<float>(view, row, col);
   const std::uint16_t bits = *address<std::uint16_t>(view, row, col);
   return view.dtype == DType::f16 ? to_float(Half{bits}) : to_float(BFloat16{bits});
 }
 
-/// Rounds a value into an f16, bf16 or f32 view.
+/// Rounds a value into a view of one of the same three types.
 HALFTILE_HOST_DEVICE void store_float(const MatrixView& view, std::int64_t row, std::int64_t col, float value) {
   if (view.dtype == DType::f32) {
     *address<float>(view, row, col) = value;

@@ -1,13 +1,13 @@
 // The portable matmul kernel: one main loop for every wave-level matrix instruction.
 //
-// d = epilogue(a · b), with 16-bit operands and f32 sums that are rounded once, by the epilogue. The order of additions
-// depends only on the policies and `splits`, so reruns give the same bits.
+// d = epilogue(a · b), with 16-bit operands and f32 accumulators, which the epilogue rounds once. The order of
+// additions depends only on the policies and `splits`, so reruns give the same bits.
 //
 //   Tile         kM, kN, kK: one block's part of d, and its step along K.
 //                kWavesM, kWavesN: how its waves share that part.   kStages: the steps that shared memory holds.
 //                kWavesK, which is optional: how many such groups of waves divide each step among them.
 //   Instruction  kLanes, kM, kN, kK, kSparse;  FragmentA, FragmentB, and an Accumulator of kSums floats a lane;
-//                load_a, load_b, multiply;  position(lane, i) of sum i in the instruction's result.
+//                load_a, load_b, multiply;  position(lane, i) of accumulator i in the instruction's result.
 //   Order        size() and at(index), as SnakeOrder.
 //   Epilogue     a FusedEpilogue.
 #pragma once
@@ -47,7 +47,7 @@ struct Matmul {
   ConstMatrixView b;
   Order order;
   Epilogue epilogue;
-  /// With few tiles, several blocks can share the K of each. They meet in `scratch_bytes(...)` of aligned memory.
+  /// Split-K: this many blocks share the K of each tile, and reduce through `scratch_bytes(...)` of aligned memory.
   int splits = 1;
   std::byte* scratch = nullptr;
 #if defined(HALFTILE_CDNA)
@@ -69,13 +69,14 @@ struct Matmul {
   static constexpr int kWaveCols = Tile::kN / Tile::kWavesN;
   static constexpr int kFragmentsM = kWaveRows / Instruction::kM;
   static constexpr int kFragmentsN = kWaveCols / Instruction::kN;
-  static constexpr int kPartialSums = Tile::kM * Tile::kN * kWavesK;
+  static constexpr int kPartialFloats = Tile::kM * Tile::kN * kWavesK;
   static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
 
-  // On CDNA, what the compiler hoists out of a loop over tiles costs 60 vector registers and spills scalar ones.
-  static constexpr bool kOneShareEach = Instruction::kLanes == 64;
+  // Whether a block loops over tiles. On CDNA, what the compiler hoists out of that loop costs 60 vector registers and
+  // spills scalar ones.
+  static constexpr bool kPersistent = Instruction::kLanes != 64;
 
-  // The sums leave through shared memory, all at once if they fit where the stages were, else a row of waves at a time.
+  // The epilogue reuses the stages to stage the accumulators: all at once if they fit, else a row of waves at a time.
   // Lines are padded by one chunk, to spread a fragment's rows over the banks.
   static constexpr int staging_bytes(int rows) {
     return 4 * (rows * Tile::kN + 4 * (rows > Tile::kN ? rows : Tile::kN));
@@ -92,43 +93,43 @@ struct Matmul {
   static_assert(kLayoutA != Layout::strided && kLayoutB != Layout::strided, "one stride of each operand must be 1");
   static_assert(Tile::kStages >= 2, "one stage is loaded while another is multiplied: raise kStages");
   static_assert(kWavesK * staging_bytes(kStagedRows) <= Tile::kStages * kStageBytes,
-                "the sums do not fit where the stages were: raise kStages, kK or kWavesM");
+                "the accumulators do not fit where the stages were: raise kStages, kK or kWavesM");
 
-  using Sums = typename Instruction::Accumulator[kFragmentsM][kFragmentsN];
+  using Accumulators = typename Instruction::Accumulator[kFragmentsM][kFragmentsN];
 
   /// Where a thread is in its block's tile.
-  struct Place {
+  struct ThreadCoord {
     int lane;
     int wave_row;
     int wave_col;
-    int layer;  ///< Which part of each step its wave takes.
+    int k_slice;  ///< Which part of each K step its wave takes.
   };
 
  public:
   static constexpr int kSharedBytes = Tile::kStages * kStageBytes;
 
   static constexpr std::size_t scratch_bytes(int tiles, int splits) {
-    return splits == 1 ? 0 : tiles * (sizeof(float) * splits * kPartialSums + sizeof(std::uint64_t));
+    return splits == 1 ? 0 : tiles * (sizeof(float) * splits * kPartialFloats + sizeof(std::uint64_t));
   }
 
-  /// One block for each share of each tile. Except on CDNA, fewer blocks work too.
+  /// One block for each split of each tile. Except on CDNA, fewer blocks work too.
   [[nodiscard]] Grid grid() const { return {order.size() * splits, kSharedBytes}; }
 
   HALFTILE_DEVICE void operator()() const {
     const unsigned thread = thread_index();
     const auto wave = static_cast<int>(thread / Instruction::kLanes);
-    const int layer = kWavesK == 1 ? 0 : wave / (Tile::kWavesM * Tile::kWavesN);
-    const Place place{static_cast<int>(thread % Instruction::kLanes), wave % Tile::kWavesM * kWaveRows,
-                      (wave / Tile::kWavesM - layer * Tile::kWavesN) * kWaveCols, layer};
+    const int k_slice = kWavesK == 1 ? 0 : wave / (Tile::kWavesM * Tile::kWavesN);
+    const ThreadCoord coord{static_cast<int>(thread % Instruction::kLanes), wave % Tile::kWavesM * kWaveRows,
+                            (wave / Tile::kWavesM - k_slice * Tile::kWavesN) * kWaveCols, k_slice};
     for (int work = first_block + block_index(); work < order.size() * splits; work += block_count()) {
       const Position tile = order.at(work / splits);
       const std::int64_t row = std::int64_t{tile.row} * Tile::kM;
       const std::int64_t col = std::int64_t{tile.col} * Tile::kN;
-      Sums sums = {};
-      accumulate(sums, place, row, col, work);
-      if (splits == 1 || combine_splits(sums, work)) finish(sums, place, row, col);
-      if constexpr (kOneShareEach) break;
-      barrier();  // The next tile's copies overwrite the staged sums.
+      Accumulators acc = {};
+      main_loop(acc, coord, row, col, work);
+      if (splits == 1 || reduce_split_k(acc, work)) run_epilogue(acc, coord, row, col);
+      if constexpr (!kPersistent) break;
+      barrier();  // The next tile's copies overwrite the staged accumulators.
     }
   }
 
@@ -136,28 +137,30 @@ struct Matmul {
   static HALFTILE_DEVICE TileA tile_a(int stage) { return {stage * kStageBytes}; }
   static HALFTILE_DEVICE TileB tile_b(int stage) { return {stage * kStageBytes + TileA::kBytes}; }
 
-  /// Calls body(sum, index, position) for each of a thread's sums, with its position in the wave's part of the tile.
+  /// Calls body(value, index, position) for each of a thread's accumulators. Positions are within the wave's tile.
   template <class Body>
-  static HALFTILE_DEVICE void for_each_sum(Sums& sums, int lane, Body body) {
+  static HALFTILE_DEVICE void for_each_accumulator(Accumulators& acc, int lane, Body body) {
     HALFTILE_UNROLL
     for (int index = 0; index < kFragmentsM * kFragmentsN * Instruction::kSums; ++index) {
       const int i = index % Instruction::kSums;
       const int m = index / Instruction::kSums / kFragmentsN;
       const int n = index / Instruction::kSums % kFragmentsN;
       const Position at = Instruction::position(lane, i);
-      body(sums[m][n][i], index, Position{m * Instruction::kM + at.row, n * Instruction::kN + at.col});
+      body(acc[m][n][i], index, Position{m * Instruction::kM + at.row, n * Instruction::kN + at.col});
     }
   }
 
-  HALFTILE_DEVICE void accumulate(Sums& sums, Place place, std::int64_t row, std::int64_t col, int work) const {
+  HALFTILE_DEVICE void main_loop(Accumulators& acc, ThreadCoord coord, std::int64_t row, std::int64_t col,
+                                 int work) const {
     const auto all_steps = static_cast<int>(ceil_div(a.cols, Tile::kK));
-    const int share = ceil_div(all_steps, splits);
-    const int first = work % splits * share;
-    const int steps = all_steps - first < share ? all_steps - first : share;
+    const int split_steps = ceil_div(all_steps, splits);
+    const int first = work % splits * split_steps;
+    const int steps = all_steps - first < split_steps ? all_steps - first : split_steps;
     LoaderA loader_a(a, row, std::int64_t{first} * Tile::kK);
     LoaderB loader_b(b.transposed(), col, std::int64_t{first} * Tile::kK);
 
-    // Loads step `next` into a stage around other work. A group is committed even if empty, to keep the count of waits.
+    // Loads step `next` into a stage around other work. A group is committed even if empty, so that the wait count
+    // holds.
     const auto load_during = [&](int next, int stage, auto other_work) {
       if (next < steps) {
         loader_a.start(tile_a(stage));
@@ -177,80 +180,80 @@ struct Matmul {
     if (splits > 1) arrival(work).prepare();
 
     int stage = 0;
-    int vacant = Tile::kStages - 1;
+    int free_stage = Tile::kStages - 1;
     HALFTILE_NO_UNROLL
     for (int step = 0; step < steps; ++step) {
       wait_for_copies<Tile::kStages - 2>();
       barrier();  // Every thread's copies of this step have landed, and every wave is done with the step before.
-      load_during(step + Tile::kStages - 1, vacant, [&] { multiply_stage(sums, place, stage); });
-      vacant = stage;
+      load_during(step + Tile::kStages - 1, free_stage, [&] { multiply_stage(acc, coord, stage); });
+      free_stage = stage;
       stage = stage + 1 == Tile::kStages ? 0 : stage + 1;
     }
   }
 
-  static HALFTILE_DEVICE void multiply_stage(Sums& sums, Place place, int stage) {
+  static HALFTILE_DEVICE void multiply_stage(Accumulators& acc, ThreadCoord coord, int stage) {
     HALFTILE_UNROLL
     for (int within = 0; within < kWaveDepth; within += Instruction::kK) {
-      const int k = place.layer * kWaveDepth + within;
+      const int k = coord.k_slice * kWaveDepth + within;
       typename Instruction::FragmentA a[kFragmentsM];
       HALFTILE_UNROLL
       for (int m = 0; m < kFragmentsM; ++m) {
-        a[m] = Instruction::load_a(tile_a(stage), place.wave_row + m * Instruction::kM, k, place.lane);
+        a[m] = Instruction::load_a(tile_a(stage), coord.wave_row + m * Instruction::kM, k, coord.lane);
       }
       HALFTILE_UNROLL
       for (int n = 0; n < kFragmentsN; ++n) {
-        const auto b = Instruction::load_b(tile_b(stage), place.wave_col + n * Instruction::kN, k, place.lane);
+        const auto b = Instruction::load_b(tile_b(stage), coord.wave_col + n * Instruction::kN, k, coord.lane);
         HALFTILE_UNROLL
-        for (int m = 0; m < kFragmentsM; ++m) Instruction::multiply(sums[m][n], a[m], b);
+        for (int m = 0; m < kFragmentsM; ++m) Instruction::multiply(acc[m][n], a[m], b);
       }
     }
   }
 
-  /// Scratch holds the partial sums of each share, then one word for each tile.
+  /// Scratch holds the partial accumulators of each split, then a counter for each tile.
   [[nodiscard]] HALFTILE_DEVICE float* partial(int work) const {
-    return reinterpret_cast<float*>(scratch) + std::int64_t{work} * kPartialSums;
+    return reinterpret_cast<float*>(scratch) + std::int64_t{work} * kPartialFloats;
   }
-  [[nodiscard]] HALFTILE_DEVICE detail::Arrival arrival(int work) const {
-    return detail::Arrival(reinterpret_cast<std::uint64_t*>(partial(order.size() * splits)) + work / splits);
+  [[nodiscard]] HALFTILE_DEVICE detail::ArrivalCounter arrival(int work) const {
+    return detail::ArrivalCounter(reinterpret_cast<std::uint64_t*>(partial(order.size() * splits)) + work / splits);
   }
 
-  /// The last block to finish its share adds all of them, in their own order, and returns true.
-  HALFTILE_DEVICE bool combine_splits(Sums& sums, int work) const {
+  /// The last of a tile's blocks to finish adds up all the splits, in a fixed order, and returns true.
+  HALFTILE_DEVICE bool reduce_split_k(Accumulators& acc, int work) const {
     float* mine = partial(work) + thread_index();
-    for_each_sum(sums, 0, [&](float& sum, int index, Position) {
-      mine[index * kThreads] = sum;
-      sum = 0;
+    for_each_accumulator(acc, 0, [&](float& value, int index, Position) {
+      mine[index * kThreads] = value;
+      value = 0;
     });
     if (!arrival(work).is_last_of(splits, 0)) return false;
     for (int split = 0; split < splits; ++split) {
       const float* theirs = partial(work / splits * splits + split) + thread_index();
-      for_each_sum(sums, 0, [&](float& sum, int index, Position) { sum += theirs[index * kThreads]; });
+      for_each_accumulator(acc, 0, [&](float& value, int index, Position) { value += theirs[index * kThreads]; });
     }
     return true;
   }
 
-  HALFTILE_DEVICE void finish(Sums& sums, Place place, std::int64_t row, std::int64_t col) const {
+  HALFTILE_DEVICE void run_epilogue(Accumulators& acc, ThreadCoord coord, std::int64_t row, std::int64_t col) const {
     const int row_bytes = epilogue.runs_down() ? 4 : 4 * Tile::kN + 16;
     const int col_bytes = epilogue.runs_down() ? 4 * kStagedRows + 16 : 4;
-    const auto offset = [&](int layer, Position at) {
-      return layer * staging_bytes(kStagedRows) + at.row * row_bytes + at.col * col_bytes;
+    const auto offset = [&](int k_slice, Position at) {
+      return k_slice * staging_bytes(kStagedRows) + at.row * row_bytes + at.col * col_bytes;
     };
     const auto read_run = [&](Position at, detail::Run::Values& values) {
       HALFTILE_UNROLL
       for (int index = 0; index < kWavesK * detail::Run::kLength; index += 4) {
-        const int layer = index / detail::Run::kLength;
+        const int k_slice = index / detail::Run::kLength;
         const int i = index % detail::Run::kLength;
-        const auto chunk = load_shared<Chunk<float>>(offset(layer, at) + 4 * i);
+        const auto chunk = load_shared<Chunk<float>>(offset(k_slice, at) + 4 * i);
         HALFTILE_UNROLL
-        for (int j = 0; j < 4; ++j) values[i + j] = layer == 0 ? chunk.items[j] : values[i + j] + chunk.items[j];
+        for (int j = 0; j < 4; ++j) values[i + j] = k_slice == 0 ? chunk.items[j] : values[i + j] + chunk.items[j];
       }
     };
     HALFTILE_NO_UNROLL
     for (int top = 0; top < Tile::kM; top += kStagedRows) {
       barrier();  // Nobody still reads the stages, or the rows staged before.
-      if (place.wave_row / kStagedRows == top / kStagedRows) {
-        for_each_sum(sums, place.lane, [&](float& sum, int, Position at) {
-          store_shared(offset(place.layer, {place.wave_row - top + at.row, place.wave_col + at.col}), sum);
+      if (coord.wave_row / kStagedRows == top / kStagedRows) {
+        for_each_accumulator(acc, coord.lane, [&](float& value, int, Position at) {
+          store_shared(offset(coord.k_slice, {coord.wave_row - top + at.row, coord.wave_col + at.col}), value);
         });
       }
       barrier();

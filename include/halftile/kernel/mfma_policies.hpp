@@ -54,9 +54,9 @@ struct Mfma : cdna_detail::MfmaShape<kSide> {
     return load_a(tile, col, k, lane);
   }
 
-  static HALFTILE_DEVICE void multiply(Sums<kSide>& sums, const FragmentA& a, const FragmentB& b) {
-    mfma<T, kSide>(sums, a.halves[0], b.halves[0]);
-    mfma<T, kSide>(sums, a.halves[1], b.halves[1]);
+  static HALFTILE_DEVICE void multiply(Sums<kSide>& acc, const FragmentA& a, const FragmentB& b) {
+    mfma<T, kSide>(acc, a.halves[0], b.halves[0]);
+    mfma<T, kSide>(acc, a.halves[1], b.halves[1]);
   }
 };
 
@@ -68,7 +68,7 @@ struct SparseMfma : cdna_detail::MfmaShape<kSide> {
 
   struct FragmentA {
     Eight values;
-    std::uint32_t positions;
+    std::uint32_t positions;  // The strip's sparsity metadata.
   };
   struct FragmentB {
     Eight halves[2];
@@ -89,9 +89,9 @@ struct SparseMfma : cdna_detail::MfmaShape<kSide> {
     return {{load_shared<Eight>(tile.offset(col, k)), load_shared<Eight>(tile.offset(col, k + 8))}};
   }
 
-  static HALFTILE_DEVICE void multiply(Sums<kSide>& sums, const FragmentA& a, const FragmentB& b) {
-    smfmac<T, kSide>(sums, a.values.halves[0], b.halves[0], a.positions);
-    smfmac<T, kSide>(sums, a.values.halves[1], b.halves[1], a.positions >> 8);
+  static HALFTILE_DEVICE void multiply(Sums<kSide>& acc, const FragmentA& a, const FragmentB& b) {
+    smfmac<T, kSide>(acc, a.values.halves[0], b.halves[0], a.positions);
+    smfmac<T, kSide>(acc, a.values.halves[1], b.halves[1], a.positions >> 8);
   }
 };
 

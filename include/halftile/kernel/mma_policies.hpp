@@ -63,9 +63,9 @@ struct Mma : sm80_detail::MmaShape {
     return {{{r[0], r[1]}, {r[2], r[3]}}};
   }
 
-  static HALFTILE_DEVICE void multiply(Accumulator& sums, const FragmentA& a, const FragmentB& b) {
-    mma_m16n8k16<T>(sums.halves[0], a.values, b.halves[0]);
-    mma_m16n8k16<T>(sums.halves[1], a.values, b.halves[1]);
+  static HALFTILE_DEVICE void multiply(Accumulator& acc, const FragmentA& a, const FragmentB& b) {
+    mma_m16n8k16<T>(acc.halves[0], a.values, b.halves[0]);
+    mma_m16n8k16<T>(acc.halves[1], a.values, b.halves[1]);
   }
 };
 
@@ -76,8 +76,8 @@ struct SparseMma : sm80_detail::MmaShape {
 
   struct FragmentA {
     std::uint32_t values[4];
-    std::uint32_t positions;  // Of a whole block's 64 columns.
-    bool second_half;         // Known at compile time, once the kernel's loop over k is unrolled.
+    std::uint32_t positions;  // The sparsity metadata of a packed block's 64 columns.
+    bool second_half;         // The sparsity selector: a constant, once the kernel's loop over k is unrolled.
   };
   struct FragmentB {
     std::uint32_t halves[2][4];
@@ -100,13 +100,13 @@ struct SparseMma : sm80_detail::MmaShape {
     return b;
   }
 
-  static HALFTILE_DEVICE void multiply(Accumulator& sums, const FragmentA& a, const FragmentB& b) {
+  static HALFTILE_DEVICE void multiply(Accumulator& acc, const FragmentA& a, const FragmentB& b) {
     HALFTILE_UNROLL
     for (int half = 0; half < 2; ++half) {
       if (a.second_half) {
-        mma_sp_m16n8k32<T, 1>(sums.halves[half], a.values, b.halves[half], a.positions);
+        mma_sp_m16n8k32<T, 1>(acc.halves[half], a.values, b.halves[half], a.positions);
       } else {
-        mma_sp_m16n8k32<T, 0>(sums.halves[half], a.values, b.halves[half], a.positions);
+        mma_sp_m16n8k32<T, 0>(acc.halves[half], a.values, b.halves[half], a.positions);
       }
     }
   }

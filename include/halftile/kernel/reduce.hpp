@@ -26,7 +26,7 @@ HALFTILE_DEVICE T merge_lanes(T value, Op op, int mask, bool has_right) {
   return has_right ? op(other, value) : other;
 }
 
-/// Merges the values of each `waves` neighbouring waves, whose lanes all hold their wave's.
+/// Reduces each group of `waves` consecutive waves. Every lane must come with its own wave's result.
 template <class T, class Op>
 HALFTILE_DEVICE T merge_waves(T value, Op op, int waves, int shared_offset) {
   if (waves <= 1) return value;

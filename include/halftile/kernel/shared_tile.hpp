@@ -13,30 +13,32 @@ HALFTILE_HOST_DEVICE int clamp(Int value, int most) {
   return value < 0 ? 0 : value < most ? static_cast<int>(value) : most;
 }
 
-/// kRows x kDepth 16-bit elements, in lines as they lie in global memory. The chunks of a line are permuted so that the
-/// same chunk of eight successive lines covers every bank once.
+/// kRows x kDepth 16-bit elements, in lines as they lie in global memory. The chunks of a line are swizzled, so that
+/// the same chunk of eight successive lines covers every bank once.
 template <Layout kLayout, int kRows, int kDepth>
 struct SharedTile {
   static constexpr bool kKMajor = kLayout == Layout::k_major;
-  static constexpr unsigned kLineChunks = (kKMajor ? kDepth : kRows) / 8;  // NOLINT(bugprone-branch-clone): if square
-  static constexpr int kBytes = 2 * kRows * kDepth;
+  // NOLINTNEXTLINE(bugprone-branch-clone): if square
+  static constexpr unsigned kLineChunks = (kKMajor ? kDepth : kRows) / OperandElement::kPerChunk;
+  static constexpr int kBytes = OperandElement::kBytes * kRows * kDepth;
   static_assert((kLineChunks & (kLineChunks - 1)) == 0, "the contiguous side of a tile must be a power of two");
 
   int base;
 
   [[nodiscard]] HALFTILE_DEVICE int chunk(unsigned line, unsigned index) const {
-    const unsigned twist = kLineChunks >= 8 ? line % 8 : line * kLineChunks / 8 % kLineChunks;
-    return base + static_cast<int>(16 * (line * kLineChunks + (index ^ twist)));
+    const unsigned swizzle = kLineChunks >= 8 ? line % 8 : line * kLineChunks / 8 % kLineChunks;
+    return base + static_cast<int>(16 * (line * kLineChunks + (index ^ swizzle)));
   }
 
   [[nodiscard]] HALFTILE_DEVICE int offset(unsigned row, unsigned k) const {
     const unsigned along = kKMajor ? k : row;
-    return chunk(kKMajor ? row : k, along / 8) + static_cast<int>(2 * (along % 8));
+    return chunk(kKMajor ? row : k, along / OperandElement::kPerChunk) +
+           static_cast<int>(OperandElement::kBytes * (along % OperandElement::kPerChunk));
   }
 };
 
 /// Blocks of the packing, or a slice of 16 or 32 rows of each. The three parts of a block (two of values, then the
-/// positions) all go by rows, so a slice is a block with shorter parts.
+/// metadata) all go by rows, so a slice is a block with shorter parts.
 template <int kRows, int kDepth>
 struct SharedTile<Layout::packed, kRows, kDepth> {
   static constexpr bool kKMajor = true;
@@ -52,7 +54,7 @@ struct SharedTile<Layout::packed, kRows, kDepth> {
 
   int base;
 
-  /// The kept values and the positions of the strip that holds (row, k).
+  /// The kept values and the sparsity metadata of the strip that holds (row, k).
   [[nodiscard]] HALFTILE_DEVICE int offset(unsigned row, unsigned k) const {
     return block(row, k) + static_cast<int>(k / 32 % 2) * kPartBytes + Packing::values_offset(row % kSide, k % 32);
   }
@@ -76,9 +78,9 @@ class TileLoader {
       : line_(static_cast<unsigned>(thread_index()) / Tile::kLineChunks),
         chunk_(static_cast<unsigned>(thread_index()) % Tile::kLineChunks),
         line_stride_(Tile::kKMajor ? operand.row_stride : operand.col_stride) {
-    row += Tile::kKMajor ? line_ : 8 * chunk_;
-    k += Tile::kKMajor ? 8 * chunk_ : line_;
-    next_ = address<std::uint16_t>(operand, row, k);
+    row += Tile::kKMajor ? line_ : OperandElement::kPerChunk * chunk_;
+    k += Tile::kKMajor ? OperandElement::kPerChunk * chunk_ : line_;
+    next_ = address<OperandElement::Bits>(operand, row, k);
     rows_left_ = clamp(operand.rows - row, kRows);
     k_left_ = operand.cols - k;
   }
@@ -86,7 +88,7 @@ class TileLoader {
   HALFTILE_DEVICE void start(Tile tile) {
     const int k_left = clamp(k_left_, kDepth);
     const int lines_left = Tile::kKMajor ? rows_left_ : k_left;
-    const int bytes = 2 * clamp(Tile::kKMajor ? k_left : rows_left_, 8);
+    const int bytes = OperandElement::kBytes * clamp(Tile::kKMajor ? k_left : rows_left_, OperandElement::kPerChunk);
     for_each_copy([&](int i, int skip) {
       copies_[i].start(tile.chunk(line_ + skip, chunk_), next_ + skip * line_stride_, skip < lines_left ? bytes : 0);
     });
@@ -114,7 +116,7 @@ class TileLoader {
   unsigned line_;
   unsigned chunk_;
   std::int64_t line_stride_;
-  const std::uint16_t* next_;
+  const OperandElement::Bits* next_;
   int rows_left_;
   std::int64_t k_left_;
   ChunkCopy copies_[kCopies];
@@ -134,8 +136,8 @@ class TileLoader<Layout::packed, kRows, kDepth, kThreads> {
         slice_(static_cast<int>(row / kRows % Tile::kSlices)) {}
 
   HALFTILE_DEVICE void start(Tile tile) {
-    // Zeros would not be valid positions. So past the last row, the first block is loaded again; and past the last pair
-    // of blocks, that pair's positions are.
+    // Zeros are not valid sparsity metadata. So past the last row, the first block is loaded again; and past the last
+    // pair of blocks, the values are zeros but the metadata is that pair's.
     for_each_copy(tile, [&](ChunkCopy& copy, int offset, int line, int skip) {
       const char* from = next_ + (line < lines_left_ ? line * line_stride_ : 0) + skip;
       const unsigned in_line = 16 * thread_index() + skip;

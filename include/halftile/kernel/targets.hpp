@@ -9,6 +9,7 @@
 #include <functional>
 
 #include <halftile/device.hpp>
+#include <halftile/export.hpp>
 #include <halftile/kernel/arch/target.hpp>
 
 namespace halftile::kernel {
@@ -29,7 +30,7 @@ constexpr Target kTarget = Target::sm80;
 namespace detail {
 
 /// Calls `run` with the device current, and throws if that returns false.
-void run_on(Device device, const std::function<bool(Target)>& run);
+HALFTILE_API void run_on(Device device, const std::function<bool(Target)>& run);
 
 }  // namespace detail
 

@@ -9,16 +9,16 @@
 
 namespace halftile::kernel::detail::inline HALFTILE_TARGET {
 
-/// A K-major tile with a second twist, by the group of eight rows, which spreads the transposed stores over the banks.
-/// It leaves apart the rows that one phase of a 16-byte load takes together, such as 0-3 and 20-23.
+/// A K-major tile with a second swizzle, by groups of eight rows, to spread the transposed stores over the banks.
+/// Rows that one phase of a 16-byte load reads together, such as 0-3 and 20-23, stay in different banks.
 template <int kRows, int kDepth>
 struct TransposedTile : SharedTile<Layout::k_major, kRows, kDepth> {
-  static_assert(kDepth >= 32, "the twist needs two lines to fill the banks: raise kK");
+  static_assert(kDepth >= 32, "the swizzle needs two lines to fill the banks: raise kK");
 
   [[nodiscard]] HALFTILE_DEVICE int offset(unsigned row, unsigned k) const {
     const unsigned group = row / 8 % 4;
-    const unsigned twist = kDepth == 32 ? 2 * group : 4 * (group % 2) + 2 * (group / 2);
-    return this->base + static_cast<int>(SharedTile<Layout::k_major, kRows, kDepth>{0}.offset(row, k) ^ 16 * twist);
+    const unsigned swizzle = kDepth == 32 ? 2 * group : 4 * (group % 2) + 2 * (group / 2);
+    return this->base + static_cast<int>(SharedTile<Layout::k_major, kRows, kDepth>{0}.offset(row, k) ^ 16 * swizzle);
   }
 };
 
@@ -32,8 +32,8 @@ class TileLoader<Layout::mn_major, kRows, kDepth, kThreads> {
   HALFTILE_DEVICE TileLoader(const ConstMatrixView& operand, std::int64_t row, std::int64_t k)
       : first_(first_patch(thread_index())),
         line_stride_(operand.col_stride),
-        next_(address<std::uint16_t>(operand, row + first_.row, k + first_.k)),
-        bytes_(2 * clamp(operand.rows - row - first_.row, 8)),
+        next_(address<OperandElement::Bits>(operand, row + first_.row, k + first_.k)),
+        bytes_(OperandElement::kBytes * clamp(operand.rows - row - first_.row, OperandElement::kPerChunk)),
         k_left_(operand.cols - k - first_.k) {}
 
   HALFTILE_DEVICE void start(Tile /*tile*/) {
@@ -63,7 +63,8 @@ class TileLoader<Layout::mn_major, kRows, kDepth, kThreads> {
   }
 
  private:
-  static constexpr unsigned kPatchesAcross = kRows / 8;
+  static_assert(OperandElement::kBytes == 2, "`finish` transposes pairs of elements in a word");
+  static constexpr unsigned kPatchesAcross = kRows / OperandElement::kPerChunk;
   static constexpr unsigned kSquareSide = kPatchesAcross < 4 ? kPatchesAcross : 4;
   static constexpr int kDepthAtOnce = 4 * kThreads / kPatchesAcross;
   static constexpr int kPatches = ceil_div(kDepth, kDepthAtOnce);

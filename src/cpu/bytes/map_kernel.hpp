@@ -1,4 +1,4 @@
-// The packed functions on vectors of words.
+// The byte operations on vectors of words.
 #pragma once
 
 #include "cpu/isa/array_vectors.hpp"
@@ -13,28 +13,28 @@ class MapKernels {
     const auto longs = [&](const auto& function) { each<8>(batch, function); };
     const bool clamp = problem.clamp;
     switch (problem.function) {
-      case PackedFunction::sad:
+      case ByteFunction::sad:
         return words([](Words a, Words b, Words acc) { return acc + sad<false>(a, b); });
-      case PackedFunction::sad_hi:
+      case ByteFunction::sad_hi:
         return words([](Words a, Words b, Words acc) { return acc + (sad<false>(a, b) << 16); });
-      case PackedFunction::msad:
+      case ByteFunction::msad:
         return words([](Words a, Words b, Words acc) { return acc + sad<true>(a, b); });
-      case PackedFunction::qsad:
+      case ByteFunction::qsad:
         return longs([](Words window, Words b, Words acc) { return qsad<false>(window, b, acc); });
-      case PackedFunction::mqsad:
+      case ByteFunction::mqsad:
         return longs([](Words window, Words b, Words acc) { return qsad<true>(window, b, acc); });
-      case PackedFunction::udot4:
+      case ByteFunction::udot4:
         return words([=](Words a, Words b, Words acc) { return udot4(a, b, acc, clamp); });
-      case PackedFunction::sdot4:
+      case ByteFunction::sdot4:
         return words([=](Words a, Words b, Words acc) { return sdot4(a, b, acc, clamp); });
-      case PackedFunction::fdot2:
+      case ByteFunction::fdot2:
         return words([](Words a, Words b, Words acc) { return fdot2(a, b, acc); });
-      case PackedFunction::cvt_pk:
+      case ByteFunction::cvt_pk:
         return words([](Words x, Words byte, Words word) { return cvt_pk(x, byte, word); });
-      case PackedFunction::quantize:
+      case ByteFunction::quantize:
         if (problem.inputs[0].dtype == DType::f16) return quantize<Half>(problem, batch);
         if (problem.inputs[0].dtype == DType::bf16) return quantize<BFloat16>(problem, batch);
-        return quantize<float>(problem, batch);
+        return quantize<float>(problem, batch);  // `quantize_u8` refuses any other type.
     }
   }
 

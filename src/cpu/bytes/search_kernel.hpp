@@ -112,7 +112,7 @@ class BlockSearcher {
     };
     HALFTILE_UNROLL_FULLY
     for (int i = 0; i <= kGroup; ++i) {
-      // Or g++ loads it twice, or keeps it for the next call and spills the costs.
+      // Without `volatile`, g++ loads it twice, or keeps it for the next call and spills the costs.
       const Bytes pixels = static_cast<const volatile Bytes*>(reference)[i];
       if (i > 0) costs[i - 1] += sad(1, pixels);
       if (i < kGroup) costs[i] += sad(0, pixels);

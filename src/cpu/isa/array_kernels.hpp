@@ -25,7 +25,7 @@ struct Pieces {
   std::int64_t stride;
 };
 
-/// A strip of neighbouring blocks, and the part of the reference that a rectangle of offsets brings under it. Offsets
+/// A row of neighbouring blocks, and the part of the reference that a rectangle of offsets brings under it. Offsets
 /// count from that rectangle's corner.
 struct SearchTile {
   static constexpr int kWidth = 64;

@@ -40,12 +40,12 @@ struct Avx2 {
   /// vpermilps takes a multiplier's pipe on AMD and has one port on Intel, so where the columns repay the longer
   /// preparation, the second value goes through vpshufb.
   template <int kCols>
-  static Floats pick(const float* group, Words positions, int kept) {
+  static Floats pick(const float* group, Words metadata, int kept) {
     const Floats repeated = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(group));
     if (kept == 0 || kCols < 4)
-      return _mm256_permutevar_ps(repeated, bit_cast<__m256i>(positions >> (kept * kSecondPositionShift)));
+      return _mm256_permutevar_ps(repeated, bit_cast<__m256i>(metadata >> (kept * kSecondKeptShift)));
     const Words third_bytes = Words{2, 6, 10, 14, 2, 6, 10, 14} * 0x01010101;
-    const Words bytes = shuffle_bytes((positions & 3 << kSecondPositionShift) << 2, third_bytes) | 0x03020100;
+    const Words bytes = shuffle_bytes((metadata & 3 << kSecondKeptShift) << 2, third_bytes) | 0x03020100;
     return bit_cast<Floats>(shuffle_bytes(bit_cast<Words>(repeated), bytes));
   }
 

@@ -14,13 +14,13 @@ struct Avx512 : Avx512Base<Avx512> {
 
   /// Leaves the group in the lowest lanes, so the four lowest bits of a position must be below 4. Zen 4 would take two
   /// cycles of its shuffle pipes to load it into all four quarters.
-  static Floats select(const float* group, Words positions) {
-    return _mm512_permutexvar_ps(bit_cast<__m512i>(positions), _mm512_castps128_ps512(_mm_load_ps(group)));
+  static Floats select(const float* group, Words metadata) {
+    return _mm512_permutexvar_ps(bit_cast<__m512i>(metadata), _mm512_castps128_ps512(_mm_load_ps(group)));
   }
 
   template <int kCols>
-  static Floats pick(const float* group, Words positions, int kept) {
-    return select(group, positions >> (kept * kSecondPositionShift) & 3);
+  static Floats pick(const float* group, Words metadata, int kept) {
+    return select(group, metadata >> (kept * kSecondKeptShift) & 3);
   }
 };
 

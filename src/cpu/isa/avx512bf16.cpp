@@ -15,9 +15,9 @@ struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
 
   /// Picks both kept values at once. vpermw reads five bits of each position, but the group repeats every four values.
   template <int kCols>
-  static Floats pick(const float* group, Words positions, int /*kept*/) {
+  static Floats pick(const float* group, Words metadata, int /*kept*/) {
     const __m512i repeated = _mm512_set1_epi64(load<std::int64_t>(group));
-    return bit_cast<Floats>(_mm512_permutexvar_epi16(bit_cast<__m512i>(positions), repeated));
+    return bit_cast<Floats>(_mm512_permutexvar_epi16(bit_cast<__m512i>(metadata), repeated));
   }
 };
 

@@ -32,11 +32,11 @@ struct Portable {
   static float add_lanes(Floats x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 
   /// For each lane, the value of a group of four that meets its first (0) or second (1) kept value. The group's
-  /// positions have been shifted to the bottom of each half of the word, with later groups' above them.
+  /// metadata has been shifted to the bottom of each half of the word, with later groups' above them.
   template <int kCols>
-  static Floats pick(const float* group, Words positions, int kept) {
-    positions = positions >> (kept * kSecondPositionShift) & 3;
-    return Floats{group[positions[0]], group[positions[1]], group[positions[2]], group[positions[3]]};
+  static Floats pick(const float* group, Words metadata, int kept) {
+    metadata = metadata >> (kept * kSecondKeptShift) & 3;
+    return Floats{group[metadata[0]], group[metadata[1]], group[metadata[2]], group[metadata[3]]};
   }
 
   static Words load_u16(const void* from) { return __builtin_convertvector(load<Halves>(from), Words); }

@@ -6,7 +6,7 @@
 
 namespace halftile::detail::cpu {
 
-/// The first cell of the panel that holds a row of a strip.
+/// The first cell of the panel that holds a row of a block of A.
 template <class T>
 HALFTILE_INLINE const Cell<T>* panel_of(const ConstMatrixView& a, int row) {
   return reinterpret_cast<const Cell<T>*>(static_cast<const std::byte*>(a.data) + row / kPanelRows * a.row_stride);
@@ -33,33 +33,34 @@ inline constexpr int kTableGroups = kTableRows / 4;
 /// One group of each row of a panel, for kernels that read it many times or a row at a time.
 struct Decoded {
   float values[2][kPanelRows];
-  std::uint32_t places[kPanelRows];  ///< Of the values of B that these meet. The first is in the low half.
+  /// Where to find the two values of B that these multiply. The first's offset is in the low half.
+  std::uint32_t offsets[kPanelRows];
 };
 
-/// Decodes a vector of rows from `row` on. A place is `kPositionStep` for each position and `kGroupStep` for each
-/// group.
+/// Decodes a vector of rows from `row` on. An offset is `kPositionStep` times the kept column within its
+/// group, plus `kGroupStep` times the group.
 template <class Arch, std::uint32_t kPositionStep, std::uint32_t kGroupStep, class T>
 void decode(const Cell<T>* cell, int row, int groups, Decoded* to) {
   using Words = typename Arch::Words;
-  constexpr std::uint32_t kBothHalves = 1 | 1 << kSecondPositionShift;
-  static_assert(3 * kPositionStep + (kTableGroups - 1) * kGroupStep < 1 << kSecondPositionShift);
-  Words group_places{};
+  constexpr std::uint32_t kBothHalves = 1 | 1 << kSecondKeptShift;
+  static_assert(3 * kPositionStep + (kTableGroups - 1) * kGroupStep < 1 << kSecondKeptShift);
+  Words group_offsets{};
   for (; groups > 0; groups -= kCellGroups, ++cell) {
-    auto positions = load<Words>(&cell->positions[row]);
+    auto metadata = load<Words>(&cell->metadata[row]);
     HALFTILE_UNROLL_FULLY
     for (int group = 0; group < kCellGroups; ++group, ++to) {
       store(&to->values[0][row], kept_values<Arch>(*cell, group, row, 0));
       store(&to->values[1][row], kept_values<Arch>(*cell, group, row, 1));
-      store(&to->places[row], group_places + (positions & 3 * kBothHalves) * kPositionStep);
-      positions >>= 2;
-      group_places += kGroupStep * kBothHalves;
+      store(&to->offsets[row], group_offsets + (metadata & 3 * kBothHalves) * kPositionStep);
+      metadata >>= 2;
+      group_offsets += kGroupStep * kBothHalves;
     }
   }
 }
 
-HALFTILE_INLINE const std::byte* table_row(const float* table, std::uint64_t place) {
-  const auto* row = reinterpret_cast<const std::byte*>(table) + place;
-  asm("" : "+r"(row));  // Intel splits a multiplication whose address has an index into two operations.
+HALFTILE_INLINE const std::byte* table_row(const float* table, std::uint64_t offset) {
+  const auto* row = reinterpret_cast<const std::byte*>(table) + offset;
+  asm("" : "+r"(row));  // Intel splits an FMA with an indexed address into two micro-ops.
   return row;
 }
 

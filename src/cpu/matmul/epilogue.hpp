@@ -1,5 +1,5 @@
-// d = activation(alpha * sums + beta * addend + bias), in f32, rounded once. A patch of the addend is read before that
-// patch of d is written, so they may be the same.
+// Moves the data of the epilogue, whose formula is in kernel/epilogue_formula.hpp. A part of the addend is read before
+// that part of d is written, so they may be the same.
 #pragma once
 
 #include <halftile/kernel/epilogue_formula.hpp>
@@ -42,13 +42,13 @@ struct VectorMath {
 
 /// A small part of a view, as rows of f32.
 template <class Arch>
-class Patch {
+class FloatTile {
  public:
   static constexpr int kRows = 16;
   static constexpr int kCols = 128;
 
-  /// Reads f32 rows of whole vectors where they lie, and copies anything else. Null data gives an absent patch.
-  explicit Patch(ConstMatrixView view) : data_(static_cast<const float*>(view.data)), stride_(view.row_stride) {
+  /// Reads f32 rows of whole vectors where they lie, and copies anything else. Null data gives null rows.
+  explicit FloatTile(ConstMatrixView view) : data_(static_cast<const float*>(view.data)), stride_(view.row_stride) {
     if (data_ == nullptr || (view.dtype == DType::f32 && view.col_stride == 1 && view.cols % Arch::kLanes == 0)) return;
     if (view.row_stride == 0) view.rows = 1;
     data_ = copy_;
@@ -64,7 +64,7 @@ class Patch {
   std::int64_t stride_;
 };
 
-/// One row of each patch, and what to do with them.
+/// One row of each term, and what to do with them.
 template <class Arch>
 struct EpilogueRow {
   using Floats = typename Arch::Floats;
@@ -83,28 +83,28 @@ struct EpilogueRow {
         for (int v = 0; v < kVectors; ++v) add(v, load<Floats>(row + col + v * Arch::kLanes));
       };
     };
-    each([&](Floats& value, int at) { value = formula.scale(load<Floats>(sums + at)); });
+    each([&](Floats& value, int at) { value = formula.scale(load<Floats>(acc + at)); });
     formula.finish(values, term(addend), term(bias));
     each([&](Floats& value, int at) { store_floats<Arch>(to + at, value); });
   }
 
-  const float* sums;
+  const float* acc;
   const float* addend;
   const float* bias;
   kernel::detail::EpilogueFormula<Activation, Floats, VectorMath<Arch>> formula;
 };
 
 template <class Arch, class T>
-void finish_patch(const EpilogueTerms& terms, const MatrixView d, const Patch<Arch>& sums, const Patch<Arch>& addend,
-                  const Patch<Arch>& bias) {
+void finish_tile(const EpilogueTerms& terms, const MatrixView d, const FloatTile<Arch>& acc,
+                 const FloatTile<Arch>& addend, const FloatTile<Arch>& bias) {
   const int cols = static_cast<int>(d.cols);
   const bool direct = d.col_stride == 1 && cols % Arch::kLanes == 0;
   for (int row = 0; row < d.rows; ++row) {
-    const EpilogueRow<Arch> epilogue{sums.row(row),
+    const EpilogueRow<Arch> epilogue{acc.row(row),
                                      addend.row(row),
                                      bias.row(row),
                                      {Arch::broadcast(&terms.alpha), Arch::broadcast(&terms.beta), terms.activation}};
-    T rounded[Patch<Arch>::kCols];
+    T rounded[FloatTile<Arch>::kCols];
     T* const to = direct ? kernel::address<T>(d, row, 0) : rounded;
     int col = 0;
     for (; col + 4 * Arch::kLanes <= cols; col += 4 * Arch::kLanes) epilogue.template write<4>(col, to);
@@ -115,20 +115,23 @@ void finish_patch(const EpilogueTerms& terms, const MatrixView d, const Patch<Ar
 }
 
 template <class Arch>
-void finish(const Problem& part, const ConstMatrixView& sums) {
+void finish(const Problem& part, const ConstMatrixView& acc) {
   // Vectors run along the side on which D is contiguous.
   const bool down_columns = part.d.cols == 1 || part.d.row_stride == 1;
   const auto oriented = [&](const auto& view) { return down_columns ? transpose(view) : view; };
   const MatrixView d = oriented(part.d);
-  for (int row = 0; row < d.rows; row += Patch<Arch>::kRows) {
+  for (int row = 0; row < d.rows; row += FloatTile<Arch>::kRows) {
     for (int col = 0, cols = 0; col < d.cols; col += cols) {
-      // The last columns get a patch of their own, as only whole vectors are read and written in place.
-      cols = smaller(Patch<Arch>::kCols, d.cols - col);
+      // The last columns get a tile of their own, as only whole vectors are read and written in place.
+      cols = smaller(FloatTile<Arch>::kCols, d.cols - col);
       if (cols > Arch::kLanes) cols -= cols % Arch::kLanes;
-      const auto patch = [&](const auto& view) { return slice(oriented(view), row, col, Patch<Arch>::kRows, cols); };
+      const auto tile_of = [&](const auto& view) {
+        return slice(oriented(view), row, col, FloatTile<Arch>::kRows, cols);
+      };
       with_type<Arch>(d.dtype, [&]<class T>(T) {
-        finish_patch<Arch, T>(part.epilogue, patch(part.d), Patch<Arch>(patch(sums)),
-                              Patch<Arch>(patch(part.epilogue.addend)), Patch<Arch>(patch(part.epilogue.bias)));
+        finish_tile<Arch, T>(part.epilogue, tile_of(part.d), FloatTile<Arch>(tile_of(acc)),
+                             FloatTile<Arch>(tile_of(part.epilogue.addend)),
+                             FloatTile<Arch>(tile_of(part.epilogue.bias)));
       });
     }
   }

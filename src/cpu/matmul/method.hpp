@@ -22,15 +22,15 @@ struct Region {
   int runs = 0;
 };
 
-/// One call of a kernel: sums = (first ? 0 : sums) + a·b.
-struct Strip {
+/// One call of a kernel, on a block of A and a block of B: acc = (first ? 0 : acc) + a·b.
+struct KernelArgs {
   ConstMatrixView a;  ///< rows x depth. If sparse, `data` is the first cell and `row_stride` is a panel's bytes.
-  const float* b;     ///< depth x cols, as `Method::pack` left it
+  const float* b;     ///< depth x cols, as `Method::pack_b` left it
   int cols;
-  float* sums;  ///< Has room for `Method::strip_rows` rows, and for whole `Method::col_unit`s of columns.
-  int sums_stride;
+  float* acc;  ///< Has room for `Method::a_block_rows` rows, and for whole `Method::col_unit`s of columns.
+  int acc_stride;
   bool first;
-  bool last;  ///< Before this, a kernel may keep the sums in an order of its own.
+  bool last;  ///< Before this, a kernel may keep the accumulators in an order of its own.
   float* scratch;
   bool prefetch;    ///< Whether a kernel that is limited by memory should help the hardware fetch A
   Region next{};    ///< The part of a sparse A that the next call reads
@@ -45,22 +45,23 @@ inline constexpr int kDepthUnit = 64;
 /// `col_unit`, and on the depth of the blocks, but on nothing else that the number of threads changes.
 struct Method {
   const char* name;
-  int strip_rows;
-  int row_unit;
-  int col_unit;
-  int max_rows;       ///< Of the tile whose sums a thread keeps
+  int a_block_rows;
+  int row_unit;       ///< A tile's rows are a multiple of this,
+  int col_unit;       ///< and its columns of this.
+  int max_rows;       ///< Of the tile whose accumulators a thread keeps
   int max_cols;       ///< Of that tile, and of a block of B
   int max_depth;      ///< Of a block of B
   int max_b_values;   ///< In a block of B, which is to stay in the level 2 cache
-  int b_value_bytes;  ///< That a value of B takes once it is packed
+  int b_value_bytes;  ///< That a value takes in packed B
   int scratch_words;
-  bool sums_are_column_major;
-  /// Fills at most `packed_words(depth, cols)`, with cols rounded up to `col_unit` if the sums are row-major.
-  void (*pack)(const ConstMatrixView& b, float* packed);
-  void (*multiply)(const Strip& strip);
+  bool acc_is_column_major;
+  /// Packs a block of B as BLIS does: a copy in the order that the kernel reads. (This is not the packing of a 2:4
+  /// matrix.) Fills at most `packed_b_words(depth, cols)`, with cols rounded up to `col_unit` if `acc` is row-major.
+  void (*pack_b)(const ConstMatrixView& b, float* packed_b);
+  void (*multiply)(const KernelArgs& args);
 
   /// The extra cache line keeps the panels of a block from sharing cache sets.
-  [[nodiscard]] std::int64_t packed_words(std::int64_t depth, std::int64_t cols) const {
+  [[nodiscard]] std::int64_t packed_b_words(std::int64_t depth, std::int64_t cols) const {
     return (kernel::round_up(depth, kDepthUnit) * b_value_bytes / 4 + kCacheLineWords) * cols;
   }
 };
@@ -77,8 +78,8 @@ struct Methods {
   int dot_cols;                ///< `dense_dot` is faster than outer products up to this many columns,
   int deep_dot_cols;           ///< or this many if K is large,
   int axpy_cols;               ///< and `dense_axpy` up to this many.
-  /// Writes the epilogue of `sums`, which is f32, to `part.d`.
-  void (*finish)(const Problem& part, const ConstMatrixView& sums);
+  /// Writes the epilogue of `acc`, which is f32, to `part.d`.
+  void (*finish)(const Problem& part, const ConstMatrixView& acc);
 };
 
 // Each may be called only on a CPU that has its instructions.
@@ -96,12 +97,25 @@ HALFTILE_HOST_DEVICE View transpose(const View& view) {
   return {view.data, view.dtype, view.cols, view.rows, view.col_stride, view.row_stride, view.device};
 }
 
+/// `size_of`, as a lookup. Kernels may call no inline function that the linker could share; see vector.hpp.
+HALFTILE_HOST_DEVICE int element_bytes(DType dtype) {
+  struct Table {
+    std::uint8_t bytes[256];
+  };
+  static constexpr Table kTable = [] {
+    Table table{};
+    for_each_dtype([&](DType each) { table.bytes[static_cast<int>(each)] = static_cast<std::uint8_t>(size_of(each)); });
+    return table;
+  }();
+  return kTable.bytes[static_cast<int>(dtype)];
+}
+
 /// At most rows x cols of a view, from (row, col) on. Null data stays null.
 template <class View>
 HALFTILE_HOST_DEVICE View slice(View view, std::int64_t row, std::int64_t col, std::int64_t rows, std::int64_t cols) {
   if (view.data != nullptr) {
-    view.data = view.dtype == DType::f32 ? decltype(view.data){kernel::address<float>(view, row, col)}
-                                         : kernel::address<std::uint16_t>(view, row, col);
+    const int bytes = element_bytes(view.dtype);
+    view.data = kernel::address<std::byte>(view, row * bytes, col * bytes);
   }
   view.rows = rows < view.rows - row ? rows : view.rows - row;
   view.cols = cols < view.cols - col ? cols : view.cols - col;

@@ -1,4 +1,4 @@
-// All the kernels, for one `Arch`. arch/portable.cpp says what an `Arch` provides; AVX-512 adds
+// All the kernels, for one `Arch`. isa/portable.cpp says what an `Arch` provides; AVX-512 adds
 // `load_first` for ragged edges, and `select` for `SparseMixed`.
 #pragma once
 

@@ -1,15 +1,17 @@
 // The blocking loops of every CPU product.
 //
-// A thread takes a tile of D and keeps its f32 sums in scratch memory. For each block along K it packs B, then runs
-// down A a strip of rows at a time. After the last block a strip goes through the epilogue while it is in the cache, so
-// D is written once and may be X. No two threads share a sum: the bits do not depend on their number.
+// A thread takes a tile of D and keeps its f32 accumulators in scratch memory. For each step along K it packs a block
+// of B, then runs down A a block of rows at a time. In the last step, each block's accumulators go through the epilogue
+// while they are in the cache, so D is written once and may be the addend. No two threads share an accumulator: the
+// bits do not depend on their number.
 #include "cpu/matmul/multiplier.hpp"
 
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/types.hpp"
 #include "cpu/isa/isa.hpp"
-#include "cpu/matmul/plan.hpp"
+#include "cpu/matmul/blocking.hpp"
 #include "cpu/pack/packing.hpp"
 
 namespace halftile::detail::cpu {
@@ -32,87 +34,87 @@ bool is_likely_cached(const ConstMatrixView& view) {
 /// Computes one tile of D.
 class Tile {
  public:
-  Tile(const Plan& plan, const Methods& methods, std::int64_t index)
-      : plan_(plan),
-        problem_(plan.problem),
+  Tile(const Blocking& blocking, const Methods& methods, std::int64_t index)
+      : blocking_(blocking),
+        problem_(blocking.problem),
         methods_(methods),
-        first_row_(index % plan.row_tiles() * plan.tile_rows),
-        end_row_(std::min(first_row_ + plan.tile_rows, problem_.m())),
-        col_(index / plan.row_tiles() * plan.tile_cols),
-        cols_(static_cast<int>(std::min<std::int64_t>(plan.tile_cols, problem_.n() - col_))) {}
+        first_row_(index % blocking.row_tiles() * blocking.tile_rows),
+        end_row_(std::min(first_row_ + blocking.tile_rows, problem_.m())),
+        col_(index / blocking.row_tiles() * blocking.tile_cols),
+        cols_(static_cast<int>(std::min<std::int64_t>(blocking.tile_cols, problem_.n() - col_))) {}
 
   void compute(float* packed_b) const {
-    const Method& method = plan_.method;
-    float* const scratch = packed_b + plan_.b_words();
-    // AMD's cores stream half as fast again on their own as under a prefetch of each line.
+    const Method& method = blocking_.method;
+    float* const scratch = packed_b + blocking_.b_words();
+    // With one or two columns, AMD's cores read A 1.5 times as fast without software prefetches as with them.
     const bool prefetch = cols_ > 2 || is_intel();
-    for (std::int64_t k = 0; k == 0 || k < problem_.k(); k += plan_.depth) {
-      method.pack(slice<ConstMatrixView>(problem_.b, k, col_, plan_.depth, cols_), packed_b);
-      float* sums = scratch + method.scratch_words;
-      for (std::int64_t row = first_row_; row < end_row_; row += method.strip_rows) {
-        Strip strip{.a = a_strip(row, k),
-                    .b = packed_b,
-                    .cols = cols_,
-                    .sums = sums,
-                    .sums_stride = plan_.sums_stride(),
-                    .first = k == 0,
-                    .last = k + plan_.depth >= problem_.k(),
-                    .scratch = scratch,
-                    .prefetch = prefetch,
-                    .next = problem_.a.is_packed() ? cells_after(row, k) : Region{}};
-        if (strip.last) {
-          multiply_and_finish(strip, row);
+    for (std::int64_t k = 0; k == 0 || k < problem_.k(); k += blocking_.depth) {
+      method.pack_b(slice<ConstMatrixView>(problem_.b, k, col_, blocking_.depth, cols_), packed_b);
+      float* acc = scratch + method.scratch_words;
+      for (std::int64_t row = first_row_; row < end_row_; row += method.a_block_rows) {
+        KernelArgs args{.a = a_block(row, k),
+                        .b = packed_b,
+                        .cols = cols_,
+                        .acc = acc,
+                        .acc_stride = blocking_.acc_stride(),
+                        .first = k == 0,
+                        .last = k + blocking_.depth >= problem_.k(),
+                        .scratch = scratch,
+                        .prefetch = prefetch,
+                        .next = problem_.a.is_packed() ? cells_after(row, k) : Region{}};
+        if (args.last) {
+          multiply_and_finish(args, row);
         } else {
-          method.multiply(strip);
+          method.multiply(args);
         }
-        if (plan_.keeps_sums()) sums += plan_.strip_sums_words();
+        if (blocking_.keeps_accumulators()) acc += blocking_.block_acc_words();
       }
     }
   }
 
  private:
-  [[nodiscard]] ConstMatrixView a_strip(std::int64_t row, std::int64_t k) const {
+  [[nodiscard]] ConstMatrixView a_block(std::int64_t row, std::int64_t k) const {
     const ConstMatrixView& a = problem_.a;
-    ConstMatrixView strip =
-        slice(a, row, k, std::min<std::int64_t>(plan_.method.strip_rows, end_row_ - row), plan_.depth);
+    ConstMatrixView block =
+        slice(a, row, k, std::min<std::int64_t>(blocking_.method.a_block_rows, end_row_ - row), blocking_.depth);
     if (problem_.a.is_packed()) {
-      strip.row_stride = panel_bytes(a.cols, a.dtype);
-      strip.data =
-          static_cast<const std::byte*>(a.data) + row / kPanelRows * strip.row_stride + panel_bytes(k, a.dtype);
+      block.row_stride = panel_bytes(a.cols, a.dtype);
+      block.data =
+          static_cast<const std::byte*>(a.data) + row / kPanelRows * block.row_stride + panel_bytes(k, a.dtype);
     }
-    return strip;
+    return block;
   }
 
-  /// The memory of the sparse strip that follows this one.
+  /// The memory of the sparse block of A that follows this one.
   [[nodiscard]] Region cells_after(std::int64_t row, std::int64_t k) const {
-    row += plan_.method.strip_rows;
+    row += blocking_.method.a_block_rows;
     if (row >= end_row_) {
       row = first_row_;
-      k += plan_.depth;
+      k += blocking_.depth;
     }
     if (k >= problem_.k()) return {};
-    const ConstMatrixView a = a_strip(row, k);
+    const ConstMatrixView a = a_block(row, k);
     return {static_cast<const std::byte*>(a.data), a.row_stride, static_cast<int>(panel_bytes(a.cols, a.dtype)),
             static_cast<int>(kernel::ceil_div(a.rows, kPanelRows))};
   }
 
-  void multiply_and_finish(Strip strip, std::int64_t row) const {
-    const std::int64_t rows = strip.a.rows;
+  void multiply_and_finish(KernelArgs args, std::int64_t row) const {
+    const std::int64_t rows = args.a.rows;
     Problem part = problem_;
     part.d = slice(part.d, row, col_, rows, cols_);
     part.epilogue.addend = slice(part.epilogue.addend, row, col_, rows, cols_);
     part.epilogue.bias = slice(part.epilogue.bias, row, col_, rows, cols_);
     if (!is_likely_cached(problem_.d)) {
-      strip.result = region_of(part.d);
-      if (part.epilogue.addend.data != part.d.data) strip.addend = region_of(part.epilogue.addend);
+      args.result = region_of(part.d);
+      if (part.epilogue.addend.data != part.d.data) args.addend = region_of(part.epilogue.addend);
     }
-    plan_.method.multiply(strip);
-    ConstMatrixView view{strip.sums, DType::f32, rows, cols_, plan_.sums_stride(), 1};
-    if (plan_.method.sums_are_column_major) std::swap(view.row_stride, view.col_stride);
+    blocking_.method.multiply(args);
+    ConstMatrixView view{args.acc, DType::f32, rows, cols_, blocking_.acc_stride(), 1};
+    if (blocking_.method.acc_is_column_major) std::swap(view.row_stride, view.col_stride);
     methods_.finish(part, view);
   }
 
-  const Plan& plan_;
+  const Blocking& blocking_;
   const Problem& problem_;
   const Methods& methods_;
   std::int64_t first_row_;
@@ -121,7 +123,16 @@ class Tile {
   int cols_;
 };
 
-std::size_t scratch_bytes_of(const Plan& plan) { return plan.team.workers() * plan.worker_words() * sizeof(float); }
+std::size_t scratch_bytes_of(const Blocking& blocking) {
+  return blocking.team.workers() * blocking.worker_words() * sizeof(float);
+}
+
+/// Refuses a type that `with_type` has no branch for, even if a row of the table offers it.
+void check_kernel_types(const Problem& problem) {
+  for (const DType dtype : {problem.a.dtype, problem.b.dtype, problem.d.dtype}) {
+    if (!is_standard_float(dtype)) fail_no_code_for(dtype, "the CPU's product");
+  }
+}
 
 /// The kernels of one instruction set.
 struct KernelSet {
@@ -170,19 +181,20 @@ class CpuMultiplier final : public Multiplier {
 
   [[nodiscard]] std::string kernel_name(const Problem& problem, const Context& context) const override {
     const KernelSet& set = choose(problem, context);
-    return concat(name(set.isa), " ", Plan(problem, set.methods, context).method.name);
+    return concat(name(set.isa), " ", Blocking(problem, set.methods, context).method.name);
   }
 
   [[nodiscard]] std::size_t scratch_bytes(const Problem& problem, const Context& context) const override {
-    return scratch_bytes_of(Plan(problem, choose(problem, context).methods, context));
+    return scratch_bytes_of(Blocking(problem, choose(problem, context).methods, context));
   }
 
   void multiply(const Problem& problem, const Context& context) const override {
+    check_kernel_types(problem);
     const Methods& chosen = choose(problem, context).methods;
-    const Plan plan(problem, chosen, context);
-    const Scratch scratch(runtime_, scratch_bytes_of(plan), context);
-    plan.team.for_each(plan.tiles(), [&](std::int64_t tile, int worker) {
-      Tile(plan, chosen, tile).compute(reinterpret_cast<float*>(scratch.data()) + worker * plan.worker_words());
+    const Blocking blocking(problem, chosen, context);
+    const Scratch scratch(runtime_, scratch_bytes_of(blocking), context);
+    blocking.team.for_each(blocking.tiles(), [&](std::int64_t tile, int worker) {
+      Tile(blocking, chosen, tile).compute(reinterpret_cast<float*>(scratch.data()) + worker * blocking.worker_words());
     });
   }
 

@@ -16,13 +16,13 @@ class SparsePermute {
   static constexpr int kCellWords = kCellCols / Arch::kValuesPerWord;
   static constexpr int kGroupWords = kCellWords / kCellGroups;
   static constexpr int kPicks = 2 / Arch::kValuesPerWord;  // For each group
-  static constexpr int kStripRows = 64;
+  static constexpr int kABlockRows = 64;
   static constexpr int kAheadBytes = 4096;  // Over all the panels of a tile
 
  public:
   static constexpr Method method() {
     return {.name = "sparse permute",
-            .strip_rows = kStripRows,
+            .a_block_rows = kABlockRows,
             .row_unit = 2 * kPanelRows,
             .col_unit = kChunkCols,
             .max_rows = 1024,
@@ -31,39 +31,39 @@ class SparsePermute {
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
             .b_value_bytes = 4 / Arch::kValuesPerWord,
             .scratch_words = 0,
-            .sums_are_column_major = true,
-            .pack = pack,
+            .acc_is_column_major = true,
+            .pack_b = pack_b,
             .multiply = multiply};
   }
 
  private:
   static int cells_in(std::int64_t depth) { return static_cast<int>(ceil_div(depth, kCellCols)); }
 
-  static void pack(const ConstMatrixView& b, float* packed) {
+  static void pack_b(const ConstMatrixView& b, float* packed_b) {
     const int words = cells_in(b.rows) * kCellWords;
     for (std::int64_t col = 0; col < b.cols; col += kChunkCols) {
       const int cols = smaller(kChunkCols, b.cols - col);
       copy<Arch, kDepthAlongRows<Arch>>(
           transpose(slice(b, 0, col, b.rows, cols)),
-          {packed + col * words, cols, words, kCellWords, __builtin_ctz(kCellWords), cols * kCellWords});
+          {packed_b + col * words, cols, words, kCellWords, __builtin_ctz(kCellWords), cols * kCellWords});
     }
   }
 
-  static void multiply(const Strip& strip) {
-    with_type<Arch>(strip.a.dtype, [&]<class T>(T) {
-      in_pieces<kChunkCols>(0, strip.cols, [&]<int kCols>(int col) {
+  static void multiply(const KernelArgs& args) {
+    with_type<Arch>(args.a.dtype, [&]<class T>(T) {
+      in_pieces<kChunkCols>(0, args.cols, [&]<int kCols>(int col) {
         constexpr int kVectors = Arch::permute_vectors(kCols);
-        for (int row = 0; row < strip.a.rows; row += kVectors * Arch::kLanes) {
-          multiply_tile<T, kVectors, kCols>(strip, row, col);
+        for (int row = 0; row < args.a.rows; row += kVectors * Arch::kLanes) {
+          multiply_tile<T, kVectors, kCols>(args, row, col);
         }
       });
     });
   }
 
   template <class T, int kVectors, int kCols>
-  [[gnu::noinline]] static void multiply_tile(const Strip& strip, int first_row, std::int64_t col) {
-    const int cells = cells_in(strip.a.cols);
-    const float* b = strip.b + col * cells * kCellWords;
+  [[gnu::noinline]] static void multiply_tile(const KernelArgs& args, int first_row, std::int64_t col) {
+    const int cells = cells_in(args.a.cols);
+    const float* b = args.b + col * cells * kCellWords;
     const Cell<T>* panels[kVectors];
     int rows[kVectors];
     HALFTILE_UNROLL_FULLY
@@ -71,23 +71,23 @@ class SparsePermute {
       const int row = first_row + v * Arch::kLanes;
       const int panel_row = first_row + v * Arch::kLanes / kPanelRows * kPanelRows;
       // Where the matrix ends, the tile's first panel stands in for the next.
-      panels[v] = panel_of<T>(strip.a, panel_row < strip.a.rows ? panel_row : first_row);
+      panels[v] = panel_of<T>(args.a, panel_row < args.a.rows ? panel_row : first_row);
       rows[v] = (kVectors * Arch::kLanes < kPanelRows ? row : v * Arch::kLanes) % kPanelRows;
     }
-    // A small tile keeps two sums for each result, so that it need not wait for the last addition.
+    // A small tile keeps two accumulators for each result, to hide the latency of the FMA.
     constexpr int kChains = kVectors * kCols <= 4 ? kPicks : 1;
-    Sums<Arch, kCols, kVectors> sums[kChains]{};
-    const bool prefetch = strip.prefetch;
+    Accumulators<Arch, kCols, kVectors> acc[kChains]{};
+    const bool prefetch = args.prefetch;
     // Tiles that each take a part of a panel share the fetching of the next one.
     constexpr int kPasses = ceil_div(kPanelRows, kVectors * Arch::kLanes);
     constexpr int kShare = sizeof(Cell<T>) / kPasses;
     std::int64_t ahead = kPasses == 1 ? kAheadBytes / ceil_div(kVectors * Arch::kLanes, kPanelRows)
-                                      : strip.a.row_stride + rows[0] / Arch::kLanes * cells * kShare;
+                                      : args.a.row_stride + rows[0] / Arch::kLanes * cells * kShare;
     for (int cell = 0; cell < cells; ++cell, ahead += kShare) {
-      Words positions[kVectors];
+      Words metadata[kVectors];
       HALFTILE_UNROLL_FULLY
       for (int v = 0; v < kVectors; ++v) {
-        positions[v] = load<Words>(&panels[v][cell].positions[rows[v]]);
+        metadata[v] = load<Words>(&panels[v][cell].metadata[rows[v]]);
         if (prefetch && v * Arch::kLanes % kPanelRows == 0) prefetch_past<kShare>(panels[v], ahead);
       }
 #pragma GCC unroll 1
@@ -99,14 +99,14 @@ class SparsePermute {
           HALFTILE_UNROLL_FULLY
           for (int kept = 0; kept < kPicks; ++kept)
             values[kept] = kept_values<Arch>(panels[v][cell], group, rows[v], kept);
-          add_group(sums, v, values, positions[v], b);
-          positions[v] >>= 2;
+          add_group(acc, v, values, metadata[v], b);
+          metadata[v] >>= 2;
         }
       }
       b += (kCols - 1) * kCellWords;
     }
-    if constexpr (kChains > 1) sums[0].add(sums[1]);
-    sums[0].add_to(strip.sums + col * strip.sums_stride + first_row, strip.sums_stride, strip.first);
+    if constexpr (kChains > 1) acc[0].add(acc[1]);
+    acc[0].add_to(args.acc + col * args.acc_stride + first_row, args.acc_stride, args.first);
   }
 
   template <int kBytes>
@@ -125,14 +125,14 @@ class SparsePermute {
   }
 
   template <int kChains, int kVectors, int kCols>
-  HALFTILE_INLINE static void add_group(Sums<Arch, kCols, kVectors> (&sums)[kChains], int vector,
-                                        const Floats (&values)[kPicks], Words positions, const float* b) {
+  HALFTILE_INLINE static void add_group(Accumulators<Arch, kCols, kVectors> (&acc)[kChains], int vector,
+                                        const Floats (&values)[kPicks], Words metadata, const float* b) {
     HALFTILE_UNROLL_FULLY
     for (int i = 0; i < kCols * kPicks; ++i) {
       const int col = i / kPicks;
       const int kept = i % kPicks;
-      Floats& sum = sums[kept % kChains].at[col][vector];
-      sum = Arch::multiply_add(values[kept], Arch::template pick<kCols>(b + col * kCellWords, positions, kept), sum);
+      Floats& sum = acc[kept % kChains].at[col][vector];
+      sum = Arch::multiply_add(values[kept], Arch::template pick<kCols>(b + col * kCellWords, metadata, kept), sum);
     }
   }
 };

@@ -73,6 +73,7 @@ HALFTILE_INLINE void transpose_fours(const Floats (&from)[kLanes], Floats (&to)[
 }
 
 /// Calls `body` with a value of the type that `dtype` names. An `Arch` that multiplies pairs meets only bf16.
+/// Kernels cannot throw, so `check_kernel_types` in multiplier.cpp refuses the types that have no branch here.
 template <class Arch, class Body>
 HALFTILE_INLINE void with_type(DType dtype, const Body& body) {
   if constexpr (Arch::kValuesPerWord == 1) {
@@ -89,14 +90,14 @@ HALFTILE_INLINE void in_pieces(int first, int end, const Body& body) {
   if constexpr (kLargest > 1) in_pieces<kLargest - 1>(first, end, body);
 }
 
-/// A block of sums in registers: kLines lines of kVectors vectors, which start as zeros.
+/// A block of accumulators in registers: kLines lines of kVectors vectors, which start as zeros.
 template <class Arch, int kLines, int kVectors>
-struct Sums {
-  HALFTILE_INLINE Sums() {
+struct Accumulators {
+  HALFTILE_INLINE Accumulators() {
     each([](auto& sum, int /*line*/, int /*vector*/) { sum = typename Arch::Floats{}; });
   }
 
-  HALFTILE_INLINE void add(const Sums& other) {
+  HALFTILE_INLINE void add(const Accumulators& other) {
     each([&](auto& sum, int line, int vector) { sum += other.at[line][vector]; });
   }
 
@@ -106,9 +107,9 @@ struct Sums {
     });
   }
 
-  /// Adds these to the sums in memory, or replaces them. They are read last, so no multiplication waits for them.
+  /// Adds these to the accumulators in memory, or replaces them. Those are read last, so no FMA waits for them.
   HALFTILE_INLINE void add_to(float* to, std::int64_t stride, bool replace) {
-    asm("" : "+r"(to));  // Or the addresses of `prefetch` are kept for this, and spilled.
+    asm("" : "+r"(to));  // Without this, g++ keeps the addresses from `prefetch` alive, and spills them.
     const auto address = [&](int line, int vector) { return to + line * stride + vector * Arch::kLanes; };
     if (!replace)
       each([&](auto& sum, int line, int vector) { sum += load<typename Arch::Floats>(address(line, vector)); });

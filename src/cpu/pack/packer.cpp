@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/types.hpp"
 #include "cpu/pack/packing.hpp"
 #include "host/team.hpp"
 
@@ -27,15 +28,12 @@ void for_each_cell(std::int64_t rows, std::int64_t cols, DType dtype, const Cont
   const std::int64_t panel_cells = ceil_div(cols, kCellCols);
   const std::int64_t cells = ceil_div(rows, kPanelRows) * panel_cells;
   const Team team(context, static_cast<double>(cells) * kNanosecondsPerCell);
-  team.for_each(ceil_div(cells, kCellsPerTask), [&](std::int64_t task, int /*worker*/) {
-    for (std::int64_t index = task * kCellsPerTask; index < std::min(cells, (task + 1) * kCellsPerTask); ++index) {
-      const Place place{index / panel_cells * kPanelRows, index % panel_cells * kCellGroups, index};
-      if (dtype == DType::f32) {
-        body(place, std::uint32_t{});
-      } else {
-        body(place, std::uint16_t{});
+  with_float_bits(dtype, "the CPU's 2:4 packing", [&](auto zero) {
+    team.for_each(ceil_div(cells, kCellsPerTask), [&](std::int64_t task, int /*worker*/) {
+      for (std::int64_t index = task * kCellsPerTask; index < std::min(cells, (task + 1) * kCellsPerTask); ++index) {
+        body(Place{index / panel_cells * kPanelRows, index % panel_cells * kCellGroups, index}, zero);
       }
-    }
+    });
   });
 }
 
@@ -61,24 +59,24 @@ std::optional<std::int64_t> first_invalid_in_cell(const SparseSource source, Pla
 template <class Bits>
 void pack_cell(const SparseSource source, Place place, Cell<Bits>& cell) {
   for (int row = 0; row < kPanelRows; ++row) {
-    std::uint32_t positions = 0;
+    std::uint32_t metadata = 0;
     for (int g = 0; g < kCellGroups; ++g) {
       const Group<Bits> group = read_group<Bits>(source, place.row + row, place.group + g);
       cell.values[g][value_index(source.values.dtype, row, 0)] = group.first;
       cell.values[g][value_index(source.values.dtype, row, 1)] = group.second;
-      positions |= ((group.positions & 3) | group.positions >> 2 << kSecondPositionShift) << (2 * g);
+      metadata |= ((group.metadata & 3) | group.metadata >> 2 << kSecondKeptShift) << (2 * g);
     }
-    cell.positions[row] = positions;
+    cell.metadata[row] = metadata;
   }
 }
 
 template <class Bits>
 void unpack_cell(const Cell<Bits>& cell, Place place, const SparseTarget target) {
   const auto read = [&](int row, int g) {
-    const std::uint32_t positions = cell.positions[row] >> (2 * g);
+    const std::uint32_t metadata = cell.metadata[row] >> (2 * g);
     return Group<Bits>{cell.values[g][value_index(target.values.dtype, row, 0)],
                        cell.values[g][value_index(target.values.dtype, row, 1)],
-                       (positions & 3) | (positions >> kSecondPositionShift & 3) << 2};
+                       (metadata & 3) | (metadata >> kSecondKeptShift & 3) << 2};
   };
   for (int row = 0; row < kPanelRows && place.row + row < target.rows(); ++row) {
     for (int g = 0; g < kCellGroups && place.group + g < target.groups(); g += 2) {
@@ -95,13 +93,13 @@ void expand_cell(const Cell<Bits>& cell, Place place, const MatrixView dense) {
   for (int row = 0; row < kPanelRows && place.row + row < dense.rows; ++row) {
     Bits* const out = kernel::address<Bits>(dense, place.row + row, 4 * place.group);
     const int first = value_index(dense.dtype, row, 0);
-    const std::uint32_t positions = cell.positions[row];
+    const std::uint32_t metadata = cell.metadata[row];
     std::fill_n(out, kCellCols, Bits{0});
 #pragma GCC unroll 8
     for (int g = 0; g < kCellGroups; ++g) {
       Bits* const group = out + 4 * g;
-      group[positions >> (2 * g) & 3] = cell.values[g][first];
-      group[positions >> (2 * g + kSecondPositionShift) & 3] = cell.values[g][first + to_second];
+      group[metadata >> (2 * g) & 3] = cell.values[g][first];
+      group[metadata >> (2 * g + kSecondKeptShift) & 3] = cell.values[g][first + to_second];
     }
   }
 }
@@ -127,6 +125,7 @@ class CpuPacker final : public Packer {
   }
 
   [[nodiscard]] std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType dtype) const override {
+    if (!is_standard_float(dtype)) fail_no_code_for(dtype, "the CPU's 2:4 packing");
     return ceil_div(rows, kPanelRows) * panel_bytes(cols, dtype);
   }
 

@@ -183,10 +183,12 @@ struct ReduceKernels {
   /// Memory is read at this many places at once, as one stream does not keep it busy.
   static constexpr int kStreams = 4;
   static constexpr int kShortRow = 64;
+  // `Arch::fold` turns kLanes vectors into one vector of their sums. So one fold reduces a square of elements, and two
+  // levels of folds a cube.
   static constexpr int kSquare = kLanes * kLanes;
   static constexpr int kCube = kSquare * kLanes;
 
-  /// The loads alone keep too few cache lines in flight, as the arithmetic between them fills the processor's window.
+  /// The loads alone keep too few cache lines in flight, as the arithmetic between them fills the reorder buffer.
   HALFTILE_INLINE static void prefetch_after(const T* from, int count) {
     HALFTILE_UNROLL_FULLY
     for (int i = 0; i < count; i += kCacheLineBytes / sizeof(T)) prefetch_ahead(from + i, 1024);
@@ -197,10 +199,10 @@ struct ReduceKernels {
     return Read::contiguous(from);
   }
 
-  /// Whether the quarters are long, and subtrees.
+  /// Whether each quarter of a piece is a subtree of its sum, and long enough to be a stream of its own.
   static bool splits_into_streams(int length) { return length >= 2048 && (length & (length - 1)) == 0; }
 
-  /// Short rows are one stream together, so each quarter of the piece becomes one.
+  /// Short rows lie end to end, which makes only one stream. So the piece's four quarters are read side by side.
   [[gnu::noinline]] static void across_short_rows(const Pieces p, typename Scalar::Value* values) {
     constexpr int kRows = 16;
     const Ranking ranking(p.reduction);
@@ -214,7 +216,7 @@ struct ReduceKernels {
           Value rows[kRows];
           HALFTILE_UNROLL_FULLY
           for (int i = 0; i < kRows; ++i, at += p.stride) {
-            asm("" : "+r"(at));  // Or g++ keeps a pointer for each row, on the stack.
+            asm("" : "+r"(at));  // Without this, g++ keeps a pointer for each row, on the stack.
             rows[i] = Op::lift(read_in_stream(at), first + i, ranking);
           }
           cascades[line / kLanes][stream].push(row / kRows, tree_of<Op, kRows>(0, [&](int i) { return rows[i]; }));
@@ -285,7 +287,7 @@ struct ReduceKernels {
   template <int kRuns>
   static void sum_runs(const T* from, std::int64_t run_stride, int length, float* sums, int sum_stride) {
     float square_sums[kRuns][Pieces::kMaxLength / kSquare];
-    asm("" : "=m"(square_sums));  // Or g++ warns of the elements that are neither written nor read.
+    asm("" : "=m"(square_sums));  // Without this, g++ warns of the elements that are neither written nor read.
     const int whole = length / kCube;
     for (int cube = 0; cube < whole; ++cube) {
       Value squares[kRuns][kLanes];
@@ -350,7 +352,7 @@ void reduce_pieces(const Pieces& pieces, void* values) {
   if (pieces.dtype == DType::f16) return with_element(Half{});
   if (pieces.dtype == DType::bf16) return with_element(BFloat16{});
   if (pieces.dtype == DType::i32) return with_element(std::int32_t{});
-  with_element(std::uint8_t{});
+  with_element(std::uint8_t{});  // `result_dtype` refuses any other type.
 }
 
 }  // namespace halftile::detail::cpu

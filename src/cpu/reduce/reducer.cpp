@@ -1,10 +1,11 @@
 // Cuts a reduction into groups of neighbouring lines, and those into pieces. Threads take pieces; if a line has more
 // than one, their values go to scratch memory and are merged afterwards.
+#include "cpu/reduce/reducer.hpp"
+
 #include <algorithm>
 
-#include "cpu/gather.hpp"
+#include "cpu/common/gather.hpp"
 #include "cpu/isa/array_kernels.hpp"
-#include "cpu/parts.hpp"
 #include "host/standard_floats.hpp"
 #include "host/team.hpp"
 
@@ -18,21 +19,21 @@ constexpr int kOutput = ReduceProblem::kOutput;
 constexpr int kValueBytes = 8;
 constexpr int kTaskElements = 1 << 17;
 constexpr double kNanosecondsPerElement = 0.1;
-/// A shorter line does not repay the merging of a vector's lanes, unless several lines share that.
+/// For a shorter line, the horizontal reduction of a vector costs too much, unless several lines share one.
 constexpr int kShortLine = 32;
 
-struct Plan {
-  enum class Way : std::uint8_t { along, across, gathered };
+struct ReducePlan {
+  enum class Traversal : std::uint8_t { along, across, gathered };
 
-  Plan(const ReduceProblem& problem, const Context& context)
+  ReducePlan(const ReduceProblem& problem, const Context& context)
       : team(context, kNanosecondsPerElement * static_cast<double>(problem.lines.count * problem.along.count)) {
     const std::int64_t length = std::max<std::int64_t>(problem.along.count, 1);
     const std::int64_t width = problem.lines.at[0].size;
     const bool folds_short_lines = problem.is_float_sum() && problem.along.is_contiguous();
     if (problem.is_interleaved() || (width > 1 && length < kShortLine && !folds_short_lines)) {
-      way = Way::across;
+      traversal = Traversal::across;
     } else if (!problem.along.is_contiguous()) {
-      way = Way::gathered;
+      traversal = Traversal::gathered;
     }
     const std::int64_t fitting = problem.is_interleaved() ? width : ceil_div<std::int64_t>(kTaskElements, length);
     group_lines = static_cast<int>(std::min<std::int64_t>({fitting, width, Pieces::kMaxLines}));
@@ -49,7 +50,7 @@ struct Plan {
   }
 
   Team team;
-  Way way = Way::along;
+  Traversal traversal = Traversal::along;
   int group_lines;
   std::int64_t groups_per_row;
   std::int64_t groups;
@@ -66,7 +67,7 @@ class Job {
   using Final = typename Op::Final;
   static_assert(sizeof(Value) <= kValueBytes);
 
-  Job(const ReduceProblem& problem, const Plan& plan, const Context& context, std::byte* scratch)
+  Job(const ReduceProblem& problem, const ReducePlan& plan, const Context& context, std::byte* scratch)
       : problem_(problem), plan_(plan), kernels_(array_kernels(context)), values_(reinterpret_cast<Value*>(scratch)) {}
 
   void run() const {
@@ -99,11 +100,11 @@ class Job {
     Value* values = plan_.pieces == 1 ? local : values_ + piece * problem_.lines.count + first_line;
     if (length == 0) {
       std::fill_n(values, lines, Op::identity());
-    } else if (plan_.way == Plan::Way::gathered) {
+    } else if (plan_.traversal == ReducePlan::Traversal::gathered) {
       for (int i = 0; i < lines; ++i) values[i] = gather_and_reduce(offset + i * row.strides[kInput], start, length);
     } else {
       const std::int64_t stride = problem_.along.at[0].strides[0];
-      (plan_.way == Plan::Way::across ? kernels_.across : kernels_.along)(
+      (plan_.traversal == ReducePlan::Traversal::across ? kernels_.across : kernels_.along)(
           {problem_.reduction, problem_.dtype, element(offset + start * stride), lines, row.strides[kInput], length,
            stride},
           values);
@@ -136,7 +137,7 @@ class Job {
   }
 
   const ReduceProblem& problem_;
-  const Plan& plan_;
+  const ReducePlan& plan_;
   ArrayKernels kernels_;
   Value* values_;
 };
@@ -146,11 +147,11 @@ class CpuReducer final : public Reducer {
   explicit CpuReducer(const Runtime& runtime) : runtime_(runtime) {}
 
   [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& context) const override {
-    return Plan(problem, context).scratch_bytes;
+    return ReducePlan(problem, context).scratch_bytes;
   }
 
   void reduce(const ReduceProblem& problem, const Context& context) const override {
-    const Plan plan(problem, context);
+    const ReducePlan plan(problem, context);
     const Scratch scratch(runtime_, plan.scratch_bytes, context);
     with_operator(problem, [&]<class Op>(Op /*op*/) { Job<Op>(problem, plan, context, scratch.data()).run(); });
   }

@@ -1,4 +1,4 @@
-// A packed function on every element of its arrays.
+// One byte operation on every element of its arrays.
 #pragma once
 
 #include <algorithm>
@@ -8,13 +8,13 @@
 #include <halftile/kernel/arch/simt.hpp>
 
 #include "core/bytes_problem.hpp"
-#include "gpu/packet.hpp"
+#include "gpu/common/packet.hpp"
 #include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
 /// The types are those of the first input, the third and the output. The second input is u32.
-template <detail::PackedFunction kFunction, class A, class C = A, class Result = C>
+template <detail::ByteFunction kFunction, class A, class C = A, class Result = C>
 class MapKernel {
  public:
   static constexpr int kThreads = 256;
@@ -42,7 +42,7 @@ class MapKernel {
 
  private:
   using B = std::uint32_t;
-  using Function = detail::PackedFunction;
+  using Function = detail::ByteFunction;
   static constexpr int kWidth = 16 / sizeof(A);
   static constexpr int kPackets = 2;  ///< For each thread, all in flight together
   static constexpr int kTile = kThreads * kPackets * kWidth;
@@ -102,7 +102,7 @@ class MapKernel {
     if constexpr (kFunction == Function::fdot2) return kernel::fdot2(a, b, c);
     if constexpr (kFunction == Function::cvt_pk) return kernel::cvt_pk_u8_f32(a, b, c);
     if constexpr (kFunction == Function::quantize) {
-      const float rounded = kernel::packed_detail::round_to_even(widened(a) / problem_.scale);
+      const float rounded = kernel::bytes_detail::round_to_even(widened(a) / problem_.scale);
       return kernel::cvt_pk_u8_f32(rounded + problem_.zero_point, 0);
     }
   }

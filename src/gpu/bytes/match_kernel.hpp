@@ -1,4 +1,4 @@
-// The exhaustive block search. A thread block takes a strip of eight image blocks, with 32 threads for each. It stages
+// The exhaustive block search. A thread block takes a row of eight image blocks, with 32 threads for each. It stages
 // the part of the reference that a rectangle of offsets reaches; then each thread slides its image block over four
 // neighbouring dx at a time, which is what AMD's quad SAD computes.
 #pragma once
@@ -10,12 +10,12 @@
 #include <halftile/kernel/reduce.hpp>
 
 #include "core/bytes_problem.hpp"
-#include "gpu/packet.hpp"
+#include "gpu/common/packet.hpp"
 #include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-/// The costs of four neighbouring dx. Without a quad SAD instruction, packing them would double the work.
+/// The costs of four neighbouring dx. Without a quad SAD instruction, keeping them in one word would double the work.
 template <bool kMasked>
 class QuadCosts {
  public:
@@ -54,22 +54,22 @@ struct MatchKernel {
   detail::MatchProblem problem;
 
   static void launch(const detail::MatchProblem& problem, const Chip& chip, void* stream) {
-    const std::int64_t strips = problem.block_rows() * kernel::ceil_div(problem.block_cols(), kTeams);
-    const std::int64_t blocks = std::min<std::int64_t>(strips, chip.max_grid_blocks(kThreads));
+    const std::int64_t tasks = problem.block_rows() * kernel::ceil_div(problem.block_cols(), kTeams);
+    const std::int64_t blocks = std::min<std::int64_t>(tasks, chip.max_grid_blocks(kThreads));
     kernel::launch(MatchKernel{problem}, {static_cast<int>(blocks), kSharedBytes}, stream);
   }
 
   HALFTILE_DEVICE void operator()() const {
     const std::int64_t per_row = kernel::ceil_div(problem.block_cols(), kTeams);
-    for (std::int64_t strip = kernel::block_index(); strip < problem.block_rows() * per_row;
-         strip += kernel::block_count()) {
-      search(strip / per_row * kBlock, strip % per_row * kTeams * kBlock);
+    for (std::int64_t task = kernel::block_index(); task < problem.block_rows() * per_row;
+         task += kernel::block_count()) {
+      search(task / per_row * kBlock, task % per_row * kTeams * kBlock);
     }
   }
 
  private:
   static constexpr int kWords = kBlock / 4;
-  // The rectangle of offsets; a radius of 16 takes one.
+  // The offsets that are staged at once: rows of dy, and fours of dx. All those of a radius of 16 fit.
   static constexpr int kTileRows = 33;
   static constexpr int kTileQuads = 9;
   /// In words. Modulo 32 it is `kTileQuads`, so the threads of a team read different banks.
@@ -111,7 +111,7 @@ struct MatchKernel {
             if (dx + j >= across.first && dx + j <= across.last && score < best) best = score;
           }
         }
-        kernel::barrier();  // The next rectangle, or the next strip, replaces what was staged.
+        kernel::barrier();  // The next rectangle, or the next row of blocks, replaces what was staged.
       }
     }
     best = kernel::wave_reduce(
@@ -166,7 +166,7 @@ struct MatchKernel {
         const std::uint64_t low = kernel::load_shared<std::uint32_t>(window + 4 * row * kPitch + col);
         const std::uint64_t high = kernel::load_shared<std::uint32_t>(window + 4 * row * kPitch + col + 4);
         const std::uint32_t inside = cols >= col + 4 ? ~0U : cols > col ? (1U << 8 * (cols - col)) - 1 : 0;
-        const std::uint32_t counted = kMasked ? kernel::packed_detail::nonzero_bytes(pixels) : inside;
+        const std::uint32_t counted = kMasked ? kernel::bytes_detail::nonzero_bytes(pixels) : inside;
         HALFTILE_UNROLL
         for (int j = 0; j < 4; ++j) costs[j] = kernel::sad_u8((high << 32 | low) >> 8 * j & counted, pixels, costs[j]);
       }

@@ -19,8 +19,8 @@ constexpr bool kUsesClusters = true;
 constexpr bool kUsesClusters = false;
 #endif
 
-/// Stands in for the Hopper kernels, which take milliseconds to load.
-__global__ void occupant() {}
+/// Stands in for the Hopper kernels in occupancy queries, as they take milliseconds to load.
+__global__ void empty_kernel() {}
 
 int attribute(cudaDeviceAttr which, int index) {
   int value = 0;
@@ -35,10 +35,10 @@ int count_active_clusters(int blocks, int shared_bytes, int processors, bool is_
   const cudaLaunchConfig_t config{dim3(blocks), dim3(32), static_cast<std::size_t>(shared_bytes), nullptr, &cluster, 1};
   int count = 0;
   int largest = blocks;
-  cudaError_t status = cudaOccupancyMaxActiveClusters(&count, occupant, &config);
+  cudaError_t status = cudaOccupancyMaxActiveClusters(&count, empty_kernel, &config);
   // The SMs of a green context may lie in different GPCs, and this is the query that is documented to know.
   if (status == cudaSuccess && !is_whole_device) {
-    status = cudaOccupancyMaxPotentialClusterSize(&largest, occupant, &config);
+    status = cudaOccupancyMaxPotentialClusterSize(&largest, empty_kernel, &config);
   }
   // A small part of a GPU refuses a size that it cannot run. Kernels then do without such clusters.
   if (status == cudaErrorInvalidClusterSize || (status != cudaSuccess && !is_whole_device)) {
@@ -58,7 +58,7 @@ detail::Partition query_partition(int index) {
 
   // With all of its shared memory, a block has an SM to itself.
   const int bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index);
-  check(cudaFuncSetAttribute(occupant, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), kAction);
+  check(cudaFuncSetAttribute(empty_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), kAction);
   const auto count = [&](int blocks) { return count_active_clusters(blocks, bytes, processors, processors == all); };
   return {processors, {processors, count(2), count(4), count(8)}};
 }

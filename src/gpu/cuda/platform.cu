@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "gpu/backend/make_backend.hpp"
 #include "gpu/cuda/architectures.hpp"
 #include "gpu/hopper/variants.hpp"
-#include "gpu/make_backend.hpp"
 #include "gpu/runtime/device_runtime.hpp"
 
 namespace halftile::detail {

@@ -18,7 +18,7 @@ class Banks {
   explicit Banks(Architecture architecture) : architecture_(architecture) {}
 
   void record(const SharedAccess& access, int lane, bool load);
-  /// Counts and forgets the accesses since the wave last came together.
+  /// Counts and forgets the accesses since the wave's last barrier or wave-wide instruction.
   void settle(Counts& counts);
 
  private:

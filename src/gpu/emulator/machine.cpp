@@ -136,12 +136,12 @@ void wait_for_copies(int pending_groups) {
 }
 
 void poll() {
-  constexpr int kPatience = 1 << 10;
-  constexpr int kForever = 1 << 22;
+  constexpr int kPollsBeforeYield = 1 << 10;
+  constexpr int kPollsBeforeDeadlock = 1 << 22;
   Block& block = Block::current();
   const int polls = ++block.thread().polls;
-  if (polls == kPatience) Block(block.grid()).run_all();
-  if (polls == kForever) {
+  if (polls == kPollsBeforeYield) Block(block.grid()).run_all();
+  if (polls == kPollsBeforeDeadlock) {
     report_bug("thread ", thread_index(), " of block ", block_index(),
                " keeps polling global memory after every block that can finish has done so");
   }

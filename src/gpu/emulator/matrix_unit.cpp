@@ -4,6 +4,7 @@
 
 #include <halftile/kernel/arch/float16.hpp>
 
+#include "core/types.hpp"
 #include "gpu/emulator/block.hpp"
 #include "gpu/emulator/bug.hpp"
 
@@ -16,7 +17,9 @@ using kernel::LaneMap;
 /// The registers of a wave, by the elements that they hold.
 class Wave {
  public:
-  explicit Wave(std::span<void* const> lanes) : lanes_(lanes), map_(*lane(0).map), dtype_(lane(0).dtype) {}
+  explicit Wave(std::span<void* const> lanes) : lanes_(lanes), map_(*lane(0).map), dtype_(lane(0).dtype) {
+    halftile::detail::require_type(dtype_, {DType::f16, DType::bf16}, map_.name);
+  }
 
   [[nodiscard]] const LaneMap& map() const { return map_; }
 
@@ -35,8 +38,8 @@ class Wave {
     return lane(field.lane).d[field.word];
   }
 
-  /// The kept positions of the group that starts at k.
-  [[nodiscard]] std::array<int, 2> positions(int row, int k) const {
+  /// The kept columns, from the sparsity metadata, of the group that starts at k.
+  [[nodiscard]] std::array<int, 2> kept_columns(int row, int k) const {
     const LaneField field = map_.index(row, k);
     const int holder = field.lane + lane(0).index_lane_shift;
     const auto nibble = static_cast<int>(lane(holder).index >> field.bit & 15);
@@ -69,22 +72,22 @@ void execute(std::span<void* const> lanes) {
   for (int k = 0; k < map.k; ++k) {
     for (int col = 0; col < cols; ++col) b.push_back(wave.b(k, col));
   }
-  std::vector<float> sums(cols);
+  std::vector<float> acc(cols);
   const auto add = [&](float a, int k) {
-    for (int col = 0; col < cols; ++col) sums[col] += a * b[k * cols + col];
+    for (int col = 0; col < cols; ++col) acc[col] += a * b[k * cols + col];
   };
   for (int row = 0; row < map.m; ++row) {
-    std::fill(sums.begin(), sums.end(), 0.0F);
+    std::fill(acc.begin(), acc.end(), 0.0F);
     if (map.index == nullptr) {
       for (int k = 0; k < map.k; ++k) add(wave.a(row, k), k);
     } else {
       for (int k = 0; k < map.k; k += 4) {
-        const auto [first, second] = wave.positions(row, k);
+        const auto [first, second] = wave.kept_columns(row, k);
         add(wave.a(row, k, 0), k + first);
         add(wave.a(row, k, 1), k + second);
       }
     }
-    for (int col = 0; col < cols; ++col) wave.d(row, col) += sums[col];
+    for (int col = 0; col < cols; ++col) wave.d(row, col) += acc[col];
   }
   if (Counts* counts = Block::current().grid().counts) ++counts->matrix_instructions;
 }

@@ -1,7 +1,7 @@
 // The emulated devices.
 #include <memory>
 
-#include "gpu/make_backend.hpp"
+#include "gpu/backend/make_backend.hpp"
 #include "host/runtime.hpp"
 
 namespace halftile::detail {

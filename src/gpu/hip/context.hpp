@@ -1,4 +1,4 @@
-// The twins of what gpu/cuda/ has for contexts. HIP has only a current device, which is free to change.
+// HIP's counterparts of gpu/cuda/'s context code. HIP has only a current device, which is free to change.
 #pragma once
 
 #include "core/backend.hpp"

@@ -1,4 +1,4 @@
-// The HIP twin of each CUDA name in the files that are built for both.
+// HIP's equivalent of each CUDA name in the files that are built for both.
 #pragma once
 
 #include <hip/hip_runtime_api.h>

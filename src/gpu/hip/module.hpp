@@ -9,7 +9,7 @@
 
 #include <string>
 
-#include "gpu/make_backend.hpp"
+#include "gpu/backend/make_backend.hpp"
 
 namespace halftile::gpu {
 

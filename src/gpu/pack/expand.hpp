@@ -46,8 +46,11 @@ class ExpandKernel {
  private:
   using Packing = kernel::detail::Packing;
 
+  using Bits = kernel::detail::OperandElement::Bits;
+  static_assert(sizeof(Bits) == 2, "a group is expanded within 64 bits");
+
   static constexpr int kTileCols = 2 * Packing::kSide;  ///< The packing is padded to this, so loads need no check.
-  static constexpr int kThreadCols = 8;
+  static constexpr int kThreadCols = kernel::detail::OperandElement::kPerChunk;
   static constexpr int kRowStep = 8;
   static constexpr int kThreadRows = Packing::kSide / kRowStep;
 
@@ -60,9 +63,9 @@ class ExpandKernel {
     return Packing::blocks_down(dense.rows) * ceil_div(dense.cols, kTileCols);
   }
 
-  /// The four elements of a group, whose positions are the lowest four bits.
-  static HALFTILE_DEVICE std::uint64_t expand_group(std::uint32_t kept, unsigned positions) {
-    return std::uint64_t{kept & 0xffff} << 16 * (positions & 3) | std::uint64_t{kept >> 16} << 4 * (positions & 12);
+  /// The four elements of a group, whose metadata is the lowest four bits.
+  static HALFTILE_DEVICE std::uint64_t expand_group(std::uint32_t kept, unsigned metadata) {
+    return std::uint64_t{kept & 0xffff} << 16 * (metadata & 3) | std::uint64_t{kept >> 16} << 4 * (metadata & 12);
   }
 
   HALFTILE_DEVICE void expand_tile(unsigned tile) const {
@@ -75,18 +78,18 @@ class ExpandKernel {
 
     // All loads come before the first store, so that they are in flight together.
     Kept kept[kThreadRows];
-    std::uint32_t positions[kThreadRows / 2];  // A word serves rows r and r + 8.
+    std::uint32_t metadata[kThreadRows / 2];  // A word serves rows r and r + 8.
     const std::byte* first_values = block + Packing::values_offset(block_row, block_col) + sizeof(Kept) * strip_half;
-    const std::byte* first_positions = block + Packing::positions_offset(block_row, block_col);
+    const std::byte* first_metadata = block + Packing::positions_offset(block_row, block_col);
     HALFTILE_UNROLL
     for (int i = 0; i < kThreadRows; ++i) {
       kept[i] = *reinterpret_cast<const Kept*>(first_values + Packing::values_offset(i * kRowStep, 0));
       if (i % 2 != 0) continue;
       const int offset = Packing::positions_offset(i * kRowStep, 0) - Packing::kValueBytes;
-      positions[i / 2] = *reinterpret_cast<const std::uint32_t*>(first_positions + offset);
+      metadata[i / 2] = *reinterpret_cast<const std::uint32_t*>(first_metadata + offset);
     }
     const auto expand_row = [&](int i) {
-      const unsigned own = positions[i / 2] >> 8 * strip_half >> 16 * (i % 2);
+      const unsigned own = metadata[i / 2] >> 8 * strip_half >> 16 * (i % 2);
       const kernel::Chunk<std::uint64_t> groups{
           {expand_group(kept[i].groups[0], own), expand_group(kept[i].groups[1], own >> 4)}};
       return groups;
@@ -95,7 +98,7 @@ class ExpandKernel {
     const std::int64_t row = std::int64_t{tile / tiles_across_} * Packing::kSide + block_row;
     const std::int64_t col = std::int64_t{tile % tiles_across_} * kTileCols + side * Packing::kSide + block_col;
     const auto address = [&](int i) {
-      return static_cast<std::uint16_t*>(dense_.data) + ((row + i * kRowStep) * dense_.row_stride + col);
+      return static_cast<Bits*>(dense_.data) + ((row + i * kRowStep) * dense_.row_stride + col);
     };
     if (row + (kThreadRows - 1) * kRowStep < dense_.rows && col + kThreadCols <= dense_.cols) [[likely]] {
       HALFTILE_UNROLL
@@ -110,11 +113,11 @@ class ExpandKernel {
     }
   }
 
-  static HALFTILE_DEVICE void store_at_edge(std::uint16_t* to, kernel::Chunk<std::uint64_t> groups, int cols) {
+  static HALFTILE_DEVICE void store_at_edge(Bits* to, kernel::Chunk<std::uint64_t> groups, int cols) {
     if (cols == kThreadCols) return kernel::detail::store_chunk(to, groups);
     HALFTILE_NO_UNROLL
     for (int i = 0; i < cols; ++i) {
-      to[i] = static_cast<std::uint16_t>((i < 4 ? groups.items[0] : groups.items[1]) >> 16 * (i % 4));
+      to[i] = static_cast<Bits>((i < 4 ? groups.items[0] : groups.items[1]) >> 16 * (i % 4));
     }
   }
 

@@ -3,9 +3,10 @@
 
 #include <halftile/kernel/packing.hpp>
 
+#include "core/types.hpp"
+#include "gpu/backend/parts.hpp"
 #include "gpu/pack/expand.hpp"
 #include "gpu/pack/for_each.hpp"
-#include "gpu/target.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 namespace {
@@ -13,21 +14,22 @@ namespace {
 using detail::SparseSource;
 using detail::SparseTarget;
 using kernel::detail::Packing;
-using Group = detail::Group<std::uint16_t>;
-using StripValues = kernel::Chunk<std::uint16_t>;
+using ValueBits = kernel::detail::OperandElement::Bits;
+using Group = detail::Group<ValueBits>;
+using StripValues = kernel::Chunk<ValueBits>;
 
 /// Where one strip of a packed matrix lies.
-struct Strip {
-  HALFTILE_DEVICE Strip(std::int64_t cols, std::int64_t row, std::int64_t strip) {
+struct StripOffsets {
+  HALFTILE_DEVICE StripOffsets(std::int64_t cols, std::int64_t row, std::int64_t strip) {
     const std::int64_t col = strip * Packing::kStripCols;
     const std::int64_t block =
         (row / Packing::kSide * Packing::blocks_across(cols) + col / Packing::kSide) * Packing::kBlockBytes;
     values = block + Packing::values_offset(row % Packing::kSide, col % Packing::kSide);
-    positions = block + Packing::positions_offset(row % Packing::kSide, col % Packing::kSide);
+    metadata = block + Packing::positions_offset(row % Packing::kSide, col % Packing::kSide);
   }
 
   std::int64_t values;
-  std::int64_t positions;
+  std::int64_t metadata;
 };
 
 template <class Bits>
@@ -44,7 +46,7 @@ struct CheckGroup {
   std::uint64_t* first_invalid;
 
   HALFTILE_DEVICE void operator()(std::int64_t row, std::int64_t group) const {
-    if (detail::read_group<std::uint16_t>(source, row, group).valid) return;
+    if (detail::read_group<ValueBits>(source, row, group).valid) return;
     // In an unpruned matrix every group is invalid; looking first spares nearly all of their atomics.
     const std::uint64_t index = row * source.groups() + group;
     if (index < kernel::atomic_load(first_invalid)) kernel::atomic_min(first_invalid, index);
@@ -57,17 +59,17 @@ struct PackStrip {
 
   HALFTILE_DEVICE void operator()(std::int64_t row, std::int64_t index) const {
     StripValues values;
-    unsigned positions = 0;
+    unsigned metadata = 0;
     HALFTILE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const Group group = detail::read_group<std::uint16_t>(source, row, 4 * index + i);
+      const Group group = detail::read_group<ValueBits>(source, row, 4 * index + i);
       values.items[2 * i] = group.first;
       values.items[2 * i + 1] = group.second;
-      positions |= group.positions << (4 * i);
+      metadata |= group.metadata << (4 * i);
     }
-    const Strip strip(source.cols, row, index);
+    const StripOffsets strip(source.cols, row, index);
     *reinterpret_cast<StripValues*>(packed + strip.values) = values;
-    *reinterpret_cast<std::uint16_t*>(packed + strip.positions) = static_cast<std::uint16_t>(positions);
+    *reinterpret_cast<std::uint16_t*>(packed + strip.metadata) = static_cast<std::uint16_t>(metadata);
   }
 };
 
@@ -76,25 +78,23 @@ struct UnpackPair {
   SparseTarget target;
 
   HALFTILE_DEVICE void operator()(std::int64_t row, std::int64_t pair) const {
-    const Strip strip(target.cols, row, pair / 2);
-    const auto* values = reinterpret_cast<const std::uint16_t*>(packed + strip.values) + 4 * (pair % 2);
-    const auto positions = static_cast<unsigned>(packed[strip.positions + pair % 2]);
-    const Group groups[2] = {{values[0], values[1], positions & 15}, {values[2], values[3], positions >> 4}};
+    const StripOffsets strip(target.cols, row, pair / 2);
+    const auto* values = reinterpret_cast<const ValueBits*>(packed + strip.values) + 4 * (pair % 2);
+    const auto metadata = static_cast<unsigned>(packed[strip.metadata + pair % 2]);
+    const Group groups[2] = {{values[0], values[1], metadata & 15}, {values[2], values[3], metadata >> 4}};
     detail::write_groups(target, row, pair, groups);
   }
 };
 
 class Packer final : public detail::Packer {
  public:
-  Packer(const Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
+  Packer(const detail::Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
 
   void prune(const detail::PruneProblem& problem, const Context& context) const override {
     const std::int64_t groups = ceil_div(problem.weight.cols, 4);
-    if (problem.weight.dtype == DType::f32) {
-      run(problem.weight.rows, groups, PruneGroup<std::uint32_t>{problem}, context);
-    } else {
-      run(problem.weight.rows, groups, PruneGroup<std::uint16_t>{problem}, context);
-    }
+    detail::with_float_bits(problem.weight.dtype, "pruning", [&]<class Bits>(Bits /*zero*/) {
+      run(problem.weight.rows, groups, PruneGroup<Bits>{problem}, context);
+    });
   }
 
   [[nodiscard]] std::optional<std::int64_t> first_invalid_group(const SparseSource& source,
@@ -109,7 +109,8 @@ class Packer final : public detail::Packer {
     return first < 0 ? std::nullopt : std::optional(first);
   }
 
-  [[nodiscard]] std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType /*dtype*/) const override {
+  [[nodiscard]] std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType dtype) const override {
+    detail::require_type(dtype, {DType::f16, DType::bf16}, "the GPU's 2:4 packing");
     return Packing::blocks_down(rows) * Packing::blocks_across(cols) * Packing::kBlockBytes;
   }
 
@@ -133,13 +134,13 @@ class Packer final : public detail::Packer {
     runtime_.as_current(context.stream, [&] { for_each(rows, cols, body, context.stream); });
   }
 
-  const Runtime& runtime_;
+  const detail::Runtime& runtime_;
   Chip chip_;
 };
 
 }  // namespace
 
-std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime, const Chip& chip) {
+std::unique_ptr<detail::Packer> make_packer(const detail::Runtime& runtime, const Chip& chip) {
   return std::make_unique<Packer>(runtime, chip);
 }
 

@@ -15,7 +15,7 @@ using kernel::ceil_div;
 
 constexpr int kSlotBytes = 16;
 
-/// Longer blocks would leave processors idle at the end.
+/// A thread takes up to 2^4 steps unless scratch memory is short: longer blocks would leave SMs idle at the end.
 constexpr int kUsualStepBits = 4;
 
 /// The logarithm, rounded up.
@@ -58,7 +58,7 @@ ReducePlan::ReducePlan(const ReduceProblem& problem, int processors, int wave_la
     const std::int64_t slots = count_pieces() < 4 ? count_pieces() : kernel::round_up(count_pieces(), 4);
     return slots == 1 ? 0 : problem.lines.count * slots * kSlotBytes;
   };
-  // Blocks that all start at once were the fastest on an H100.
+  // Aim at one wave of blocks, all resident at once, which was the fastest on an H100.
   const bool ordered = problem.is_float_sum();
   const int wanted_blocks =
       problem.shares > 0 ? problem.shares : resident_blocks(interleaved, ordered, wave_lanes) * processors;

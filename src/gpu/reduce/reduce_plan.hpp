@@ -18,16 +18,16 @@ struct ReducePlan {
   /// A line has at most 2^kPieceCountBits pieces.
   static constexpr int kPieceCountBits = 20;
 
-  /// The blocks whose registers fit a processor. Four trees for each thread take more of them, and with 32
-  /// lanes a thread also reads two steps at once.
+  /// The blocks per SM that the launch bounds ask for. A float sum of interleaved lines needs more registers, as a
+  /// thread keeps four summation trees and, in waves of 32, has two steps in flight.
   static constexpr int resident_blocks(bool interleaved, bool ordered, int wave_lanes) {
     return !interleaved || !ordered ? 4 : wave_lanes == 32 ? 2 : 3;
   }
 
   ReducePlan(const detail::ReduceProblem& problem, int processors, int wave_lanes);
 
-  /// A box of the `Mailbox` takes four pieces.
-  [[nodiscard]] HALFTILE_HOST_DEVICE int boxes_per_line() const { return (pieces + 3) / 4; }
+  /// An entry of `PartialResults` takes four pieces.
+  [[nodiscard]] HALFTILE_HOST_DEVICE int entries_per_line() const { return (pieces + 3) / 4; }
 
   bool interleaved;
   /// Whether every four elements that a thread reads together are contiguous and aligned.
@@ -40,7 +40,7 @@ struct ReducePlan {
   int pieces = 1;
   int blocks = 0;
   int collectors = 0;
-  /// Lines, or fours of them: the teams that one piece takes.
+  /// How many teams work on each piece: one for each line, or for each four interleaved lines.
   std::int64_t teams;
   std::size_t scratch_bytes = 0;
 };

@@ -1,15 +1,15 @@
 // Reductions, in one launch as a rule. Each block reduces one piece of a few lines. If that is not the whole line it
-// posts the value, and collectors at the end of the grid wait for a line's pieces and merge them.
+// publishes a partial result. Collectors, the last blocks of the grid, wait for a line's pieces and merge them.
 // Float sums follow the tree of reduce_operators.hpp at every level, so they have the same bits on any grid.
 #include <halftile/kernel/element.hpp>
 #include <halftile/kernel/reduce.hpp>
 
+#include "gpu/backend/parts.hpp"
 #include "gpu/grid_parts.hpp"
-#include "gpu/reduce/mailbox.hpp"
-#include "gpu/reduce/patch.hpp"
+#include "gpu/reduce/partial_results.hpp"
 #include "gpu/reduce/reduce_plan.hpp"
+#include "gpu/reduce/thread_items.hpp"
 #include "gpu/reduce/whole_sum.hpp"
-#include "gpu/target.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 namespace {
@@ -33,7 +33,7 @@ struct ReduceKernel {
       kInterleaved ? kThreads * 4 * sizeof(Value) : kernel::block_reduce_bytes<typename Final::Value>(kThreads);
 
   ReducePlan plan;
-  Mailbox mailbox;
+  PartialResults partials;
   int first_block;
   ReduceProblem problem;
 
@@ -74,18 +74,18 @@ struct ReduceKernel {
       const int left = has_line ? run_length - in_run : 0;
       const std::int64_t first = piece_start + run_start + in_run;
       const auto exists = [&](int quad, int i) { return quad * stretch + i < left; };
-      Patch patch;
+      ThreadItems items;
       if (plan.aligned && (left >= 4 * stretch || left % 4 == 0)) {
-        patch.load(problem, line_offset + first, stretch, (left + stretch - 1) >> (lane_bits + 2));
+        items.load(problem, line_offset + first, stretch, (left + stretch - 1) >> (lane_bits + 2));
       } else {
-        patch.gather(problem, exists,
+        items.gather(problem, exists,
                      [&](int quad, int i) { return line_offset + problem.along.offset(first + quad * stretch + i); });
       }
       Value quads[4];
       HALFTILE_UNROLL
       for (int quad = 0; quad < 4; ++quad) {
         quads[quad] = tree_of<Op, 4>(0, [&](int i) {
-          return patch.value<Op>(problem, quad, i, run_start + in_run + quad * stretch + i, exists(quad, i));
+          return items.value<Op>(problem, quad, i, run_start + in_run + quad * stretch + i, exists(quad, i));
         });
       }
       if constexpr (Op::kOrdered) merge_stretches(quads, 1 << lane_bits);
@@ -98,7 +98,7 @@ struct ReduceKernel {
     if (has_line && member == 0) deliver(line, piece, total);
   }
 
-  /// As one reduction, so that the four chains of shuffles overlap.
+  /// Reduces the four quads across the lanes in one pass, so that the four chains of shuffles overlap.
   static HALFTILE_DEVICE void merge_stretches(Value (&quads)[4], int lanes) {
     using Four = Packet<Value, 4>;
     const auto merge = [](const Four& a, const Four& b) {
@@ -137,11 +137,11 @@ struct ReduceKernel {
     // Few resident blocks need two steps in flight to cover the memory's latency. CDNA would spill scalar registers.
     constexpr int kTogether = Op::kOrdered && kernel::kWaveLanes == 32 ? 2 : 1;
     for (int first_step = 0; first_step < steps; first_step += kTogether) {
-      Patch patches[kTogether];
+      ThreadItems items[kTogether];
       HALFTILE_UNROLL
       for (int k = 0; k < kTogether; ++k) {
         const int step = first_step + k;
-        read_rows(patches[k], run_offset + 4 * step * stride, run_length - 4 * step, lines);
+        read_rows(items[k], run_offset + 4 * step * stride, run_length - 4 * step, lines);
       }
       HALFTILE_UNROLL
       for (int k = 0; k < kTogether; ++k) {
@@ -150,7 +150,7 @@ struct ReduceKernel {
         HALFTILE_UNROLL
         for (int i = 0; i < 4; ++i) {
           const auto value_of = [&](int quad) {
-            return patches[k].template value<Op>(problem, quad, i, run_start + row + quad, row + quad < run_length);
+            return items[k].template value<Op>(problem, quad, i, run_start + row + quad, row + quad < run_length);
           };
           cascades[i].push(first_step + k, tree_of<Op, 4>(0, value_of));
         }
@@ -168,11 +168,11 @@ struct ReduceKernel {
   }
 
   /// Reads up to four rows of up to four neighbouring lines.
-  HALFTILE_DEVICE void read_rows(Patch& patch, std::int64_t offset, int rows, int lines) const {
+  HALFTILE_DEVICE void read_rows(ThreadItems& items, std::int64_t offset, int rows, int lines) const {
     const std::int64_t stride = problem.along.at[0].strides[0];
-    if (plan.aligned && lines == 4) return patch.load(problem, offset, stride, rows);
+    if (plan.aligned && lines == 4) return items.load(problem, offset, stride, rows);
     const std::int64_t line_stride = problem.lines.at[0].strides[ReduceProblem::kInput];
-    patch.gather(
+    items.gather(
         problem, [&](int quad, int i) { return quad < rows && i < lines; },
         [&](int quad, int i) { return offset + quad * stride + i * line_stride; });
   }
@@ -197,7 +197,7 @@ struct ReduceKernel {
   }
 
   HALFTILE_DEVICE void deliver(std::int64_t line, int piece, Value value) const {
-    if (plan.pieces > 1) return mailbox.post(line * plan.boxes_per_line() + piece / 4, piece % 4, value);
+    if (plan.pieces > 1) return partials.publish(line * plan.entries_per_line() + piece / 4, piece % 4, value);
     Final::store(problem, problem.lines.offset(line, ReduceProblem::kOutput), Final::of_piece(value, 0));
   }
 
@@ -216,7 +216,7 @@ struct ReduceKernel {
       const int first = 4 * (round * team + member);
       const int count = has_line ? clamped(plan.pieces - first, 4) : 0;
       Value values[4];
-      mailbox.take(line * plan.boxes_per_line() + first / 4, count, values);
+      partials.wait_for(line * plan.entries_per_line() + first / 4, count, values);
       const auto own = tree_of<Final, 4>(0, [&](int i) {
         return i < count ? Final::of_piece(values[i], std::int64_t{first + i} << plan.piece_bits) : Final::identity();
       });
@@ -243,7 +243,7 @@ bool with_whole_sum(const ReduceProblem& problem, const Body& body) {
 
 class Reducer final : public detail::Reducer {
  public:
-  Reducer(const Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
+  Reducer(const detail::Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
 
   [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& /*context*/) const override {
     std::size_t bytes = 0;
@@ -256,10 +256,10 @@ class Reducer final : public detail::Reducer {
       const detail::Scratch scratch(runtime_, scratch_bytes(problem, context), context);
       if (with_whole_sum(problem, [&](auto sum) { sum.launch(problem, scratch.data(), context.stream); })) return;
       const ReducePlan plan(problem, chip_.processors, kernel::kWaveLanes);
-      const Mailbox mailbox(scratch.data(), problem.lines.count * plan.boxes_per_line());
+      const PartialResults partials(scratch.data(), problem.lines.count * plan.entries_per_line());
       detail::with_operator(problem, [&]<class Op>(Op /*op*/) {
-        if (plan.interleaved) return launch(ReduceKernel<Op, true>{plan, mailbox, 0, problem}, context);
-        launch(ReduceKernel<Op, false>{plan, mailbox, 0, problem}, context);
+        if (plan.interleaved) return launch(ReduceKernel<Op, true>{plan, partials, 0, problem}, context);
+        launch(ReduceKernel<Op, false>{plan, partials, 0, problem}, context);
       });
     });
   }
@@ -286,13 +286,13 @@ class Reducer final : public detail::Reducer {
     });
   }
 
-  const Runtime& runtime_;
+  const detail::Runtime& runtime_;
   Chip chip_;
 };
 
 }  // namespace
 
-std::unique_ptr<detail::Reducer> make_reducer(const Runtime& runtime, const Chip& chip) {
+std::unique_ptr<detail::Reducer> make_reducer(const detail::Runtime& runtime, const Chip& chip) {
   return std::make_unique<Reducer>(runtime, chip);
 }
 

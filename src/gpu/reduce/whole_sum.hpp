@@ -1,8 +1,8 @@
 // The float sum of a whole contiguous array. It has the bits of the general kernel's, and is a kernel of its own
 // because microseconds count here: few arguments, no loop before the loads, and little code to fetch.
 //
-// Each block sums one leaf of the array and posts it. Block 0 collects the leaves as they come, so that little is left
-// to do after the last one.
+// Each block sums one leaf of the array and publishes it. Block 0 merges the leaves as they come, so that little is
+// left to do after the last one.
 #pragma once
 
 #include <cstddef>
@@ -14,8 +14,8 @@
 #include <halftile/kernel/reduce.hpp>
 
 #include "core/reduce_operators.hpp"
-#include "gpu/packet.hpp"
-#include "gpu/reduce/mailbox.hpp"
+#include "gpu/common/packet.hpp"
+#include "gpu/reduce/partial_results.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
@@ -53,7 +53,7 @@ struct WholeSum {
     if (kernel::block_index() == 0) return collect();
     const int leaf = kernel::block_index() - 1;
     const float sum = add_waves(sum_wave(leaf), 0);
-    if (kernel::thread_index() == 0) mailbox(leaf / kRoundLeaves).post(leaf % kRoundLeaves / 4, leaf % 4, sum);
+    if (kernel::thread_index() == 0) partials(leaf / kRoundLeaves).publish(leaf % kRoundLeaves / 4, leaf % 4, sum);
   }
 
  private:
@@ -69,7 +69,9 @@ struct WholeSum {
 
   static std::int64_t rounds_for(std::int64_t count) { return kernel::ceil_div(count, kLeaf * kRoundLeaves); }
 
-  [[nodiscard]] HALFTILE_DEVICE Mailbox mailbox(int round) const { return {scratch + round * kRoundBytes, kThreads}; }
+  [[nodiscard]] HALFTILE_DEVICE PartialResults partials(int round) const {
+    return {scratch + round * kRoundBytes, kThreads};
+  }
 
   /// A wave reads `kLoads` neighbouring stretches, with 16 bytes of each for a lane.
   [[nodiscard]] HALFTILE_DEVICE float sum_wave(int leaf) const {
@@ -98,7 +100,7 @@ struct WholeSum {
     });
   }
 
-  /// Only thread 0 gets the sum. With two halves of shared memory that take turns, one barrier is enough.
+  /// Only thread 0 gets the sum. Shared memory is double-buffered by `half`, so one barrier is enough.
   static HALFTILE_DEVICE float add_waves(float sum, int half) {
     const int offset = half * static_cast<int>(sizeof(WaveSums));
     if (kernel::thread_index() % kernel::kWaveLanes == 0)
@@ -116,7 +118,7 @@ struct WholeSum {
     for (int round = 0; round < rounds; ++round) {
       const int left = leaves - round * kRoundLeaves;
       float sums[4];
-      mailbox(round).take(kernel::thread_index(), left - 4 * kernel::thread_index(), sums);
+      partials(round).wait_for(kernel::thread_index(), left - 4 * kernel::thread_index(), sums);
       const float own = detail::tree_of<Sum, 4>(0, [&](int i) { return sums[i]; });
       cascade.push(round, add_waves(kernel::wave_reduce(own, detail::Merge<Sum>{}), round % 2));
     }

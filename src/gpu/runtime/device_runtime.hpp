@@ -3,14 +3,14 @@
 
 #include <string>
 
-#include "gpu/runtime.hpp"
+#include "core/backend.hpp"
 #include "gpu/runtime/check.hpp"
 #include "gpu/runtime/scratch_allocator.hpp"
 
 namespace halftile::gpu::inline HALFTILE_VENDOR {
 
 /// Touches its device only when first used, so that listing devices creates no context.
-class DeviceRuntime final : public Runtime {
+class DeviceRuntime final : public detail::Runtime {
  public:
   DeviceRuntime(int index, std::string description)
       : index_(index), description_(std::move(description)), scratch_(index) {}

@@ -10,7 +10,7 @@
 
 namespace halftile::kernel::inline HALFTILE_TARGET::cdna {
 
-/// One lane's part of a kSide x kSide result.
+/// One lane's accumulators for a kSide x kSide result.
 template <int kSide>
 using Sums = float[kSide * kSide / 64];
 
@@ -43,18 +43,19 @@ namespace cdna_detail {
 /// Registers as the vector that a builtin takes.
 template <class T, int kCount, class Registers>
 HALFTILE_DEVICE auto operand(const Registers& registers) {
+  static_assert(kernel::detail::kIsFloat16<T>, "this instruction takes Half or BFloat16");
   return bit_cast<hip_detail::Vector<std::conditional_t<std::is_same_v<T, Half>, _Float16, short>, kCount>>(registers);
 }
 
 /// d = instruction(d), as a vector.
 template <int kCount, class Instruction>
 HALFTILE_DEVICE void update(float (&d)[kCount], Instruction instruction) {
-  hip_detail::Vector<float, kCount> sums;
+  hip_detail::Vector<float, kCount> acc;
   HALFTILE_UNROLL
-  for (int i = 0; i < kCount; ++i) sums[i] = d[i];
-  sums = instruction(sums);
+  for (int i = 0; i < kCount; ++i) acc[i] = d[i];
+  acc = instruction(acc);
   HALFTILE_UNROLL
-  for (int i = 0; i < kCount; ++i) d[i] = sums[i];
+  for (int i = 0; i < kCount; ++i) d[i] = acc[i];
 }
 
 }  // namespace cdna_detail
@@ -93,15 +94,15 @@ HALFTILE_DEVICE void expanded_smfmac(Sums<kSide>& d, Four a, Eight b, std::uint3
   HALFTILE_UNROLL
   for (int group = 0; group < 2; ++group) {
     const std::uint64_t kept = a.words[group];
-    const std::uint32_t positions = index >> (4 * group);
-    const std::uint64_t dense = (kept & 0xffff) << (16 * (positions & 3)) | kept >> 16 << (4 * (positions & 12));
+    const std::uint32_t metadata = index >> (4 * group);
+    const std::uint64_t dense = (kept & 0xffff) << (16 * (metadata & 3)) | kept >> 16 << (4 * (metadata & 12));
     mfma<T, kSide>(d, bit_cast<Four>(dense), b.halves[group]);
   }
 }
 
 #if !defined(HALFTILE_EMULATED)
 
-/// d += a (16x32 or 32x16, 2:4) · b. The low byte of `index` has the positions of the lane's two groups.
+/// d += a (16x32 or 32x16, 2:4) · b. The low byte of `index` is the sparsity metadata of the lane's two groups.
 template <class T, int kSide>
 HALFTILE_DEVICE void smfmac(Sums<kSide>& d, Four a, Eight b, std::uint32_t index) {
 #if defined(__gfx908__) || defined(__gfx90a__)

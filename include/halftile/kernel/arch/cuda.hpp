@@ -107,7 +107,8 @@ HALFTILE_DEVICE std::uint64_t atomic_compare_swap(std::uint64_t* word, std::uint
 
 namespace cuda_detail {
 
-/// A kernel may ask, with `kResidentBlocks`, for so few registers that this many blocks fit a processor.
+/// A kernel's optional `kResidentBlocks` is the minimum of blocks per SM in its launch bounds, which caps its
+/// registers.
 template <class Kernel, class = int>
 inline constexpr int kResidentBlocks = 1;
 template <class Kernel>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include <halftile/kernel/arch/target.hpp>
 
@@ -14,6 +15,13 @@ struct Half {
 struct BFloat16 {
   std::uint16_t bits;
 };
+
+namespace detail {
+
+template <class T>
+inline constexpr bool kIsFloat16 = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+
+}  // namespace detail
 
 template <class To, class From>
 HALFTILE_HOST_DEVICE To bit_cast(const From& from) {

@@ -85,7 +85,8 @@ HALFTILE_DEVICE Chunk<std::uint32_t> load_chunk(const void* from, int bytes) {
 
 }  // namespace copy_detail
 
-/// `finish` has already waited for each load. Saying so keeps the compiler from waiting between the next ones.
+/// `finish` has already waited for each load. This explicit wait tells the compiler so; without it, the compiler puts
+/// waits between the next step's loads.
 HALFTILE_DEVICE void commit_copies() {
   constexpr int kNoLoadsOutstanding = 0x0f70;  // vmcnt(0), and the other counters at their greatest
   __builtin_amdgcn_s_waitcnt(kNoLoadsOutstanding);

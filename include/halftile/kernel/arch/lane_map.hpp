@@ -14,7 +14,7 @@ struct LaneField {
 /// d (m x n, f32) += a (m x k) · b (k x n), on 16-bit inputs.
 ///
 /// In a sparse instruction the four columns of a group share one word of `a`, with the first kept value in its low
-/// half, and one nibble of `index`, p | q << 2 for kept positions p < q.
+/// half, and one nibble of `index`, the sparsity metadata: p | q << 2 for the kept columns p < q.
 struct LaneMap {
   using Locate = LaneField (*)(int row, int col);
 

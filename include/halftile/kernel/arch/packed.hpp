@@ -8,7 +8,7 @@
 
 namespace halftile::kernel {
 
-namespace packed_detail {
+namespace bytes_detail {
 
 /// 0xff in each byte that is not 0.
 HALFTILE_HOST_DEVICE std::uint32_t nonzero_bytes(std::uint32_t word) {
@@ -41,7 +41,7 @@ HALFTILE_HOST_DEVICE std::uint64_t slide(std::uint64_t window, std::uint64_t acc
   return fields;
 }
 
-}  // namespace packed_detail
+}  // namespace bytes_detail
 
 /// acc + Σ |aᵢ - bᵢ|
 HALFTILE_HOST_DEVICE std::uint32_t sad_u8(std::uint32_t a, std::uint32_t b, std::uint32_t acc = 0) {
@@ -52,7 +52,7 @@ HALFTILE_HOST_DEVICE std::uint32_t sad_u8(std::uint32_t a, std::uint32_t b, std:
   return acc;
 #else
   for (int i = 0; i < 4; ++i) {
-    acc += __builtin_abs(packed_detail::byte_of<std::uint8_t>(a, i) - packed_detail::byte_of<std::uint8_t>(b, i));
+    acc += __builtin_abs(bytes_detail::byte_of<std::uint8_t>(a, i) - bytes_detail::byte_of<std::uint8_t>(b, i));
   }
   return acc;
 #endif
@@ -72,7 +72,7 @@ HALFTILE_HOST_DEVICE std::uint32_t msad_u8(std::uint32_t a, std::uint32_t b, std
 #if defined(__HIP_DEVICE_COMPILE__)
   return __builtin_amdgcn_msad_u8(a, b, acc);
 #else
-  return sad_u8(a & packed_detail::nonzero_bytes(b), b, acc);
+  return sad_u8(a & bytes_detail::nonzero_bytes(b), b, acc);
 #endif
 }
 
@@ -81,7 +81,7 @@ HALFTILE_HOST_DEVICE std::uint64_t qsad_pk_u16_u8(std::uint64_t window, std::uin
 #if defined(__HIP_DEVICE_COMPILE__)
   return __builtin_amdgcn_qsad_pk_u16_u8(window, b, acc);
 #else
-  return packed_detail::slide(window, acc, [b](std::uint32_t a, std::uint32_t field) { return sad_u8(a, b, field); });
+  return bytes_detail::slide(window, acc, [b](std::uint32_t a, std::uint32_t field) { return sad_u8(a, b, field); });
 #endif
 }
 
@@ -90,7 +90,7 @@ HALFTILE_HOST_DEVICE std::uint64_t mqsad_pk_u16_u8(std::uint64_t window, std::ui
 #if defined(__HIP_DEVICE_COMPILE__)
   return __builtin_amdgcn_mqsad_pk_u16_u8(window, b, acc);
 #else
-  return packed_detail::slide(window, acc, [b](std::uint32_t a, std::uint32_t field) { return msad_u8(a, b, field); });
+  return bytes_detail::slide(window, acc, [b](std::uint32_t a, std::uint32_t field) { return msad_u8(a, b, field); });
 #endif
 }
 
@@ -104,7 +104,7 @@ HALFTILE_HOST_DEVICE std::uint32_t udot4(std::uint32_t a, std::uint32_t b, std::
   sum = __dp4a(a, b, acc);
 #else
   for (int i = 0; i < 4; ++i)
-    sum += packed_detail::byte_of<std::uint8_t>(a, i) * packed_detail::byte_of<std::uint8_t>(b, i);
+    sum += bytes_detail::byte_of<std::uint8_t>(a, i) * bytes_detail::byte_of<std::uint8_t>(b, i);
 #endif
   return clamp && sum < acc ? UINT32_MAX : sum;
 #endif
@@ -121,7 +121,7 @@ HALFTILE_HOST_DEVICE std::int32_t sdot4(std::uint32_t a, std::uint32_t b, std::i
 #else
   std::int64_t sum = acc;
   for (int i = 0; i < 4; ++i)
-    sum += packed_detail::byte_of<std::int8_t>(a, i) * packed_detail::byte_of<std::int8_t>(b, i);
+    sum += bytes_detail::byte_of<std::int8_t>(a, i) * bytes_detail::byte_of<std::int8_t>(b, i);
   return !clamp || sum == static_cast<std::int32_t>(sum) ? static_cast<std::int32_t>(sum)
          : sum < 0                                       ? INT32_MIN
                                                          : INT32_MAX;
@@ -142,7 +142,7 @@ HALFTILE_HOST_DEVICE float fdot2(std::uint32_t a, std::uint32_t b, float acc = 0
 /// bits of `byte` choose it.
 HALFTILE_HOST_DEVICE std::uint32_t cvt_pk_u8_f32(float x, std::uint32_t byte, std::uint32_t word = 0) {
   // Before AMD's instruction too, as its descriptions disagree on how it rounds.
-  const float whole = packed_detail::round_to_even(x > 0 ? (x < 255 ? x : 255) : 0);
+  const float whole = bytes_detail::round_to_even(x > 0 ? (x < 255 ? x : 255) : 0);
 #if defined(__HIP_DEVICE_COMPILE__)
   return __builtin_amdgcn_cvt_pk_u8_f32(whole, byte, word);
 #else

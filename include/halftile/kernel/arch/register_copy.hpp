@@ -14,7 +14,8 @@ class ChunkCopy {
 
   HALFTILE_DEVICE void finish(int offset) { store_shared(offset, arrived()); }
 
-  /// Clears the end only now, as touching the registers waits for the load.
+  /// The chunk, with zeros after `bytes`. They are not written in `start`, as touching the registers waits for the
+  /// load.
   HALFTILE_DEVICE const Chunk<std::uint32_t>& arrived() {
     if (bytes_ == 16) [[likely]]
       return chunk_;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include <halftile/dtype.hpp>
+#include <halftile/export.hpp>
 #include <halftile/kernel/arch/lane_map.hpp>
 
 namespace halftile::emulator::detail {
@@ -32,12 +33,12 @@ struct Launch {
   std::function<void()> kernel;
 };
 
-void launch(const Launch& launch);
+HALFTILE_API void launch(const Launch& launch);
 
-int thread_index();
-int block_index();
-int block_count();
-void barrier(Site site);
+HALFTILE_API int thread_index();
+HALFTILE_API int block_index();
+HALFTILE_API int block_count();
+HALFTILE_API void barrier(Site site);
 
 struct SharedAccess {
   int offset;
@@ -46,25 +47,25 @@ struct SharedAccess {
   Site site;
 };
 
-void load_shared(const SharedAccess& access, void* to);
-void store_shared(const SharedAccess& access, const void* from);
+HALFTILE_API void load_shared(const SharedAccess& access, void* to);
+HALFTILE_API void store_shared(const SharedAccess& access, const void* from);
 
 /// Reads the first `bytes` of an aligned chunk of global memory, and leaves the rest of `to` as it is.
-void load_global(void* to, const void* from, int bytes, Site site);
+HALFTILE_API void load_global(void* to, const void* from, int bytes, Site site);
 
 /// An asynchronous copy of one chunk, which lands only when it is waited for.
-void start_copy(int offset, const void* from, int bytes, Site site);
-void commit_copies();
-void wait_for_copies(int pending_groups);
+HALFTILE_API void start_copy(int offset, const void* from, int bytes, Site site);
+HALFTILE_API void commit_copies();
+HALFTILE_API void wait_for_copies(int pending_groups);
 
 /// Announces an atomic read. Blocks run one at a time, so a thread that keeps reading has to let the others run.
-void poll();
+HALFTILE_API void poll();
 
 /// Waits for the whole wave, after which `execute` is called once, with the `operands` of each lane.
 using Execute = void (*)(std::span<void* const> lanes);
-void wave_instruction(const char* name, Execute execute, void* operands, Site site);
+HALFTILE_API void wave_instruction(const char* name, Execute execute, void* operands, Site site);
 
-std::uint32_t shuffle(std::uint32_t value, int lane, Site site);
+HALFTILE_API std::uint32_t shuffle(std::uint32_t value, int lane, Site site);
 
 /// One lane's registers in a matrix instruction.
 struct MatrixOperands {
@@ -77,6 +78,6 @@ struct MatrixOperands {
   int index_lane_shift = 0;
 };
 
-void multiply(MatrixOperands operands, Site site);
+HALFTILE_API void multiply(MatrixOperands operands, Site site);
 
 }  // namespace halftile::emulator::detail

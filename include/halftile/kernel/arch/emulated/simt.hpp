@@ -22,7 +22,10 @@ inline constexpr auto kArchitecture = machine::Architecture::sm80;
 #endif
 
 template <class T>
-inline constexpr DType kDType = std::is_same_v<T, Half> ? DType::f16 : DType::bf16;
+inline constexpr DType kDType = [] {
+  static_assert(kernel::detail::kIsFloat16<T>, "this instruction takes Half or BFloat16");
+  return std::is_same_v<T, Half> ? DType::f16 : DType::bf16;
+}();
 
 }  // namespace emulated_detail
 

@@ -36,9 +36,9 @@ void mma_m16n8k16(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_
 }
 
 template <class T, int kSelector>
-void mma_sp_m16n8k32(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[4], std::uint32_t positions,
+void mma_sp_m16n8k32(float (&d)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[4], std::uint32_t metadata,
                      machine::Site site = machine::Site::caller()) {
-  machine::multiply({&kMmaSp, emulated_detail::kDType<T>, d, a, b, positions, 2 * kSelector}, site);
+  machine::multiply({&kMmaSp, emulated_detail::kDType<T>, d, a, b, metadata, 2 * kSelector}, site);
 }
 
 }  // namespace halftile::kernel::inline HALFTILE_TARGET::sm80

@@ -5,14 +5,14 @@
 
 #include <halftile/kernel/arch/target.hpp>
 
-#include "gpu/runtime.hpp"
+#include "core/backend.hpp"
 #include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-std::unique_ptr<detail::Packer> make_packer(const Runtime& runtime, const Chip& chip);
-std::unique_ptr<detail::Reducer> make_reducer(const Runtime& runtime, const Chip& chip);
-std::unique_ptr<detail::PackedMath> make_packed_math(const Runtime& runtime, const Chip& chip);
+std::unique_ptr<detail::Packer> make_packer(const detail::Runtime& runtime, const Chip& chip);
+std::unique_ptr<detail::Reducer> make_reducer(const detail::Runtime& runtime, const Chip& chip);
+std::unique_ptr<detail::ByteMath> make_byte_math(const detail::Runtime& runtime, const Chip& chip);
 
 /// As `Multiplier::CopyRows`.
 void copy_rows(const ConstMatrixView& from, const MatrixView& to, void* stream);

@@ -1,5 +1,5 @@
 // What a thread of a reduction reads in one step: four quads of four elements. The element type is a run-time value, as
-// the branches cost nothing beside the loads, and one kernel then serves all five.
+// the branches cost nothing beside the loads, and one kernel then serves all five. `result_dtype` refuses any other.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +8,12 @@
 #include <halftile/kernel/arch/streaming.hpp>
 
 #include "core/reduce_operators.hpp"
-#include "gpu/packet.hpp"
+#include "gpu/common/packet.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
 /// Holds floats as f32 and integers as i32. An element that was not read is 0.
-class Patch {
+class ThreadItems {
  public:
   /// Reads the first `quads`, each of them contiguous and aligned to its size.
   HALFTILE_DEVICE void load(const detail::ReduceProblem& problem, std::int64_t offset, std::int64_t quad_stride,

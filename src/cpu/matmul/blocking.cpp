@@ -1,4 +1,4 @@
-#include "cpu/matmul/plan.hpp"
+#include "cpu/matmul/blocking.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -9,7 +9,7 @@ namespace {
 using kernel::ceil_div;
 using kernel::round_up;
 
-// Reading or packing an element takes about as long as this many multiply-adds.
+// Reading an element of A or packing one of B takes about as long as this many multiply-adds.
 constexpr double kElementCost = 8;
 constexpr double kNanosecondsPerMultiplyAdd = 0.02;
 
@@ -29,7 +29,7 @@ void clear_unused_strides(View& view) {
   if (view.cols <= 1 || view.rows == 0) view.col_stride = 0;
 }
 
-/// Makes A the larger operand, which is streamed. Where both are large or alike, the sums get the layout of D instead.
+/// Makes A the larger operand, which is streamed. If both are large or alike, the accumulators follow D's order.
 Problem orient(Problem problem) {
   constexpr std::int64_t kLarge = 512;
   for (Factor* factor : {&problem.a, &problem.b}) clear_unused_strides(*factor);
@@ -67,7 +67,7 @@ int block_depth(const Problem& problem, const Method& method) {
 
 }  // namespace
 
-Plan::Plan(const Problem& given, const Methods& methods, const Context& context)
+Blocking::Blocking(const Problem& given, const Methods& methods, const Context& context)
     : problem(orient(given)),
       method(choose(problem, methods)),
       team(context, nanoseconds(problem)),
@@ -90,23 +90,23 @@ Plan::Plan(const Problem& given, const Methods& methods, const Context& context)
   }
 }
 
-std::int64_t Plan::b_words() const {
-  return method.packed_words(depth,
-                             method.sums_are_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
+std::int64_t Blocking::b_words() const {
+  return method.packed_b_words(depth,
+                               method.acc_is_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
 }
 
-int Plan::sums_stride() const {
-  // An odd number of cache lines spreads the sums over the cache sets.
-  return round_up(method.sums_are_column_major ? method.strip_rows : tile_cols, kCacheLineWords) | kCacheLineWords;
+int Blocking::acc_stride() const {
+  // An odd number of cache lines spreads the accumulators over the cache sets.
+  return round_up(method.acc_is_column_major ? method.a_block_rows : tile_cols, kCacheLineWords) | kCacheLineWords;
 }
 
-std::int64_t Plan::strip_sums_words() const {
-  return std::int64_t{sums_stride()} * (method.sums_are_column_major ? tile_cols : method.strip_rows);
+std::int64_t Blocking::block_acc_words() const {
+  return std::int64_t{acc_stride()} * (method.acc_is_column_major ? tile_cols : method.a_block_rows);
 }
 
-std::int64_t Plan::worker_words() const {
-  const int strips = keeps_sums() ? ceil_div(tile_rows, method.strip_rows) : 1;
-  return b_words() + method.scratch_words + strips * strip_sums_words();
+std::int64_t Blocking::worker_words() const {
+  const int strips = keeps_accumulators() ? ceil_div(tile_rows, method.a_block_rows) : 1;
+  return b_words() + method.scratch_words + strips * block_acc_words();
 }
 
 }  // namespace halftile::detail::cpu

@@ -1,14 +1,15 @@
 #include <cstdint>
 
+#include "core/types.hpp"
+#include "gpu/backend/parts.hpp"
 #include "gpu/bytes/map_kernel.hpp"
 #include "gpu/bytes/match_kernel.hpp"
-#include "gpu/target.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 namespace {
 
 auto map_launcher(const detail::MapProblem& problem) {
-  using Function = detail::PackedFunction;
+  using Function = detail::ByteFunction;
   using std::uint32_t;
   switch (problem.function) {
     case Function::sad:
@@ -29,10 +30,13 @@ auto map_launcher(const detail::MapProblem& problem) {
       return MapKernel<Function::fdot2, uint32_t, float>::launch;
     case Function::cvt_pk:
       return MapKernel<Function::cvt_pk, float, uint32_t>::launch;
-    default:
-      return problem.inputs[0].dtype == DType::f32 ? MapKernel<Function::quantize, float, std::uint8_t>::launch
-                                                   : MapKernel<Function::quantize, std::uint16_t, std::uint8_t>::launch;
+    case Function::quantize:
+      break;
   }
+  const DType dtype = problem.inputs[0].dtype;
+  if (dtype == DType::f32) return MapKernel<Function::quantize, float, std::uint8_t>::launch;
+  detail::require_type(dtype, {DType::f16, DType::bf16}, "quantize_u8");
+  return MapKernel<Function::quantize, std::uint16_t, std::uint8_t>::launch;
 }
 
 auto match_launcher(const detail::MatchProblem& problem) {
@@ -40,9 +44,9 @@ auto match_launcher(const detail::MatchProblem& problem) {
   return problem.masked ? MatchKernel<16, true>::launch : MatchKernel<16, false>::launch;
 }
 
-class PackedMath final : public detail::PackedMath {
+class ByteMath final : public detail::ByteMath {
  public:
-  PackedMath(const Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
+  ByteMath(const detail::Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
 
   void map(const detail::MapProblem& problem, const Context& context) const override {
     runtime_.as_current(context.stream, [&] { map_launcher(problem)(problem, chip_, context.stream); });
@@ -53,14 +57,14 @@ class PackedMath final : public detail::PackedMath {
   }
 
  private:
-  const Runtime& runtime_;
+  const detail::Runtime& runtime_;
   Chip chip_;
 };
 
 }  // namespace
 
-std::unique_ptr<detail::PackedMath> make_packed_math(const Runtime& runtime, const Chip& chip) {
-  return std::make_unique<PackedMath>(runtime, chip);
+std::unique_ptr<detail::ByteMath> make_byte_math(const detail::Runtime& runtime, const Chip& chip) {
+  return std::make_unique<ByteMath>(runtime, chip);
 }
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

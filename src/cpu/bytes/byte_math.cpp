@@ -1,12 +1,13 @@
-// Shares packed math among threads, and brings its operands into the forms that the kernels take.
+// Shares the byte operations among threads, and brings their operands into the forms that the kernels take.
+#include "cpu/bytes/byte_math.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <numeric>
 
-#include "cpu/gather.hpp"
+#include "cpu/common/gather.hpp"
 #include "cpu/isa/array_kernels.hpp"
-#include "cpu/parts.hpp"
 #include "host/standard_floats.hpp"
 #include "host/team.hpp"
 
@@ -78,10 +79,10 @@ void copy_pixels(const ConstMatrixView& image, std::int64_t top, std::int64_t le
   }
 }
 
-/// The search for one strip of blocks.
-class Strip {
+/// The search for the neighbouring blocks that make one `SearchTile`.
+class TileSearch {
  public:
-  Strip(const MatchProblem& problem, std::int64_t top, std::int64_t left)
+  TileSearch(const MatchProblem& problem, std::int64_t top, std::int64_t left)
       : problem_(problem),
         top_(top),
         left_(left),
@@ -131,13 +132,13 @@ class Strip {
     for (int i = 0; i < blocks_; ++i) {
       const std::uint32_t key = keys[i * words];
       if (key != kNoMatch)
-        offer(i, key >> 16, dy + static_cast<int>(key >> 8 & 0xff), dx + static_cast<int>(key & 0xff));
+        consider(i, key >> 16, dy + static_cast<int>(key >> 8 & 0xff), dx + static_cast<int>(key & 0xff));
     }
-    if (dy <= 0 && -dy < tile_.dy_count && dx <= 0 && -dx < tile_.dx_count) offer_zero_offset(-dy, -dx);
+    if (dy <= 0 && -dy < tile_.dy_count && dx <= 0 && -dx < tile_.dx_count) consider_zero_offset(-dy, -dx);
   }
 
   /// The kernel breaks ties by raster order alone.
-  void offer_zero_offset(int window_row, int window_col) {
+  void consider_zero_offset(int window_row, int window_col) {
     std::uint16_t columns[SearchTile::kWidth] = {};
     for (int row = 0; row < problem_.block; ++row) {
       for (int col = 0; col < SearchTile::kWidth; ++col) {
@@ -147,11 +148,11 @@ class Strip {
       }
     }
     for (int i = 0; i < blocks_; ++i) {
-      offer(i, std::accumulate(columns + i * problem_.block, columns + (i + 1) * problem_.block, 0U), 0, 0);
+      consider(i, std::accumulate(columns + i * problem_.block, columns + (i + 1) * problem_.block, 0U), 0, 0);
     }
   }
 
-  void offer(int block, std::uint32_t cost, int dy, int dx) {
+  void consider(int block, std::uint32_t cost, int dy, int dx) {
     scores_[block] = std::min(scores_[block], MatchProblem::score(cost, dy, dx));
   }
 
@@ -164,7 +165,7 @@ class Strip {
   std::uint64_t scores_[SearchTile::kWidth / 8];
 };
 
-class CpuPackedMath final : public PackedMath {
+class CpuByteMath final : public ByteMath {
  public:
   void map(const MapProblem& problem, const Context& context) const override {
     constexpr int kTaskElements = 1 << 16;
@@ -186,18 +187,19 @@ class CpuPackedMath final : public PackedMath {
   void match(const MatchProblem& problem, const Context& context) const override {
     constexpr double kNanosecondsPerDifference = 0.005;
     const SearchKernel kernel = array_kernels(context).search;
-    const std::int64_t strips = ceil_div(problem.current.cols, SearchTile::kWidth);
+    const std::int64_t tiles_across = ceil_div(problem.current.cols, SearchTile::kWidth);
     const double side = 2.0 * problem.radius + 1;
     const auto pixels = static_cast<double>(problem.current.rows * problem.current.cols);
     Team(context, kNanosecondsPerDifference * pixels * side * side)
-        .for_each(problem.block_rows() * strips, [&](std::int64_t task, int /*worker*/) {
-          Strip(problem, task / strips * problem.block, task % strips * SearchTile::kWidth).search(kernel);
+        .for_each(problem.block_rows() * tiles_across, [&](std::int64_t task, int /*worker*/) {
+          TileSearch(problem, task / tiles_across * problem.block, task % tiles_across * SearchTile::kWidth)
+              .search(kernel);
         });
   }
 };
 
 }  // namespace
 
-std::unique_ptr<PackedMath> make_packed_math() { return std::make_unique<CpuPackedMath>(); }
+std::unique_ptr<ByteMath> make_byte_math() { return std::make_unique<CpuByteMath>(); }
 
 }  // namespace halftile::detail::cpu

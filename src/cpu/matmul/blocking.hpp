@@ -8,19 +8,19 @@
 
 namespace halftile::detail::cpu {
 
-struct Plan {
-  Plan(const Problem& given, const Methods& methods, const Context& context);
+struct Blocking {
+  Blocking(const Problem& given, const Methods& methods, const Context& context);
 
   [[nodiscard]] std::int64_t row_tiles() const { return kernel::ceil_div(problem.m(), tile_rows); }
   [[nodiscard]] std::int64_t tiles() const { return row_tiles() * kernel::ceil_div(problem.n(), tile_cols); }
 
-  // A worker's scratch memory holds a block of B, the method's own scratch and the sums, in that order.
+  // A worker's scratch memory holds a block of B, the method's own scratch and the accumulators, in that order.
   [[nodiscard]] std::int64_t b_words() const;
-  [[nodiscard]] int sums_stride() const;
-  [[nodiscard]] std::int64_t strip_sums_words() const;
+  [[nodiscard]] int acc_stride() const;
+  [[nodiscard]] std::int64_t block_acc_words() const;
   [[nodiscard]] std::int64_t worker_words() const;
-  /// If not, each strip is finished before the next begins, and they share their sums.
-  [[nodiscard]] bool keeps_sums() const { return problem.k() > depth; }
+  /// Whether K takes several steps. If not, the blocks of A take turns with one set of accumulators.
+  [[nodiscard]] bool keeps_accumulators() const { return problem.k() > depth; }
 
   Problem problem;  ///< Perhaps transposed. A stride that means nothing is 0.
   Method method;

@@ -1,23 +1,23 @@
-#include "gpu/make_backend.hpp"
+#include "gpu/backend/make_backend.hpp"
 
 #include <memory>
 #include <utility>
 
+#include "gpu/backend/parts.hpp"
 #include "gpu/portable/kernels.hpp"
 #include "gpu/select/multiplier.hpp"
-#include "gpu/target.hpp"
 
 namespace halftile::gpu {
 
 template <>
-detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<Runtime> runtime, const Chip& chip,
+detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<detail::Runtime> runtime, const Chip& chip,
                                               KernelTable preferred) {
   for_each_index<0, kPortableParts>([&]<int kPart>() { add_portable_kernels<kPart>(preferred); });
   detail::Backend backend{};
   backend.packer = make_packer(*runtime, chip);
   backend.multiplier = std::make_unique<Multiplier>(*runtime, chip, std::move(preferred), copy_rows);
   backend.reducer = make_reducer(*runtime, chip);
-  backend.packed_math = make_packed_math(*runtime, chip);
+  backend.byte_math = make_byte_math(*runtime, chip);
   backend.runtime = std::move(runtime);
   return backend;
 }
