@@ -3,7 +3,7 @@ find_path(ONEDNN_INCLUDE_DIR dnnl.hpp HINTS ${ONEDNN_ROOT}/include REQUIRED)
 find_library(ONEDNN_LIBRARY dnnl HINTS ${ONEDNN_ROOT}/lib REQUIRED)
 find_library(OPENBLAS_LIBRARY openblas PATHS ${ONEDNN_ROOT}/lib NO_DEFAULT_PATH)
 
-add_executable(halftile_bench_cpu entrant.cpp floor.cpp main.cpp peers.cpp variants.cpp)
+add_executable(halftile_bench_cpu implementation.cpp main.cpp peers.cpp roofline.cpp variants.cpp)
 target_include_directories(halftile_bench_cpu SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 target_compile_options(halftile_bench_cpu PRIVATE -fopenmp)
 # The environment has a newer C++ library and its own OpenMP, which every contender then shares.

@@ -8,10 +8,10 @@
 #include <CLI/CLI.hpp>
 
 #include "core/fail.hpp"
-#include "entrant.hpp"
-#include "floor.hpp"
+#include "implementation.hpp"
 #include "measure/table.hpp"
 #include "options.hpp"
+#include "roofline.hpp"
 #include "variants.hpp"
 
 namespace halftile::bench {
@@ -44,33 +44,40 @@ void add_options(CLI::App& app, Options& options) {
   add_list(app, "--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
   add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul and variants, each MxNxK");
   add_list(app, "--kernels", options.kernels, "Kernels to force, each beside the default; not for variants");
-  add_positive(app, "--threads", options.threads, "Threads for every contender but the variants");
+  add_positive(app, "--threads", options.threads, "Threads for all but the variants");
   add_effort(app, options.effort);
   app.add_option("--json", options.json_path, "File to write the results to");
 }
 
-std::vector<Entrant> checked(std::vector<Entrant> entrants, const Workload& workload) {
-  for (Entrant& entrant : entrants) entrant.check(workload.reference);
-  return entrants;
+DType dtype_named(const std::string& text) {
+  for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) {
+    if (name(dtype) == text) return dtype;
+  }
+  detail::fail(Error::Kind::type, "this benchmark does not take ", text);
 }
 
-void time_together(std::initializer_list<std::vector<Entrant>*> groups, measure::Effort effort) {
+std::vector<Implementation> checked(std::vector<Implementation> implementations, const Workload& workload) {
+  for (Implementation& implementation : implementations) implementation.check(workload.reference);
+  return implementations;
+}
+
+void time_together(std::initializer_list<std::vector<Implementation>*> groups, measure::Effort effort) {
   std::vector<Entry*> entries;
   std::vector<measure::Contender> contenders;
-  for (std::vector<Entrant>* group : groups) {
-    for (Entrant& entrant : *group) {
-      if (entrant.entry.failed) continue;
-      entries.push_back(&entrant.entry);
-      contenders.push_back(entrant.contender);
+  for (std::vector<Implementation>* group : groups) {
+    for (Implementation& implementation : *group) {
+      if (implementation.entry.failed) continue;
+      entries.push_back(&implementation.entry);
+      contenders.push_back(implementation.contender);
     }
   }
   const std::vector<measure::Timing> timings = measure::time_interleaved({}, contenders, effort);
   for (std::size_t i = 0; i < entries.size(); ++i) entries[i]->timing = timings[i];
 }
 
-std::vector<Entry> entries_of(const std::vector<Entrant>& entrants) {
-  std::vector<Entry> entries(entrants.size());
-  std::transform(entrants.begin(), entrants.end(), entries.begin(), std::mem_fn(&Entrant::entry));
+std::vector<Entry> entries_of(const std::vector<Implementation>& implementations) {
+  std::vector<Entry> entries(implementations.size());
+  std::transform(implementations.begin(), implementations.end(), entries.begin(), std::mem_fn(&Implementation::entry));
   return entries;
 }
 
@@ -84,11 +91,11 @@ std::vector<Entry> with_best_first(std::vector<Entry> peers) {
 class Benchmark {
  public:
   explicit Benchmark(const Options& options)
-      : options_(options), ceilings_(measure_ceilings()), report_({}, setup(), options.effort, options.json_path) {}
+      : options_(options), roofline_(measure_roofline()), report_({}, setup(), options.effort, options.json_path) {}
 
   int run() {
     for (const std::string& text : options_.dtypes) {
-      const DType dtype = text == "f32" ? DType::f32 : text == "f16" ? DType::f16 : DType::bf16;
+      const DType dtype = dtype_named(text);
       if (options_.wants("sparse") || options_.wants("dense")) {
         for (const Weight weight : options_.weights) run_layers(dtype, weight);
       }
@@ -103,15 +110,16 @@ class Benchmark {
  private:
   [[nodiscard]] std::string setup() const {
     const auto giga = [](double rate) { return measure::fixed(rate * 1e-9, 0); };
-    return concat(peer_versions(), "; bare read ", giga(ceilings_.bytes_per_second), " GB/s, f32 ",
-                  giga(ceilings_.f32_flops), " GFLOP/s",
-                  ceilings_.bf16_flops > 0 ? ", vdpbf16ps " + giga(ceilings_.bf16_flops) + " GFLOP/s" : "");
+    return concat(peer_versions(), "; bare read ", giga(roofline_.bytes_per_second), " GB/s, f32 ",
+                  giga(roofline_.f32_flops), " GFLOP/s",
+                  roofline_.bf16_flops > 0 ? ", vdpbf16ps " + giga(roofline_.bf16_flops) + " GFLOP/s" : "");
   }
 
-  [[nodiscard]] std::vector<Entrant> ours(const Workload& workload) const {
-    std::vector<Entrant> entrants{halftile_entrant(workload, "")};
-    for (const std::string& kernel : options_.kernels) entrants.push_back(halftile_entrant(workload, kernel));
-    return checked(std::move(entrants), workload);
+  [[nodiscard]] std::vector<Implementation> ours(const Workload& workload) const {
+    std::vector<Implementation> implementations{halftile_implementation(workload, "")};
+    for (const std::string& kernel : options_.kernels)
+      implementations.push_back(halftile_implementation(workload, kernel));
+    return checked(std::move(implementations), workload);
   }
 
   /// Sparse and dense layers share their peers' timings.
@@ -121,9 +129,9 @@ class Benchmark {
     for (const std::int64_t tokens : options_.tokens) {
       const Workload dense_work(dense_weights, tokens);
       const Workload sparse_work(sparse_weights, tokens);
-      auto sparse = options_.wants("sparse") ? ours(sparse_work) : std::vector<Entrant>{};
-      auto dense = options_.wants("dense") ? ours(dense_work) : std::vector<Entrant>{};
-      auto peers = checked(peer_entrants(dense_work), dense_work);
+      auto sparse = options_.wants("sparse") ? ours(sparse_work) : std::vector<Implementation>{};
+      auto dense = options_.wants("dense") ? ours(dense_work) : std::vector<Implementation>{};
+      auto peers = checked(peer_implementations(dense_work), dense_work);
       time_together({&sparse, &peers, &dense}, options_.effort);
       add_row("sparse", dtype, {weight.out, tokens, weight.in}, sparse, peers);
       add_row("dense", dtype, {weight.out, tokens, weight.in}, dense, peers);
@@ -134,14 +142,14 @@ class Benchmark {
     Weights b(dtype, {shape.n, shape.k}, false, false);
     const Workload workload(b, shape.m);
     auto dense = ours(workload);
-    auto peers = checked(peer_entrants(workload), workload);
+    auto peers = checked(peer_implementations(workload), workload);
     time_together({&dense, &peers}, options_.effort);
     add_row("matmul", dtype, shape, dense, peers);
   }
 
   /// The peer of each variant is the plain product.
   void run_variants(DType dtype, Shape shape) {
-    std::vector<Entrant> variants = variant_entrants(dtype, shape);
+    std::vector<Implementation> variants = variant_implementations(dtype, shape);
     time_together({&variants}, options_.effort);
     for (Entry entry : entries_of(variants)) {
       entry.note = concat(entry.name, "; ", entry.note);
@@ -149,27 +157,27 @@ class Benchmark {
     }
   }
 
-  void add_row(const std::string& family, DType dtype, Shape shape, const std::vector<Entrant>& ours,
-               const std::vector<Entrant>& peers) {
+  void add_row(const std::string& family, DType dtype, Shape shape, const std::vector<Implementation>& ours,
+               const std::vector<Implementation>& peers) {
     if (ours.empty()) return;
     const bool sparse = family == "sparse";
     const bool is_layer = family != "matmul";
     const auto elements = static_cast<double>(shape.m * shape.k);
     const double bytes =
         sparse ? static_cast<double>(packed_bytes(shape.m, shape.k, dtype)) : elements * size_of(dtype);
-    const double rate = std::max(ceilings_.f32_flops, dtype == DType::bf16 ? ceilings_.bf16_flops : 0);
+    const double rate = std::max(roofline_.f32_flops, dtype == DType::bf16 ? roofline_.bf16_flops : 0);
     const double issue_seconds = (sparse ? 1 : 2) * elements * static_cast<double>(shape.n) / rate;
     report_.add({.family = family,
                  .dtype = std::string(name(dtype)),
                  .shape = shape,
                  .ours = entries_of(ours),
                  .peers = with_best_first(entries_of(peers)),
-                 .floor_seconds = std::max(issue_seconds, is_layer ? bytes / ceilings_.bytes_per_second : 0),
+                 .floor_seconds = std::max(issue_seconds, is_layer ? bytes / roofline_.bytes_per_second : 0),
                  .group = is_layer ? concat(std::setw(4), shape.n, " tokens") : ""});
   }
 
   const Options& options_;
-  Ceilings ceilings_;
+  Roofline roofline_;
   Report report_;
 };
 

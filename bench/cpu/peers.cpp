@@ -6,7 +6,7 @@
 #endif
 
 #include "core/fail.hpp"
-#include "entrant.hpp"
+#include "implementation.hpp"
 
 namespace halftile::bench {
 namespace {
@@ -23,26 +23,29 @@ const dnnl::engine& engine() {
 
 memory::data_type type_of(DType dtype) {
   using Type = memory::data_type;
-  return dtype == DType::f32 ? Type::f32 : dtype == DType::f16 ? Type::f16 : Type::bf16;
+  if (dtype == DType::f32) return Type::f32;
+  if (dtype == DType::f16) return Type::f16;
+  if (dtype == DType::bf16) return Type::bf16;
+  detail::fail(Error::Kind::type, "the oneDNN baseline does not take ", name(dtype));
 }
 
 memory memory_of(const ConstMatrixView& view) {
-  const memory::desc layout({view.rows, view.cols}, type_of(view.dtype),
-                            memory::dims{view.row_stride, view.col_stride});
-  return {layout, engine(), const_cast<void*>(view.data)};
+  const memory::desc desc({view.rows, view.cols}, type_of(view.dtype), memory::dims{view.row_stride, view.col_stride});
+  return {desc, engine(), const_cast<void*>(view.data)};
 }
 
-Rotation prepack(const Weights& weights, const memory::desc& layout) {
+Rotation prepack(const Weights& weights, const memory::desc& desc) {
   memory plain = memory_of(weights.in_by_out());
-  Buffer bytes(layout.get_size());
-  memory packed(layout, engine(), bytes.data());
+  Buffer bytes(desc.get_size());
+  memory reordered(desc, engine(), bytes.data());
   dnnl::stream stream(engine());
-  dnnl::reorder(plain, packed).execute(stream, plain, packed);
+  dnnl::reorder(plain, reordered).execute(stream, plain, reordered);
   stream.wait();
   return {bytes.bytes(), {}};
 }
 
-std::optional<Entrant> onednn_entrant(const Workload& workload, DType activation_type, DType weight_type) {
+std::optional<Implementation> onednn_implementation(const Workload& workload, DType activation_type,
+                                                    DType weight_type) {
   const auto x = std::make_shared<Matrix>(converted(workload.x, activation_type));
   const auto result = workload.new_result(activation_type);
   const memory source = memory_of(x->view());
@@ -52,31 +55,31 @@ std::optional<Entrant> onednn_entrant(const Workload& workload, DType activation
   if (!workload.weights.is_layer) post_ops.append_sum();
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(post_ops);
-  const dnnl::matmul::primitive_desc plan(engine(), source.get_desc(),
-                                          {{weight.rows, weight.cols}, type_of(weight_type), memory::format_tag::any},
-                                          target.get_desc(), attributes, /*allow_empty=*/true);
-  if (!plan || std::string_view(plan.impl_info_str()).starts_with("ref")) return {};
+  const dnnl::matmul::primitive_desc primitive(
+      engine(), source.get_desc(), {{weight.rows, weight.cols}, type_of(weight_type), memory::format_tag::any},
+      target.get_desc(), attributes, /*allow_empty=*/true);
+  if (!primitive || std::string_view(primitive.impl_info_str()).starts_with("ref")) return {};
 
-  memory::desc layout = plan.weights_desc();
-  const std::vector<std::uint8_t> key = layout.get_blob();
+  memory::desc desc = primitive.weights_desc();
+  const std::vector<std::uint8_t> key = desc.get_blob();
   const Rotation& rotation =
-      workload.rotation({key.begin(), key.end()}, [&] { return prepack(workload.weights, layout); });
-  const memory packed(layout, engine(), nullptr);
+      workload.rotation({key.begin(), key.end()}, [&] { return prepack(workload.weights, desc); });
+  const memory reordered(desc, engine(), nullptr);
   const std::unordered_map<int, memory> arguments{
-      {DNNL_ARG_SRC, source}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, target}};
-  const auto call = [&rotation, x, packed, arguments, product = dnnl::matmul(plan), stream = dnnl::stream(engine())](
-                        int copy, void* /*stream*/) mutable {
-    packed.set_data_handle(const_cast<std::byte*>(rotation.data(copy)));
+      {DNNL_ARG_SRC, source}, {DNNL_ARG_WEIGHTS, reordered}, {DNNL_ARG_DST, target}};
+  const auto call = [&rotation, x, reordered, arguments, product = dnnl::matmul(primitive),
+                     stream = dnnl::stream(engine())](int copy, void* /*stream*/) mutable {
+    reordered.set_data_handle(const_cast<std::byte*>(rotation.data(copy)));
     product.execute(stream, arguments);
     stream.wait();
   };
-  return Entrant{{concat("oneDNN ", name(activation_type), "*", name(weight_type)), plan.impl_info_str()},
-                 {call, workload.copies(rotation)},
-                 result};
+  return Implementation{{concat("oneDNN ", name(activation_type), "*", name(weight_type)), primitive.impl_info_str()},
+                        {call, workload.copies(rotation)},
+                        result};
 }
 
 #ifdef HALFTILE_WITH_OPENBLAS
-Entrant openblas_entrant(const Workload& workload) {
+Implementation openblas_implementation(const Workload& workload) {
   const Rotation& rotation = workload.rotation("halftile", [&] { return Rotation(workload.weights.matrix, {}); });
   const auto result = workload.new_result(DType::f32);
   const auto call = [&workload, &rotation, y = result->view()](int copy, void* /*stream*/) {
@@ -100,21 +103,21 @@ Entrant openblas_entrant(const Workload& workload) {
 
 }  // namespace
 
-std::vector<Entrant> peer_entrants(const Workload& workload) {
+std::vector<Implementation> peer_implementations(const Workload& workload) {
   const DType dtype = workload.x.view().dtype;
-  std::vector<Entrant> entrants;
-  const auto add = [&](std::optional<Entrant> entrant) {
-    if (entrant) entrants.push_back(std::move(*entrant));
+  std::vector<Implementation> implementations;
+  const auto add = [&](std::optional<Implementation> implementation) {
+    if (implementation) implementations.push_back(std::move(*implementation));
   };
   if (dtype != DType::f32) {
-    add(onednn_entrant(workload, dtype, dtype));
-    add(onednn_entrant(workload, DType::f32, dtype));
+    add(onednn_implementation(workload, dtype, dtype));
+    add(onednn_implementation(workload, DType::f32, dtype));
   }
-  add(onednn_entrant(workload, DType::f32, DType::f32));
+  add(onednn_implementation(workload, DType::f32, DType::f32));
 #ifdef HALFTILE_WITH_OPENBLAS
-  if (dtype == DType::f32) add(openblas_entrant(workload));
+  if (dtype == DType::f32) add(openblas_implementation(workload));
 #endif
-  return entrants;
+  return implementations;
 }
 
 std::string peer_versions() {

@@ -61,7 +61,7 @@ ConstMatrixView laid_out(const Matrix& matrix, bool column_major) {
   return column_major ? ConstMatrixView{view.data, view.dtype, view.cols, view.rows}.transposed() : view;
 }
 
-Entrant entrant_for(const Variant& variant, const std::shared_ptr<Operands>& operands) {
+Implementation implementation_of(const Variant& variant, const std::shared_ptr<Operands>& operands) {
   const ConstMatrixView dense_a = laid_out(variant.sparse ? operands->pruned_a : operands->a, variant.column_major_a);
   const Operand a = variant.sparse ? Operand(operands->packed_a) : Operand(dense_a);
   const ConstMatrixView b = laid_out(operands->b, variant.column_major_b);
@@ -69,22 +69,23 @@ Entrant entrant_for(const Variant& variant, const std::shared_ptr<Operands>& ope
   if (variant.addend) epilogue.addend = operands->addend.view();
   if (variant.bias) epilogue.bias = operands->bias.view();
   const Context context{.threads = variant.threads};
-  Entrant entrant{{variant.name, kernel_name(Operation::matmul, a, b, operands->d.view(), epilogue, context)},
-                  {[=](int /*copy*/, void* /*stream*/) { matmul(a, b, operands->d.view(), epilogue, context); }},
-                  {operands, &operands->d}};
+  Implementation implementation{
+      {variant.name, kernel_name(Operation::matmul, a, b, operands->d.view(), epilogue, context)},
+      {[=](int /*copy*/, void* /*stream*/) { matmul(a, b, operands->d.view(), epilogue, context); }},
+      {operands, &operands->d}};
   operands->d.poison();
-  entrant.check(measure::Reference(dense_a, b, epilogue));
-  return entrant;
+  implementation.check(measure::Reference(dense_a, b, epilogue));
+  return implementation;
 }
 
 }  // namespace
 
-std::vector<Entrant> variant_entrants(DType dtype, Shape shape) {
+std::vector<Implementation> variant_implementations(DType dtype, Shape shape) {
   const auto operands = std::make_shared<Operands>(dtype, shape);
-  std::vector<Entrant> entrants;
-  entrants.reserve(kVariants.size());
-  for (const Variant& variant : kVariants) entrants.push_back(entrant_for(variant, operands));
-  return entrants;
+  std::vector<Implementation> implementations;
+  implementations.reserve(kVariants.size());
+  for (const Variant& variant : kVariants) implementations.push_back(implementation_of(variant, operands));
+  return implementations;
 }
 
 }  // namespace halftile::bench

@@ -1,4 +1,4 @@
-#include "entrant.hpp"
+#include "implementation.hpp"
 
 #include <cmath>
 
@@ -36,14 +36,14 @@ const Rotation& Workload::rotation(const std::string& key, const std::function<R
   return found != weights.rotations.end() ? found->second : weights.rotations.emplace(key, make()).first->second;
 }
 
-void Entrant::check(const measure::Reference& reference) {
+void Implementation::check(const measure::Reference& reference) {
   contender.call(0, nullptr);
   const measure::Verdict verdict = reference.check(result->view());
   entry.failed = !verdict.passed();
   if (entry.failed) entry.note += ": " + verdict.failure;
 }
 
-Entrant halftile_entrant(const Workload& workload, const std::string& kernel) {
+Implementation halftile_implementation(const Workload& workload, const std::string& kernel) {
   const Weights& weights = workload.weights;
   const Rotation& rotation = workload.rotation("halftile", [&] {
     return weights.sparse ? Rotation(compress(weights.matrix.view())) : Rotation(weights.matrix, {});

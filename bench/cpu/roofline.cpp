@@ -1,4 +1,4 @@
-#include "floor.hpp"
+#include "roofline.hpp"
 
 #include <omp.h>
 
@@ -20,7 +20,7 @@ constexpr int kInstructionsPerLoop = 12;
 constexpr int kIssueTrials = 2000;  // Enough to outlast a busy neighbour on a shared core
 constexpr int kReadTrials = 10;
 
-// Twelve independent sums, of zeros: these instructions take the same time on any normal values.
+// Twelve independent accumulators, of zeros: these instructions take the same time on any normal values.
 #define HALFTILE_ISSUE_LOOP(instruction, kind)                                                                        \
   [] {                                                                                                                \
     int loops = kLoops;                                                                                               \
@@ -72,7 +72,7 @@ double best_read_rate() {
 
 }  // namespace
 
-Ceilings measure_ceilings() {
+Roofline measure_roofline() {
   const Isa isa = detail::cpu::best_isa();
   const double f32 = isa >= Isa::avx512 ? flops(16, HALFTILE_ISSUE_LOOP("vfmadd231ps", "zmm"))
                                         : flops(8, HALFTILE_ISSUE_LOOP("vfmadd231ps", "ymm"));

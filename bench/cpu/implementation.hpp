@@ -12,7 +12,7 @@
 
 namespace halftile::bench {
 
-/// A random matrix, and the copies that contenders have made of it, which later token counts reuse.
+/// A random matrix, and the copies that implementations have made of it, which later token counts reuse.
 struct Weights {
   /// A layer's weight is out x in, and is rotated. Otherwise this is the B of a product, in x out.
   Weights(DType dtype, Weight shape, bool is_layer, bool sparse);
@@ -42,7 +42,7 @@ struct Workload {
 };
 
 /// One library's way to do a workload.
-struct Entrant {
+struct Implementation {
   /// Makes one call, and marks the entry as failed if its result is wrong.
   void check(const measure::Reference& reference);
 
@@ -52,11 +52,11 @@ struct Entrant {
 };
 
 /// An empty `kernel` is the default.
-Entrant halftile_entrant(const Workload& workload, const std::string& kernel);
+Implementation halftile_implementation(const Workload& workload, const std::string& kernel);
 
 /// oneDNN with pre-packed weights, in the workload's type and with activations or both widened to f32, wherever it has
 /// more than its reference code; and OpenBLAS for f32.
-std::vector<Entrant> peer_entrants(const Workload& workload);
+std::vector<Implementation> peer_implementations(const Workload& workload);
 std::string peer_versions();
 
 /// A row-major copy in the same or a wider type.
