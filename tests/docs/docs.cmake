@@ -28,7 +28,7 @@ take_page(README.md readme.inc)
 take_page(docs/format.md format.inc)
 take_page(docs/packed-math.md packed_arrays.inc match_blocks.inc)
 take_page(docs/reductions.md reductions.inc)
-target_sources(halftile_tests PRIVATE docs/docs_test.cpp)
+target_sources(halftile_tests PRIVATE docs/docs_test.cpp docs/formats_test.cpp)
 set_property(SOURCE docs/docs_test.cpp PROPERTY INCLUDE_DIRECTORIES ${snippets})
 
 # A whole program, and what it prints.

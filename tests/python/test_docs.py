@@ -54,6 +54,17 @@ def test_the_commands_run(block):
     assert isinstance(ht.load("model-24")["model.layers.0.mlp.up_proj.weight"], ht.SparseMatrix)
 
 
+def test_each_link_leads_somewhere():
+    links = [(page, file, anchor) for page in manual.PAGES for file, anchor in manual.links(page)]
+    assert any(page.startswith("docs/dev/") for page, _, _ in links)
+    broken = [
+        (page, file.name, anchor)
+        for page, file, anchor in links
+        if not file.exists() or (anchor and anchor not in manual.anchors(file))
+    ]
+    assert broken == []
+
+
 def test_each_fragment_has_a_test():
     """That of python.md needs two processes, so test_parallel.py runs it. tests/docs/docs.cmake has the C++."""
     fragments = {page: len(manual.blocks(page, "py")) for page in manual.pages_with("py")}

@@ -1,5 +1,9 @@
 #include "support/cases.hpp"
 
+#include <algorithm>
+#include <tuple>
+
+#include "api/find_backend.hpp"
 #include "support/random.hpp"
 
 namespace halftile::test {
@@ -40,9 +44,19 @@ Cases& Cases::any_exact_epilogue() {
 }
 
 std::vector<Types> types_on(Device device) {
-  using enum DType;
-  if (device != Device{}) return {{f16}, {bf16}, {f16, f16, f32}, {bf16, bf16, f32}};
-  return {{f16}, {bf16}, {f16, f16, f32}, {bf16, bf16, f32}, {f32}, {f16, f32}, {bf16, f32}};
+  std::vector<Types> list;
+  for (const detail::KernelRow& row : detail::backend(device).multiplier->table()) {
+    const DType a = row.formats.a.element;
+    const DType b = row.formats.b.element;
+    if (size_of(a) > size_of(b)) continue;  // A case may be a `linear`, whose weight is never the wider.
+    for (const DType d : {b, DType::f32}) {
+      const auto same = [&](Types other) { return other.a == a && other.b == b && other.d == d; };
+      if (std::ranges::none_of(list, same)) list.push_back({a, b, d});
+    }
+  }
+  // The simplest first, and in the same order whatever the table's is.
+  std::ranges::sort(list, {}, [](Types t) { return std::tuple(size_of(t.b), t.a != t.b, t.d != t.b, t.a, t.b); });
+  return list;
 }
 
 std::vector<std::int64_t> range(std::int64_t first, std::int64_t last, std::int64_t step) {
