@@ -1,6 +1,9 @@
 // The public reader and writer.
 #include <halftile/checkpoint.hpp>
 
+#include <algorithm>
+
+#include "checkpoint/destination.hpp"
 #include "checkpoint/reader.hpp"
 #include "checkpoint/staging.hpp"
 #include "checkpoint/tensor.hpp"
@@ -34,7 +37,10 @@ struct CheckpointWriter::State {
 
 CheckpointWriter::CheckpointWriter(const std::filesystem::path& path, std::span<const TensorInfo> tensors,
                                    const WriteOptions& options)
-    : state_(with_io_errors([&] { return std::make_unique<State>(path, tensors, options.overwrite); })) {}
+    : state_(with_io_errors([&] {
+        if (std::ranges::any_of(tensors, &TensorInfo::sparse)) checkpoint::refuse_standard_name({path});
+        return std::make_unique<State>(path, tensors, options.overwrite);
+      })) {}
 
 CheckpointWriter::~CheckpointWriter() = default;
 

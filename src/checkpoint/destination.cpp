@@ -168,17 +168,16 @@ OldFiles survey_folder(const Reader& input, const Contents& contents, const Dest
   return old;
 }
 
-/// A packed file under transformers' name would make its folder load with random weights.
+}  // namespace
+
 void refuse_standard_name(const Destination& output) {
   const fs::path file = resolve_output(output.path);
   const std::string name = file.filename();
   const bool is_standard = (name.starts_with("model.") || name.starts_with("model-0")) && name.ends_with(kDenseSuffix);
   if (!is_standard || !is_present(file.parent_path() / kConfigName)) return;
   in_the_way(output, "lies beside a ", kConfigName, ", so other loaders would take it for dense weights; compress the ",
-             "whole folder, or choose another name");
+             "whole folder, or choose another name, such as model.halftile");
 }
-
-}  // namespace
 
 OldFiles check_destination(const Reader& input, const Contents& contents, const Destination& output) {
   protect_input(input, contents, output);

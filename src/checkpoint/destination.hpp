@@ -30,4 +30,7 @@ struct OldFiles {
 /// Throws if the output may not be written, would touch the input, or would load as a wrong model.
 OldFiles check_destination(const Reader& input, const Contents& contents, const Destination& output);
 
+/// For a file with packed weights: under transformers' name, it would make its folder load with random ones.
+void refuse_standard_name(const Destination& output);
+
 }  // namespace halftile::checkpoint

@@ -71,6 +71,42 @@ def test_dense_and_sparse_models_exchange_states(assign, keep_vars):
     assert_same(dense, sparse)
 
 
+def test_a_dense_model_that_is_assigned_a_sparse_state_is_dense_and_trains():
+    dense, sparse = twins(seed=1)[0], twins()[1]
+    dense[0].weight.requires_grad_(False)
+    dense.load_state_dict(sparse.state_dict(), assign=True)
+    assert_same(dense, sparse)
+    assert [(type(layer.weight), layer.weight.requires_grad) for layer in dense] == [
+        (nn.Parameter, trains) for trains in (False, True, True)
+    ]
+    assert len(sparsify(dense).swapped) == 3
+
+
+def test_a_gradient_reaches_a_weight_of_the_state():
+    gradients = []
+    for model in twins():
+        state = {name: part.requires_grad_() for name, part in model[0].state_dict().items()}
+        torch.func.functional_call(model[0], state, torch.ones(3, 8)).sum().backward()
+        gradients.append(state["weight"].grad)
+    assert_equal(*gradients)
+    assert not model[0].weight.requires_grad
+
+
+def test_a_weight_the_wrong_way_round_is_named_so():
+    dense, sparse = twins()
+    with pytest.raises(ValueError, match="their transpose is 2:4"):
+        sparse[2].weight.copy_(dense[2].weight)
+
+
+def test_a_packed_file_cannot_pass_for_a_dense_model(tmp_path):
+    dense, sparse = twins()
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(OSError, match=r"beside a config\.json"):
+        ht.save(sparse.state_dict(), tmp_path / "model.safetensors")
+    ht.save(sparse.state_dict(), tmp_path / "model.halftile")
+    ht.save(dense.state_dict(), tmp_path / "model.safetensors")
+
+
 def test_a_write_to_the_state_reaches_the_model():
     dense, sparse = twins()[0], twins(seed=1)[1]
     for name, entry in sparse.state_dict().items():

@@ -181,6 +181,30 @@ def test_no_copy_is_a_way_to_the_weight(dtype):
     assert_equal(layer.weight, WEIGHT)
 
 
+def test_a_copy_leaves_it_a_frozen_leaf():
+    weight = make().weight
+    source = nn.Parameter(2 * weight.to_dense())
+    weight.copy_(source)
+    weight[:] = source
+    assert (weight.is_leaf, weight.requires_grad) == (True, False)
+    assert_equal(weight, 2 * WEIGHT)
+
+
+def test_its_address_tells_it_from_others_but_cannot_be_read():
+    weight = make().weight
+    assert weight.data_ptr() == weight.detach().data_ptr() != make().weight.data_ptr()
+    with pytest.raises(RuntimeError, match="no dense memory"):
+        int(weight.data_ptr())
+
+
+def test_a_function_that_is_applied_to_the_layer_reaches_it():
+    assert_equal(make()._apply(lambda values: 2 * values).weight, 2 * WEIGHT)
+    assert make().share_memory().weight._data.is_shared()
+    assert type(make().to_empty(device="cpu").weight) is CompressedWeight
+    with pytest.raises(ValueError, match="cannot take these values"):
+        make()._apply(torch.ones_like)
+
+
 def test_a_matrix_never_changes_with_a_layer(device):
     source = ht.compress(tensor(WEIGHT, device))
     layer = ht.torch.SparseLinear.from_dense(source)

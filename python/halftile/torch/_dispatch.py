@@ -93,6 +93,12 @@ def _new_empty(weight: CompressedWeight, size: Sequence[int], **options: Any) ->
     return _without_values(weight).new_empty(size, **options).copy_(weight._read())
 
 
+@_handles(aten.empty_like.default)
+def _empty_like(weight: CompressedWeight, **options: Any) -> Any:
+    """`Module.to_empty` makes this the layer's new weight, so it must be 2:4."""
+    return torch.zeros_like(_without_values(weight), **options)
+
+
 @_handles(aten.record_stream.default)
 def _record_stream(weight: CompressedWeight, stream: Any) -> None:
     aten.record_stream.default(weight._data, stream)
@@ -146,7 +152,7 @@ def _to_copy(weight: CompressedWeight, *, dtype: Any = None, device: Any = None,
         return NotImplemented
     if not (weight._is_whole and is_real(dtype)) or options.get("pin_memory"):
         return NotImplemented
-    return type(weight)(*weight._format.convert(weight._data, dtype, device))
+    return weight._wrap(*weight._format.convert(weight._data, dtype, device))
 
 
 @_handles(aten.copy_.default)
@@ -163,7 +169,7 @@ def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Any:
     else:
         dense = torch.empty(form.rows, form.cols, dtype=form.dtype, device=target.device)
         target._view_of(dense).copy_(_plain(source) if isinstance(source, Tensor) else source)
-        found, data = CompressedWeight(form, target._data)._encode(dense)
+        found, data = CompressedWeight._wrap(form, target._data)._encode(dense)
     if found != form:
         raise ValueError(f"a weight that is {form} cannot be filled from one that is {found}: set its .data instead")
     target._data.copy_(data)  # In place, so that views and captured graphs see the new weight.

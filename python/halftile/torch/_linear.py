@@ -94,7 +94,7 @@ class SparseLinear(nn.Linear):
         held: Any = self._parameters  # Quicker than the attributes, unless a parametrization computes those.
         is_plain = "weight" in held and "bias" in held
         weight, bias = (held["weight"], held["bias"]) if is_plain else (self.weight, self.bias)
-        if isinstance(weight, CompressedWeight) and weight._is_whole and not is_transformed():
+        if type(weight) is CompressedWeight and weight._is_whole and not is_transformed():
             return weight._format.linear(weight._data, input, bias, addend, self.activation, out_dtype)
         return dense_linear(input, self._oriented(weight), bias, addend, self.activation, out_dtype)
 
@@ -121,13 +121,13 @@ class SparseLinear(nn.Linear):
         if not isinstance(weight, CompressedWeight):
             super()._apply(fn, recurse)
             return self
-        target = fn(torch.empty(0, dtype=weight.dtype, device=weight.device))
-        if (target.dtype, target.device) != (weight.dtype, weight.device):
-            converted = weight._format.convert(weight._data, target.dtype, target.device)
-            if torch._has_compatible_shallow_copy_type(weight._data, target):
-                weight._assign(converted)
+        if (result := fn(weight)) is not weight:
+            is_packed = isinstance(result, CompressedWeight) and result._is_whole
+            form, data = (result._format, result._data) if is_packed else weight._encode(result)
+            if torch._has_compatible_shallow_copy_type(weight._data, data):
+                weight._assign((form, data))
             else:
-                weight = as_parameter(converted)
+                weight = as_parameter((form, data))
         self._parameters["weight"] = None
         try:
             super()._apply(fn, recurse)
@@ -189,7 +189,7 @@ class SparseLinear(nn.Linear):
         if self._transposed and not (isinstance(stored, CompressedWeight) and stored._is_whole):
             stored = stored.t()
         if assign and isinstance(self.weight, CompressedWeight):
-            return CompressedWeight(*self.weight._encode(stored))
+            return CompressedWeight._wrap(*self.weight._encode(stored))
         return stored
 
 

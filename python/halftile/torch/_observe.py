@@ -123,5 +123,5 @@ def _observed(weight: Tensor, transposed: bool, usage: Usage) -> Any:
     matrix, kind = (weight.t() if transposed else weight).detach(), weight.device.type
     autocast_dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
     rows, cols = matrix.shape
-    observed = CompressedWeight(_Observed(matrix.dtype, rows, cols, usage, autocast_dtype), matrix)
+    observed = CompressedWeight._wrap(_Observed(matrix.dtype, rows, cols, usage, autocast_dtype), matrix)
     return nn.Parameter(observed.t() if transposed else observed, requires_grad=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._frameworks import memory_of
 from .._sparse import SparseMatrix, bitmask_shapes
@@ -49,6 +49,10 @@ class StateWeight(CompressedWeight):
     # Or huggingface_hub would fill each shard by the size of the packed bytes.
     __tensor_flatten__ = _Absent()
 
+    def requires_grad_(self, mode: bool = True) -> Any:
+        """As for a dense tensor. The layer's own weight stays frozen."""
+        return Tensor.requires_grad_(self, mode)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         # In host memory, as torch.save keeps every tensor until it has seen the last.
         return self._read().to("cpu", copy=True).__reduce_ex__(protocol)
@@ -57,7 +61,7 @@ class StateWeight(CompressedWeight):
     def nbytes(self) -> int:  # type: ignore[override]
         return self.numel() * self.itemsize
 
-    def data_ptr(self) -> int:
+    def data_ptr(self) -> Any:
         """safetensors reads the values at this address, so it is that of a dense copy, which lives as long as this."""
         matrix = self._format.expand(self._data)
         if self._dense is None:
@@ -74,6 +78,16 @@ class StateWeight(CompressedWeight):
         return _Outline(self._data.data_ptr(), form.rows * form.cols * form.dtype.itemsize)
 
 
+def _expand_assigned_weight(module: nn.Module, name: str, parameter: nn.Parameter | None) -> nn.Parameter | None:
+    """`load_state_dict(assign=True)` makes a dense layer's parameter of a `StateWeight`."""
+    if isinstance(parameter, StateWeight):
+        return nn.Parameter(parameter.detach().to_dense().contiguous(), parameter.requires_grad)
+    return None
+
+
+nn.modules.module.register_module_parameter_registration_hook(_expand_assigned_weight)  # type: ignore[arg-type]
+
+
 def from_bitmask_parts(parts: Iterable[Tensor], wanted: tuple[int, int]) -> CompressedWeight:
     values, bitmask, shape = parts
     found = tuple(shape.flatten().tolist()), tuple(values.shape), tuple(bitmask.shape)
@@ -82,7 +96,7 @@ def from_bitmask_parts(parts: Iterable[Tensor], wanted: tuple[int, int]) -> Comp
     ):
         if got != expected:
             raise ValueError(f"its {name} must be {expected}, not {got}")
-    return CompressedWeight(*_formats.from_bitmask(values, bitmask.to(values.device), wanted[1]))
+    return CompressedWeight._wrap(*_formats.from_bitmask(values, bitmask.to(values.device), wanted[1]))
 
 
 def from_matrix(matrix: SparseMatrix) -> CompressedWeight:
@@ -91,4 +105,4 @@ def from_matrix(matrix: SparseMatrix) -> CompressedWeight:
         part if isinstance(part, Tensor) else matrix._move(part, FRAMEWORK, memory_of(matrix.device))
         for part in matrix._to_bitmask()
     )
-    return CompressedWeight(*_formats.from_bitmask(values, bitmask, matrix.shape[1]))
+    return CompressedWeight._wrap(*_formats.from_bitmask(values, bitmask, matrix.shape[1]))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import copy
 import functools
 import warnings
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from .._frameworks import check_matrix
 from .._sparse import SparseMatrix
-from ._formats import Encoded, Format, from_portable, is_transformed
+from ._formats import Encoded, Format, from_dense, from_portable, is_transformed
 
 #: How to go on, for a write that a compressed weight cannot take.
 REMEDY = (
@@ -19,7 +21,9 @@ REMEDY = (
     "`weight.copy_(halftile.prune(w))`. To merge an adapter or train the weight, use a dense model: save_pretrained "
     "writes one, and sparsify's `exclude` keeps a layer dense"
 )
+_TRANSPOSED = "their transpose is 2:4. The weight is out x in, even where it replaces a Conv1D's, which is in x out"
 _NO_MEMORY = "a compressed weight has no dense memory to share: take its to_dense()"
+_COPIES = (Tensor.copy_, Tensor.__setitem__)
 
 
 class View(NamedTuple):
@@ -33,6 +37,15 @@ class View(NamedTuple):
     @classmethod
     def of(cls, tensor: Tensor) -> View:
         return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+
+@dataclass(frozen=True)
+class _OpaqueAddress:
+    address: int
+    view: View
+
+    def __index__(self) -> int:
+        raise RuntimeError(_NO_MEMORY)
 
 
 class CompressedWeight(Tensor):
@@ -50,7 +63,21 @@ class CompressedWeight(Tensor):
     _is_whole: bool  # It is the format's matrix, and not some other view of it.
 
     @staticmethod
-    def __new__(cls: type[CompressedWeight], form: Format, data: Tensor, view: View | None = None) -> CompressedWeight:
+    def __new__(cls: type[CompressedWeight], data: Tensor, requires_grad: bool = False, **_: object) -> Any:
+        """As `nn.Parameter`, from a 2:4 matrix. accelerate makes a parameter anew this way, with its old attributes."""
+        if isinstance(data, CompressedWeight) and data._is_whole:
+            return as_parameter((data._format, data._data)).requires_grad_(requires_grad)
+        check_matrix(data, "the weight")
+        dense = data.to_dense()
+        if _transpose_is_two_of_four(dense) and not torch.equal(dense, dense.t()):
+            raise ValueError(
+                "this square matrix is 2:4 down its columns, so it may be a Conv1D's, which lies the other way round: "
+                "give it to its layer through load_state_dict or SparseLinear.from_dense"
+            )
+        return as_parameter(from_dense(dense)).requires_grad_(requires_grad)
+
+    @classmethod
+    def _wrap(cls, form: Format, data: Tensor, view: View | None = None) -> CompressedWeight:
         whole = View(form.dtype, (form.rows, form.cols), (max(form.cols, 1), 1), 0)
         dtype, shape, strides, offset = view or whole
         weight = Tensor._make_wrapper_subclass(cls, shape, strides, offset, dtype=dtype, device=data.device)
@@ -79,6 +106,14 @@ class CompressedWeight(Tensor):
         array.flags.writeable = False
         return array
 
+    def data_ptr(self) -> Any:
+        """Tools compare addresses to find tied weights. One that reads at this address fails."""
+        return _OpaqueAddress(self._data.data_ptr(), View.of(self))
+
+    def share_memory_(self) -> Any:
+        self._data.share_memory_()
+        return self
+
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
         raise BufferError(_NO_MEMORY)
 
@@ -99,7 +134,7 @@ class CompressedWeight(Tensor):
         return f"CompressedWeight(shape={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin = type(self)(self._format, copy.deepcopy(self._data, memo), View.of(self))
+        twin = self._wrap(self._format, copy.deepcopy(self._data, memo), View.of(self))
         vars(twin).update({name: copy.deepcopy(value, memo) for name, value in vars(self).items()})
         return twin
 
@@ -114,16 +149,19 @@ class CompressedWeight(Tensor):
     @staticmethod
     def __tensor_unflatten__(tensors: dict[str, Tensor], context: Any, shape: Any, strides: Any) -> Any:
         form, view = context
-        return CompressedWeight(form, tensors["_data"], view and view._replace(shape=shape, strides=strides))
+        return CompressedWeight._wrap(form, tensors["_data"], view and view._replace(shape=shape, strides=strides))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """A short cut for `F.linear`, which would otherwise arrive as a transpose and a product."""
         if func is nn.functional.linear and not kwargs and not is_transformed():
             x, weight, bias = (*args, None)[:3]
-            if isinstance(weight, cls) and weight._is_whole and _is_plain_call(x, weight._format, bias):
+            if type(weight) is CompressedWeight and weight._is_whole and _is_plain_call(x, weight._format, bias):
                 return weight._format.linear(weight._data, x, bias)
         with torch._C.DisableTorchFunctionSubclass():
+            if func in _COPIES and isinstance(args[0], CompressedWeight):
+                with torch.no_grad():  # Or the weight would take on the source's history.
+                    return func(*args, **(kwargs or {}))
             return func(*args, **(kwargs or {}))
 
     @classmethod
@@ -134,7 +172,7 @@ class CompressedWeight(Tensor):
         """Another tensor on the same data."""
         # A view shares the version counter, or the lack of one.
         with torch._C._InferenceMode(self.is_inference()):
-            return (cls or type(self))(self._format, self._data, view)
+            return (cls or type(self))._wrap(self._format, self._data, view)
 
     def _read(self) -> Tensor:
         """The values as a plain tensor, which must not be written."""
@@ -176,11 +214,12 @@ class CompressedWeight(Tensor):
         try:
             return self._format.encode(values)
         except ValueError as error:
-            raise ValueError(f"a compressed weight cannot take these values ({error}): {REMEDY}") from None
+            remedy = _TRANSPOSED if _transpose_is_two_of_four(values) else REMEDY
+            raise ValueError(f"a compressed weight cannot take these values ({error}): {remedy}") from None
 
     def _assign(self, encoded: Encoded) -> None:
         """As setting `.data` of a dense tensor: this object changes, and earlier views keep the old values."""
-        new = CompressedWeight(*encoded)
+        new = CompressedWeight._wrap(*encoded)
         super().__setattr__("data", new)
         vars(self).update(vars(new))
 
@@ -193,7 +232,19 @@ def _dispatcher() -> Any:
 
 
 def as_parameter(encoded: Encoded) -> Any:
-    return nn.Parameter(CompressedWeight(*encoded), requires_grad=False)
+    return nn.Parameter(CompressedWeight._wrap(*encoded), requires_grad=False)
+
+
+def _transpose_is_two_of_four(matrix: Tensor) -> bool:
+    """Only for a square matrix, whose shape does not show which way round it lies."""
+    if matrix.shape[0] != matrix.shape[1] or matrix.is_meta:
+        return False
+    try:
+        from_dense(matrix.t()[:16])  # Most fail here, before all is packed.
+        from_dense(matrix.t())
+    except ValueError:
+        return False
+    return True
 
 
 def _is_plain_call(x: Tensor, form: Format, bias: Tensor | None) -> bool:
@@ -209,7 +260,7 @@ def _is_plain_call(x: Tensor, form: Format, bias: Tensor | None) -> bool:
 
 def _restore_weight(parts: dict[str, Any], is_parameter: bool) -> Any:
     encoded = from_portable(parts)
-    return as_parameter(encoded) if is_parameter else CompressedWeight(*encoded)
+    return as_parameter(encoded) if is_parameter else CompressedWeight._wrap(*encoded)
 
 
 _restore_weight.__module__ = "halftile.torch"  # Pickles record this name.
