@@ -101,8 +101,8 @@ def nan_faults(chip, kernels):
         yield f"{chip}: float sums are missing, or do not write the canonical NaN"
 
 
-def chip_faults(llvm, chip, code_object):
-    kernels = read_kernels(llvm, code_object)
+def chip_faults(llvm, chip, code_objects):
+    kernels = [kernel for code_object in code_objects for kernel in read_kernels(llvm, code_object)]
     policies = set()
     for name, record, code in kernels:
         faults = list(resource_faults(chip, record))
@@ -135,11 +135,10 @@ def main():
     arguments = parser.parse_args()
     faults = [fault for path in arguments.example for fault in example_faults(arguments.llvm, path)]
     with tempfile.TemporaryDirectory() as folder:
-        # This writes each chip's code object beside its input.
+        # This writes a code object for each chip and source beside its input.
         output_of(arguments.llvm / "llvm-objdump", "--offloading", shutil.copy(arguments.module, folder))
         for chip in arguments.chips:
-            (code_object,) = Path(folder).glob(f"*{chip}")
-            faults += chip_faults(arguments.llvm, chip, code_object)
+            faults += chip_faults(arguments.llvm, chip, sorted(Path(folder).glob(f"*{chip}")))
     sys.exit("\n".join(faults) or None)
 
 

@@ -2,10 +2,12 @@
 // FAKE_HIP_CHIPS lists between commas, of which only the first has memory pools. It notes launches, and runs none.
 #include "fake_hip.hpp"
 
+#include <dlfcn.h>
 #include <hip/hip_runtime_api.h>
 
 #include <cstdlib>
 #include <cstring>
+#include <set>
 #include <sstream>
 #include <string>
 
@@ -122,7 +124,15 @@ hipError_t hipStreamEndCapture(hipStream_t, hipGraph_t*) { return hipErrorNotSup
 hipError_t __hipPopCallConfiguration(dim3*, dim3*, std::size_t*, hipStream_t*) { return hipErrorNotSupported; }
 
 // The compiler makes a module of kernels call these as it loads and unloads.
-extern "C" void* __hipRegisterFatBinary(const void* /*code*/) { return &++fake_hip().modules; }
+extern "C" void* __hipRegisterFatBinary(const void* code) {
+  // Each of a module's sources registers its own code.
+  static std::set<const void*> modules;
+  Dl_info module{};
+  dladdr(code, &module);
+  modules.insert(module.dli_fbase);
+  fake_hip().modules = static_cast<int>(modules.size());
+  return &modules;
+}
 extern "C" void __hipRegisterFunction() {}
 extern "C" void __hipUnregisterFatBinary() {}
 

@@ -13,6 +13,7 @@ add_test(NAME hip_code COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/hip/check_hip
 
 add_library(halftile_fake_hip SHARED hip/fake_hip.cpp)
 set_target_properties(halftile_fake_hip PROPERTIES OUTPUT_NAME amdhip64-fake LIBRARY_OUTPUT_DIRECTORY fake_hip)
+target_link_libraries(halftile_fake_hip PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(halftile_fake_hip PRIVATE __HIP_PLATFORM_AMD__)
 target_include_directories(halftile_fake_hip SYSTEM PRIVATE ${HALFTILE_HIP_INCLUDE_DIR})
 
