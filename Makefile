@@ -16,9 +16,11 @@ LLVM := $(if $(ON_DEBIAN),22,18)
 CLANG_PACKAGES := clang-$(LLVM) llvm-$(LLVM) libclang-rt-$(LLVM)-dev libomp-$(LLVM)-dev
 LINT_PACKAGES := git clang-format-14
 # On Debian alone. An older clang-tidy also searches the system's headers, and takes several times as long.
-TIDY_PACKAGES := clang-tidy-22 libomp-22-dev libopenblas-dev
+TIDY_PACKAGES := clang-tidy-22 clang-tools-22 libomp-22-dev libopenblas-dev
 
 VENV := .cache/venv
+# Python compiles a module when it is first imported, and few of PyTorch's ever are.
+PIP_INSTALL := $(VENV)/bin/pip install --quiet --no-compile
 WITH_PYTHON := -DHALFTILE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python
 ORACLE := $(CURDIR)/.cache/compressed-tensors
 ONEDNN_ROOT ?= $(CURDIR)/.cache/onednn
@@ -36,26 +38,57 @@ FOR_SANITIZERS := $(CPU_ONLY) -DCMAKE_CXX_COMPILER=clang++-$(LLVM) \
 FUZZ_SECONDS ?= 1200
 CTEST := ctest --parallel 2 --output-on-failure --no-tests=error
 
-.PHONY: demo test test-newest test-wheel sanitize sanitize-build sanitize-threads fuzz aarch64
-.PHONY: lint lint-style lint-tidy format bench bench-arrays bench-cpu bench-cuda plot
-.PHONY: packages clang-packages hip-packages lint-packages
+# The tests' build has one AMD chip, unless the machine has an AMD GPU to run them on.
+ALL_HIP_CHIPS := gfx908;gfx90a;gfx942;gfx950
+HIP_CHIPS ?= $(if $(wildcard /dev/kfd),$(ALL_HIP_CHIPS),gfx942)
+GPU_OPTIONS := $(shell PATH="$(PATH)" scripts/gpu-options)
+DEMO := matmul 4096 16 4096 --sparse
+
+.PHONY: demo demo-cpu demo-gpu test test-build test-cpp test-python check-release test-hip-chips test-newest test-wheel
+.PHONY: sanitize sanitize-build sanitize-threads fuzz aarch64
+.PHONY: lint lint-style lint-tidy record-tidy format bench bench-arrays bench-cpu bench-cuda plot
+.PHONY: packages ci-packages clang-packages hip-packages lint-packages
 .NOTPARALLEL:
 
-# With an AMD GPU, the command needs the HIP modules too.
-demo: packages $(if $(wildcard /dev/kfd),hip-packages)
-	$(CONFIGURE) -B $(BUILD)
-	cmake --build $(BUILD) --target halftile_cli $(if $(wildcard /dev/kfd),all)
-	$(BUILD)/bin/halftile matmul 4096 16 4096 --sparse
+demo: demo-$(if $(GPU_OPTIONS),gpu,cpu)
 
-test: packages hip-packages $(VENV)/ready-for-pytest
-	$(CONFIGURE) -B $(BUILD) $(WITH_PYTHON)
+# It shares its objects with `make test`.
+demo-cpu: packages
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) --target halftile_cli_cpu
+	$(BUILD)/bin/halftile-cpu $(DEMO)
+
+# In a folder of its own, as the tests are built for other GPUs too.
+demo-gpu: packages $(if $(findstring HIP=ON,$(GPU_OPTIONS)),hip-packages)
+	$(CONFIGURE) -B $(BUILD)-demo -DHALFTILE_TESTS=OFF $(GPU_OPTIONS)
+	cmake --build $(BUILD)-demo
+	$(BUILD)-demo/bin/halftile $(DEMO)
+
+test: test-cpp test-python
+
+test-build: packages hip-packages $(VENV)/ready-for-pytest
+	$(CONFIGURE) -B $(BUILD) $(WITH_PYTHON) -DHALFTILE_HIP_ARCHITECTURES='$(HIP_CHIPS)' $(CMAKE_ARGS)
 	cmake --build $(BUILD)
-	$(CTEST) --test-dir $(BUILD)
 	cmake --install $(BUILD) --component python --prefix $(BUILD)/site >/dev/null
+
+test-cpp: test-build
+	$(CTEST) --test-dir $(BUILD)
+
+test-python: test-build
 	PYTHONPATH=$(abspath $(BUILD))/site HALFTILE_TEST_ORACLE=$(ORACLE) $(VENV)/bin/pytest --quiet
 
+# What .ci/run leaves out.
+check-release: test-hip-chips test-wheel sanitize-threads aarch64 test-newest
+	$(MAKE) lint-tidy TIDY_ARGS=--all
+
+# The kernels and the examples for every AMD chip, and the check of their machine code.
+test-hip-chips: packages hip-packages
+	$(CONFIGURE) -B $(BUILD)-hip -DHALFTILE_CUDA=OFF -DHALFTILE_HIP_ARCHITECTURES='$(ALL_HIP_CHIPS)'
+	cmake --build $(BUILD)-hip --target halftile_hip_kernels examples/all
+	$(CTEST) --test-dir $(BUILD)-hip --tests-regex hip_code
+
 # The Python tests again, on the latest releases of PyTorch, transformers and their companions.
-test-newest: test
+test-newest: test-build
 	python3 -m venv $(VENV)-newest
 	$(VENV)-newest/bin/pip install --quiet --upgrade compressed-tensors ml_dtypes peft pytest torch transformers
 	PYTHONPATH=$(abspath $(BUILD))/site $(VENV)-newest/bin/pytest --quiet
@@ -104,10 +137,14 @@ lint-style: lint-packages $(VENV)/ready-for-pytest
 
 lint-tidy: packages hip-packages $(VENV)/ready-for-pytest $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
 	@scripts/install-packages $(TIDY_PACKAGES)
-	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DHALFTILE_BENCHMARKS=ON \
+	$(CONFIGURE) -B $(BUILD)-lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DHALFTILE_UNITY=OFF -DHALFTILE_BENCHMARKS=ON \
 	  -DONEDNN_ROOT=$(ONEDNN_HEADERS) -DONEDNN_LIBRARY=dnnl -DOPENBLAS_LIBRARY=openblas \
 	  -DCUSPARSELT_ROOT=$(LINTED_CUSPARSELT) $(WITH_PYTHON)
-	run-clang-tidy-22 -quiet -p $(BUILD)-lint -config-file=.clang-tidy '^(?!.*/site-packages/).*\.cpp$$'
+	$(VENV)/bin/python scripts/tidy.py $(BUILD)-lint $(TIDY_ARGS)
+
+# Commit the record that this writes, so that later runs skip the sources that have not changed.
+record-tidy:
+	$(MAKE) lint-tidy TIDY_ARGS=--record
 
 format: lint-packages $(VENV)/ready
 	$(CXX_SOURCES) | xargs -0 clang-format-14 -i
@@ -139,6 +176,12 @@ plot: $(VENV)/ready
 packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
 
+# All that .ci/run needs, with one call of apt.
+ci-packages:
+	@scripts/install-packages $(BUILD_PACKAGES) $(HIP_PACKAGES) $(CLANG_PACKAGES) $(LINT_PACKAGES) $(TIDY_PACKAGES) \
+	  python3-venv python3-dev
+	$(MAKE) $(VENV)/ready-for-pytest $(ONEDNN_HEADERS) $(LINTED_CUSPARSELT)
+
 clang-packages:
 	@scripts/install-packages $(CLANG_PACKAGES)
 
@@ -151,20 +194,20 @@ lint-packages:
 $(VENV)/ready: requirements-dev.txt
 	@scripts/install-packages python3-venv
 	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --requirement $<
+	$(PIP_INSTALL) --requirement $<
 	touch $@
 
 $(VENV)/ready-for-pytest: tests/python/requirements.txt tests/python/requirements-oracle.txt $(VENV)/ready
 	@scripts/install-packages python3-dev
-	$(VENV)/bin/pip install --quiet --requirement $<
-	$(VENV)/bin/pip install --quiet --requirement $(word 2,$^) --no-deps --upgrade --target $(ORACLE)
+	$(PIP_INSTALL) --requirement $<
+	$(PIP_INSTALL) --requirement $(word 2,$^) --no-deps --upgrade --target $(ORACLE)
 	touch $@
 
 $(CUSPARSELT_ROOT): | $(VENV)/ready
-	$(VENV)/bin/pip install --quiet --no-deps --target .cache/cusparselt nvidia-cusparselt-cu13==0.8.0
+	$(PIP_INSTALL) --no-deps --target .cache/cusparselt nvidia-cusparselt-cu13==0.8.0
 
 $(ONEDNN_HEADERS): | $(VENV)/ready
-	$(VENV)/bin/pip install --quiet --no-deps --ignore-installed --prefix $@ onednn-devel==2026.1.0
+	$(PIP_INSTALL) --no-deps --ignore-installed --prefix $@ onednn-devel==2026.1.0
 
 # Debian's oneDNN is too old, so this target alone needs micromamba.
 $(ONEDNN_ROOT):

@@ -108,7 +108,7 @@ void Array::read_description(nb::handle description) {
 
 void Array::read_tensor(nb::handle tensor) {
   const DLPackExchangeAPI& api = exchange_api(tensor);
-  DLTensor lent{};
+  DLTensor lent;
   if (api.dltensor_from_py_object_no_sync(tensor.ptr(), &lent) != 0) {
     nb::python_error cause;
     nb::raise_from(cause, PyExc_TypeError, "%s must be a strided tensor with data on the CPU or a GPU", name);

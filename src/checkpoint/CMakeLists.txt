@@ -25,6 +25,9 @@ target_link_libraries(halftile_checkpoint_objects PRIVATE nlohmann_json::nlohman
 halftile_compile_as_one(halftile_checkpoint_objects)
 # The command must take the public classes from the shared library, and a large source gets less inlining in its loops.
 set_source_files_properties(api.cpp tensor.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# -O3 slows the build, and only the loops over whole tensors repay it.
+target_compile_options(halftile_checkpoint_objects PRIVATE $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(tensor.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # For the command, which needs more of this folder than the public reader and writer.
 add_library(halftile_checkpoint STATIC EXCLUDE_FROM_ALL
