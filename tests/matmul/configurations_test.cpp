@@ -37,7 +37,7 @@ std::string first_faulty_configuration(Trial& trial, std::size_t count, const st
 }
 
 /// Leaves out a name such as "hopper" that only stands for other names.
-Targets gpu_families() {
+Targets gpu_kernels() {
   std::vector<Target> targets;
   for (const Target& target : every_kernel()) {
     const auto is_member = [&](const std::string& kernel) { return kernel.starts_with(target.kernel + "-"); };
@@ -47,7 +47,7 @@ Targets gpu_families() {
 }
 
 using Configurations = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, Configurations, gpu_families(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Configurations, gpu_kernels(), testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Configurations);
 
 TEST_P(Configurations, ForEveryTypeAndOrder) {
@@ -97,10 +97,10 @@ TEST_P(Configurations, OnALargeNumberOfTiles) {
         [](Trial& trial) { return first_faulty_configuration(trial, 20); });
 }
 
-// With fewer steps than stages, about as many, and more: results borrow stages from the tile that follows.
+// With fewer steps than stages, about as many, and more: the epilogue reuses stages of the tile that follows.
 TEST_P(Configurations, OnTilesThatFollowEachOther) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has persistent blocks";
-  for (const std::string preferred : {"/across", "/down", "x256", "x192", ":64x(200|2[1-5])", ":192x1[3-6]"}) {
+  for (const std::string preferred : {"/across", "/down", "x256", "x192", ":64x2[0-4]", ":192x1[3-6]"}) {
     check(Cases()
               .shapes({{4104, 1544, 40}, {4104, 1544, 170}, {2440, 3016, 250}, {2440, 3016, 600}})
               .each_call()
@@ -130,14 +130,17 @@ TEST_P(Configurations, OnManyCallsThatMostlyWrite) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has clusters";
   Cases cases;
   cases.shapes({{8192, 8192, 256}}).each(&Case::operation, {Operation::matmul}).each(&Case::addend, {Addend::separate});
-  const std::regex borrowers(":(64x232|128x256|192x160)/stages./down2");
+  const std::regex reuses_stages(":(64x224|64x240|128x256|192x160)/stages./down2");
   check(cases, [&](Trial& trial) -> std::string {
+    int found = 0;
     for (const std::string& configuration : trial.configurations()) {
-      if (!std::regex_search(configuration, borrowers)) continue;
+      if (!std::regex_search(configuration, reuses_stages)) continue;
+      ++found;
       watch(configuration);
       for (std::size_t i = 0; i < setting("HALFTILE_TEST_CONFIGURATIONS", 5000); ++i)
         trial.call({.kernel = configuration});
     }
+    if (found == 0 && GetParam().kernel == "hopper-tiled") return "no configuration matches";
     trial.call({});
     return trial.faults();
   });
@@ -163,11 +166,11 @@ TEST_P(Configurations, OnManyCallsWithIdleNeighbours) {
   });
 }
 
-// Narrow tiles of 128 rows make five waves. At this depth, a launch takes three and another the rest.
+// Narrow tiles make three waves or more, which at this depth are too many for one launch.
 TEST_P(Configurations, OnSeveralLaunches) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
   check(
-      Cases().shapes({{2440, 1384, 30'200}}).each(&Case::sparse, {false, true}).each(&Case::addend, {Addend::in_place}),
+      Cases().shapes({{2440, 1384, 34'000}}).each(&Case::sparse, {false, true}).each(&Case::addend, {Addend::in_place}),
       [](Trial& trial) { return first_faulty_configuration(trial, 9, "tiled:.*x48/"); });
 }
 

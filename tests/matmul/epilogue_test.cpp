@@ -1,4 +1,8 @@
 // Each part of the epilogue alone, and the parts together.
+#include <algorithm>
+#include <cstring>
+
+#include "measure/matrix.hpp"
 #include "support/fixture.hpp"
 
 namespace halftile::test {
@@ -6,6 +10,13 @@ namespace {
 
 /// Whole and partial tiles, for a kernel that streams the weight and for one that tiles both sides.
 Cases both_regimes() { return Cases().shapes({{139, 11, 72}, {139, 147, 72}}).each(&Case::sparse, {false, true}); }
+
+measure::Matrix bf16_filled_with(std::uint16_t bits, std::int64_t rows, std::int64_t cols, Device device = {}) {
+  measure::Matrix matrix(DType::bf16, rows, cols);
+  for (std::size_t i = 0; i < matrix.bytes().size(); i += sizeof bits)
+    std::memcpy(&matrix.bytes()[i], &bits, sizeof bits);
+  return matrix.to(device);
+}
 
 using Fused = DeviceTest;
 INSTANTIATE_TEST_SUITE_P(, Fused, every_kernel(), testing::PrintToStringParamName());
@@ -72,6 +83,25 @@ TEST_P(Fused, AlphaScalesOnlyTheProductAndBetaOnlyTheAddend) {
             .each(&Case::addend, {Addend::none, Addend::separate})
             .any(&Case::bias, {Bias::none, Bias::per_m})
             .any(&Case::types, types()));
+}
+
+// The product and the addend cancel. A bias that met either of them first would be rounded away.
+TEST_P(Fused, TheBiasIsAddedLast) {
+  constexpr std::uint16_t kOne = 0x3F80;
+  constexpr std::int64_t kRows = 136;
+  constexpr std::int64_t kDepth = 64;
+  for (const std::int64_t cols : {11, 16, 152}) {
+    const auto a = bf16_filled_with(kOne, kRows, kDepth, device());
+    const auto b = bf16_filled_with(kOne, kDepth, cols, device());
+    const auto ones = bf16_filled_with(kOne, kRows, cols, device());
+    const auto want = bf16_filled_with(kOne, kRows, cols);
+    for (const auto& bias : {bf16_filled_with(kOne, 1, cols, device()), bf16_filled_with(kOne, kRows, 1, device())}) {
+      measure::Matrix d(DType::bf16, kRows, cols, device());
+      matmul(a.view(), b.view(), d.view(),
+             {.addend = ones.view(), .bias = bias.view(), .alpha = 0x1p26F / kDepth, .beta = -0x1p26F}, context());
+      EXPECT_TRUE(std::ranges::equal(d.to({}).bytes(), want.bytes())) << cols << " columns";
+    }
+  }
 }
 
 // Alpha keeps the values where the activations bend, and f32 shows all of their error.

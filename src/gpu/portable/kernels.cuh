@@ -6,7 +6,7 @@
 
 #include <halftile/kernel/matmul.hpp>
 
-#include "gpu/grid_parts.hpp"
+#include "gpu/common/grid_parts.hpp"
 #include "gpu/portable/candidates.hpp"
 #include "gpu/portable/kernels.hpp"
 #include "gpu/select/format_traits.hpp"
@@ -70,7 +70,7 @@ void add_portable_tiles(KernelTable& table) {
   using Instruction =
       std::conditional_t<kDense, typename Kernels::template Dense<T>, typename Kernels::template Sparse<T>>;
   using Tiles = std::conditional_t<kDense, typename Kernels::DenseTiles, typename Kernels::SparseTiles>;
-  for_each_index<0, std::tuple_size_v<Tiles>>([&]<int kIndex>() {
+  for_each_index<0, int{std::tuple_size_v<Tiles>}>([&]<int kIndex>() {
     constexpr Formats kOwn = kGpuFormats[kRow];
     using Tile = std::tuple_element_t<kIndex, Tiles>;
     table.push_back(PortableEntry<Kernels, Tile, Instruction, kOwn.a.layout, kOwn.b.layout>::make(kOwn));
@@ -79,8 +79,8 @@ void add_portable_tiles(KernelTable& table) {
 
 template <int kPart>
 void add_portable_kernels(KernelTable& table) {
-  for_each_index<0, std::tuple_size_v<PortableKernels>>([&]<int kKind>() {
-    for_each_index<kPart, kGpuFormats.size(), kPortableParts>(
+  for_each_index<0, int{std::tuple_size_v<PortableKernels>}>([&]<int kKind>() {
+    for_each_index<kPart, int{kGpuFormats.size()}, kPortableParts>(
         [&]<int kRow>() { add_portable_tiles<std::tuple_element_t<kKind, PortableKernels>, kRow>(table); });
   });
 }

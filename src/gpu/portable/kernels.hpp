@@ -5,7 +5,7 @@
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
 /// The build reads this number, and generates one source for each part, so that none is slow to compile.
-inline constexpr int kPortableParts = 2;
+inline constexpr int kPortableParts = 4;
 
 /// Appends the portable kernel's entries for one part of `kGpuFormats`.
 template <int kPart>

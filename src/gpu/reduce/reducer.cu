@@ -5,7 +5,7 @@
 #include <halftile/kernel/reduce.hpp>
 
 #include "gpu/backend/parts.hpp"
-#include "gpu/grid_parts.hpp"
+#include "gpu/common/grid_parts.hpp"
 #include "gpu/reduce/partial_results.hpp"
 #include "gpu/reduce/reduce_plan.hpp"
 #include "gpu/reduce/thread_items.hpp"

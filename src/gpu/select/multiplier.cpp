@@ -83,7 +83,7 @@ struct Multiplier::Launch {
   Candidate choice;
 };
 
-Multiplier::Multiplier(const Runtime& runtime, const Chip& chip, KernelTable entries, CopyRows copy_rows)
+Multiplier::Multiplier(const detail::Runtime& runtime, const Chip& chip, KernelTable entries, CopyRows copy_rows)
     : detail::Multiplier(rows_of(entries)),
       runtime_(runtime),
       device_(chip),

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gpu/runtime.hpp"
+#include "core/backend.hpp"
 #include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu {
@@ -18,7 +18,7 @@ class Multiplier final : public detail::Multiplier {
   using CopyRows = void (*)(const ConstMatrixView& from, const MatrixView& to, void* stream);
 
   /// The kernels that share the first one's first word are the default. The last one must take every problem.
-  Multiplier(const Runtime& runtime, const Chip& chip, KernelTable entries, CopyRows copy_rows);
+  Multiplier(const detail::Runtime& runtime, const Chip& chip, KernelTable entries, CopyRows copy_rows);
 
   [[nodiscard]] std::string kernel_name(const Problem& problem, const Context& context) const override;
   [[nodiscard]] std::size_t scratch_bytes(const Problem& problem, const Context& context) const override;
@@ -50,7 +50,7 @@ class Multiplier final : public detail::Multiplier {
   /// Call it inside `Runtime::as_current`.
   [[nodiscard]] Launch prepare(const Problem& problem, const Context& context) const;
 
-  const Runtime& runtime_;
+  const detail::Runtime& runtime_;
   Chip device_;
   KernelTable entries_;
   CopyRows copy_rows_;

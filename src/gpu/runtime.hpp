@@ -1,9 +1,0 @@
-#pragma once
-
-#include "core/backend.hpp"
-
-namespace halftile::gpu {
-
-using detail::Runtime;
-
-}  // namespace halftile::gpu
