@@ -212,3 +212,5 @@ $(ONEDNN_HEADERS): | $(VENV)/ready
 # Debian's oneDNN is too old, so this target alone needs micromamba.
 $(ONEDNN_ROOT):
 	micromamba create --yes --quiet --prefix $@ --channel conda-forge 'onednn=3.*=omp*' 'libopenblas=*=*openmp*' openblas
+
+include tools/tuning/tuning.mk

@@ -47,6 +47,11 @@ std::vector<Candidate> shortlist(std::span<const Candidate> candidates, std::siz
   return kept;
 }
 
+bool is_limited_by_power(const Comparison& burst) {
+  const double teraflops = 1e-6 * burst.product.flops() / burst.timings.front().microseconds;
+  return teraflops > (burst.product.is_sparse() ? 450 : 300);
+}
+
 std::vector<Candidate> finalists(std::span<const Candidate> candidates, const Comparison& burst) {
   // The burst knows the speed at a given clock, and the model how far the power limit lowers it.
   std::vector<std::size_t> places(candidates.size());

@@ -13,12 +13,6 @@ namespace {
 /// Of a sweep's time. The rest goes to sustained runs.
 constexpr double kBurstShare = 0.4;
 
-/// Whether a sustained run would be slower than a burst. An H100 reaches its limit at about half its peak rate.
-bool is_limited_by_power(const Comparison& burst) {
-  const double teraflops = 1e-6 * burst.product.flops() / burst.timings.front().microseconds;
-  return teraflops > (burst.product.is_sparse() ? 450 : 300);
-}
-
 struct Final {
   Case product;
   std::vector<Candidate> candidates;
@@ -31,7 +25,7 @@ struct Final {
 
 std::vector<Candidate> candidates_to_time(Timer& timer, const Case& product) {
   const std::vector<Candidate> all = timer.candidates(product);
-  const std::size_t count = is_benchmark_case(product) ? 52 : 32;
+  const std::size_t count = is_benchmark_case(product) ? 52 : kUsualShortlist;
   return shortlist(all, all.front().microseconds > 300 ? count / 2 : count);
 }
 
@@ -71,7 +65,7 @@ void sweep(Timer& timer, std::uint64_t seed, Clock::time_point deadline, std::os
       benchmark_finals.push_back({product, finalists(candidates, burst)});
     }
   }
-  std::cout << "Timed " << turn << " cases in bursts" << std::endl;
+  std::cout << "Timed " << turn << " cases in bursts\n" << std::flush;
 
   for (turn = 0; !benchmark_finals.empty() || !other_finals.empty(); ++turn) {
     const bool is_benchmarks_turn = other_finals.empty() || (turn % 3 != 2 && !benchmark_finals.empty());
@@ -79,7 +73,7 @@ void sweep(Timer& timer, std::uint64_t seed, Clock::time_point deadline, std::os
     if (!next.ends_by(deadline)) break;
     write_comparison(out, timer.compare(next.product, next.candidates, Load::sustained));
   }
-  std::cout << "Timed " << turn << " cases in sustained runs" << std::endl;
+  std::cout << "Timed " << turn << " cases in sustained runs\n";
 }
 
 }  // namespace halftile::tuning

@@ -1,4 +1,3 @@
-// The runs on a GPU. Both write their timings to `out`, and stop by the deadline.
 #pragma once
 
 #include <chrono>
@@ -12,7 +11,7 @@ namespace halftile::tuning {
 using Clock = std::chrono::steady_clock;
 
 /// Gathers timings for a fit: bursts of the benchmark's rows, models' layers and random cases, then sustained runs of
-/// those that are limited by power.
+/// those that are limited by power. It writes them to `out`, and stops at the deadline.
 void sweep(Timer& timer, std::uint64_t seed, Clock::time_point deadline, std::ostream& out);
 
 }  // namespace halftile::tuning

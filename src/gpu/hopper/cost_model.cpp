@@ -5,15 +5,90 @@
 #include <initializer_list>
 
 #include "gpu/hopper/aligned_result.hpp"
+#include "gpu/hopper/cost_terms.hpp"
 #include "gpu/hopper/schedule.hpp"
 #include "gpu/hopper/shared_memory.hpp"
 
 namespace halftile::gpu::hopper {
 namespace {
 
-// The constants were fitted to 52,000 timings of 1,300 products on the H100 and H200, so that the configuration with
-// the lowest prediction is close to the fastest. They rank configurations; one alone is not a measurement of the
-// hardware.
+/// Clusters are dealt out to the GPCs in turn. Each has one link to L2.
+constexpr int kGpcs = 8;
+
+/// Rows start at the multiples of the operand's stride, and within it at those of `cut`.
+void count_misalignment(OperandLoads& loads, const ConstMatrixView& operand, std::int64_t cut) {
+  const int line = line_elements(operand.dtype);
+  const std::int64_t starts = std::max(operand.row_stride, operand.col_stride) | cut | line;
+  const auto grain = static_cast<double>(starts & -starts);
+  loads.split_lines = 1 - grain / line;
+  loads.splits_sectors = grain * size_of(operand.dtype) < 32;
+}
+
+OperandLoads loads_of_a(const Problem& problem, const Config& config, ClusterGrid clusters) {
+  const Formats formats = problem.formats();
+  const double element = formats.a.bytes_per_element();
+  OperandLoads loads{};
+  loads.all_bytes = static_cast<double>(problem.m()) * static_cast<double>(problem.k()) * element;
+  loads.step_bytes = config.rows * block_depth(formats) * element;
+  loads.multicast = config.multicast.across;
+  loads.readers = clusters.across;
+  if (!formats.a.is_packed()) count_misalignment(loads, problem.a, 0);
+  return loads;
+}
+
+OperandLoads loads_of_b(const Problem& problem, const Config& config, ClusterGrid clusters) {
+  const Format format = problem.formats().b;
+  OperandLoads loads{};
+  loads.all_bytes = format.bytes_per_element() * static_cast<double>(problem.n()) * static_cast<double>(problem.k());
+  loads.step_bytes = b_block_bytes(format, config.cols);
+  loads.multicast = config.multicast.down;
+  loads.readers = clusters.down;
+  if (format.layout == Layout::k_major) {
+    count_misalignment(loads, problem.b, 0);
+    return loads;
+  }
+  const std::int64_t tiles = ceil_div(problem.n(), config.cols);
+  count_misalignment(loads, problem.b, tiles > 1 ? config.cols : 0);
+  const std::int64_t end = (tiles - 1) * config.cols + round_up(config.cols, line_elements(format.element));
+  if (end > problem.n()) loads.zero_filled = 1 / static_cast<double>(tiles);
+  return loads;
+}
+
+Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const Config& config) {
+  const Formats formats = problem.formats();
+  const ClusterGrid clusters(problem, config);
+  const int waves = waves_of(chip, problem, config);
+  const int k_blocks = is_tiled ? 1 : streaming::kKBlocks;
+  const int depth = block_depth(formats);
+  const OperandLoads a = loads_of_a(problem, config, clusters);
+  const OperandLoads b = loads_of_b(problem, config, clusters);
+  const int a_boxes = is_tiled && formats.a.layout == Layout::k_major ? 1 : config.rows / kBlockRows;
+  const int b_boxes = formats.b.layout == Layout::k_major ? 1 : ceil_div(config.cols, line_elements(formats.b.element));
+  const double count = clusters.count();
+  const double mean_steps =
+      static_cast<double>(ceil_div(problem.k(), depth)) * count * config.multicast.count() / chip.processors;
+  const double covered_cols = static_cast<double>(clusters.across) * config.multicast.across * config.cols;
+  const Activation activation = problem.epilogue.activation;
+  return {.is_tiled = is_tiled,
+          .formats = formats,
+          .config = config,
+          .a = a,
+          .b = b,
+          .boxes = a_boxes + b_boxes,
+          .waves = waves,
+          .rounds = ceil_div(waves, config.blocks_per_processor),
+          .steps_in_flight = config.stages * k_blocks,
+          .block_steps = static_cast<double>(round_up(ceil_div(problem.k(), depth * config.splits), k_blocks)),
+          .mean_steps = mean_steps,
+          .gpc_steps = mean_steps * (waves > 1 ? 1 : std::ceil(count / kGpcs) * kGpcs / count),
+          .accumulators = config.rows * config.cols * static_cast<double>(problem.n()) / covered_cols,
+          .idle_share = std::max(0.0, 1 - count * config.cluster_blocks() / waves / chip.processors),
+          .bare_read = (a.all_bytes + b.all_bytes) / chip.memory_bytes_per_microsecond,
+          .leaves_free_sms = 2 * clusters.count() <= chip.active_clusters(config.cluster_blocks()),
+          .has_aligned_result = aligned_result(problem).has_value(),
+          .splits_result_lines = problem.d.col_stride == 1 && config.cols % tiled::kBoxCols != 0,
+          .has_smooth_activation = activation != Activation::none && activation != Activation::relu};
+}
 
 /// A maximum with a rounded corner, as limits that are close to each other overlap imperfectly.
 double slowest(std::initializer_list<double> times) {
@@ -25,211 +100,167 @@ double slowest(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(std::sqrt(sum)));
 }
 
-/// What a block takes of one operand for a step, which is 64 of K.
-struct Loads {
-  double bytes;
-  int sharers;
-  double extra_requests;  ///< For each line, beyond the one that an aligned line takes.
-
-  [[nodiscard]] double fetched() const { return bytes / sharers; }
-  [[nodiscard]] double requested() const { return fetched() * (1 + extra_requests); }
-  [[nodiscard]] double received() const { return bytes * (1 + 0.647 * extra_requests); }
-};
-
-/// A line that starts inside a cache line takes more requests, and more again inside a 32-byte sector. Lines start at
-/// the multiples of the operand's stride, and within it at those of `cut`.
-double misalignment(const ConstMatrixView& operand, std::int64_t cut) {
-  const std::int64_t starts = std::max(operand.row_stride, operand.col_stride) | cut | 64;
-  const auto grain = static_cast<double>(starts & -starts);
-  return 1.57 * (1 - grain / 64) + (grain < 16 ? 1.25 : 0);
-}
-
-Loads loads_of_a(const Problem& problem, const Config& config) {
-  return {config.rows * kBlockRows * problem.formats().a.bytes_per_element(), config.multicast.across,
-          problem.a.is_packed() ? 0 : misalignment(problem.a, 0)};
-}
-
-Loads loads_of_b(const Problem& problem, const Config& config) {
-  const Layout layout = problem.formats().b.layout;
-  const auto bytes = static_cast<double>(b_block_bytes(problem.formats().b, config.cols));
-  if (layout == Layout::k_major) return {bytes, config.multicast.down, misalignment(problem.b, 0)};
-  const std::int64_t tiles = ceil_div(problem.n(), config.cols);
-  const bool ends_in_zero_fill = (tiles - 1) * config.cols + round_up(config.cols, kBlockRows) > problem.n();
-  const double fill = ends_in_zero_fill ? 0.714 / static_cast<double>(tiles) : 0;
-  return {bytes, config.multicast.down, misalignment(problem.b, tiles > 1 ? config.cols : 0) + fill};
-}
-
-/// How the main loops of the two kernels differ. Costs are in microseconds.
-struct Loop {
-  int k_blocks;        ///< Steps in a stage.
-  int rounds;          ///< Blocks or tiles that follow each other on an SM.
-  double pause;        ///< Of the tensor cores, at each step.
-  double issue;        ///< What the boxes of a step take to start.
-  double shared_byte;  ///< For each that passes through shared memory.
-  double reading;      ///< The least time that the loads take, as a share of a bare read.
-  double rereading;    ///< For each byte that several clusters read.
-};
-
-/// What both kernels' times follow from, for one configuration.
-class TileCosts {
+/// The times of a candidate's parts, in microseconds.
+class Terms {
  public:
-  TileCosts(const Chip& chip, const Problem& problem, const Config& config)
-      : chip_(chip),
-        problem_(problem),
-        config_(config),
-        clusters_(problem, config),
-        waves_(waves_of(chip, problem, config)),
-        a_(loads_of_a(problem, config)),
-        b_(loads_of_b(problem, config)),
-        all_of_a_(static_cast<double>(problem.m()) * static_cast<double>(problem.k()) *
-                  problem.formats().a.bytes_per_element()),
-        all_of_b_(2 * static_cast<double>(problem.n()) * static_cast<double>(problem.k())),
-        mean_steps_(static_cast<double>(ceil_div(problem.k(), kBlockRows)) * clusters_.count() *
-                    config.multicast.count() / chip.processors) {}
+  Terms(const Coefficients& price, const Work& work)
+      : price_(price), work_(work), config_(work.config), is_short_(work.config.rows == kBlockRows) {}
 
-  [[nodiscard]] int waves() const { return waves_; }
-  [[nodiscard]] int b_boxes() const {
-    return problem_.formats().b.layout == Layout::k_major ? 1 : ceil_div(config_.cols, kBlockRows);
+  [[nodiscard]] double launch() const {
+    if (work_.is_tiled) return has_column_major_a() ? price_.column_major_tiled_launch : price_.tiled_launch;
+    const bool waits = config_.cluster_blocks() > 1 && !work_.leaves_free_sms;
+    return (waits ? price_.cluster_streaming_launch : price_.streaming_launch) *
+           (config_.multicast.count() > 1 ? price_.multicast_launch_factor : 1);
   }
 
-  /// The next kernel's set-up is hidden in full only if it finds SMs that are free.
-  [[nodiscard]] bool leaves_room() const {
-    return 2 * clusters_.count() <= chip_.active_clusters(config_.cluster_blocks());
+  [[nodiscard]] double main_loop() const {
+    return slowest({busiest_processor(), whole_chip()}) + stalls() * work_.bare_read;
   }
 
-  [[nodiscard]] double main_loop(const Loop& loop) const {
-    return slowest({busiest_processor(loop), whole_chip(loop)}) + stalls() * memory();
-  }
-
-  /// A product that would draw more than the power limit in `time` lowers the clock.
-  [[nodiscard]] double throttled(double time) const {
-    const double covered_cols = static_cast<double>(clusters_.across) * config_.multicast.across * config_.cols;
-    const double sums = config_.rows * config_.cols * static_cast<double>(problem_.n()) / covered_cols;
-    const double step = 2.52e-5 * sums + 6.59e-6 * (a_.bytes + b_.bytes) + 7.61e-6 * (a_.fetched() + b_.fetched());
-    const double at_the_limit = mean_steps_ * step + 1.31e-7 * (all_of_a_ + all_of_b_);
-    return std::cbrt(time * time * slowest({time, at_the_limit}));
+  /// Of one tile.
+  [[nodiscard]] double epilogue() const {
+    const double unaligned = work_.has_aligned_result ? 0 : price_.unaligned_element;
+    if (work_.is_tiled) {
+      const double element =
+          (work_.splits_result_lines ? price_.tiled_split_line_element : price_.tiled_element) + unaligned;
+      const double box =
+          price_.stored_box + (work_.has_smooth_activation ? price_.activation_box_row * config_.rows : 0);
+      return element * config_.rows * config_.cols + box * ceil_div(config_.cols, tiled::kBoxCols);
+    }
+    const double accumulator = is_short_ ? price_.short_accumulator : price_.accumulator;
+    const double element = unaligned + (work_.has_smooth_activation ? price_.activation_element : 0);
+    const double split_k = is_short_ ? price_.short_split_k_column : price_.split_k_column;
+    const double reduction = config_.splits == 1 ? 0 : split_k * config_.splits;
+    return config_.cols * (config_.rows * (accumulator + element / config_.splits) + reduction);
   }
 
  private:
-  /// Groups of SMs, which clusters are dealt out to in turn. Each has one link to L2.
-  static constexpr int kGroups = 8;
+  [[nodiscard]] bool has_column_major_a() const { return work_.formats.a.layout == Layout::mn_major; }
 
-  /// A bare read of both operands.
-  [[nodiscard]] double memory() const { return (all_of_a_ + all_of_b_) / chip_.memory_bytes_per_microsecond; }
-
-  /// The share of a bare read that nothing overlaps. It grows with the size of a stage, and if sharing the small
-  /// operand makes blocks wait for each other's parts of the large one.
-  [[nodiscard]] double stalls() const {
-    const bool in_lockstep = (all_of_a_ >= all_of_b_ ? b_ : a_).sharers > 1;
-    return (leaves_room() ? 0.0793 : 0.203) * (config_.rows > 128 ? 1.55 : 1) * (in_lockstep ? 1.28 : 1) *
-           (config_.multicast.count() > 2 ? 0.637 : 1);
+  /// For each row, beyond the one that an aligned row takes.
+  [[nodiscard]] double extra_requests(const OperandLoads& loads) const {
+    return price_.split_line_requests * loads.split_lines + (loads.splits_sectors ? price_.split_sector_requests : 0) +
+           price_.zero_fill_requests * loads.zero_filled;
   }
 
-  /// The limits of one SM: its tensor cores, its copy engine, its link, its shared memory, which is written once and
-  /// from which each block of A reads all of B, and the time that a stage takes to be filled again.
-  [[nodiscard]] double busiest_processor(const Loop& loop) const {
+  /// By one block for one step.
+  [[nodiscard]] double requested_bytes() const {
+    return work_.a.fetched() * (1 + extra_requests(work_.a)) + work_.b.fetched() * (1 + extra_requests(work_.b));
+  }
+
+  [[nodiscard]] double received_bytes(const OperandLoads& loads) const {
+    return loads.step_bytes * (1 + price_.received_per_extra_request * extra_requests(loads));
+  }
+
+  /// For one step. A narrow instruction is bound by reading A from shared memory.
+  [[nodiscard]] double tensor_cores() const {
     const int cols = config_.cols;
-    // A narrow instruction is bound by reading A from shared memory.
-    const double instruction = problem_.a.is_packed() ? 4.09e-4 * (cols + 32) : 5.03e-4 * std::max(2 * cols, cols + 64);
-    const double multiply = instruction * config_.rows / kBlockRows + loop.pause;
-    const double copy = 2.91e-6 * (a_.requested() + b_.requested()) + loop.issue;
-    const double link = 3.85e-6 * (a_.received() + b_.received());
-    const double transposing = problem_.formats().a.layout == Layout::mn_major ? 1.14 : 1;
-    const double shared =
-        loop.shared_byte * transposing * (a_.bytes + 2 * cols * config_.rows + 2.54 * (a_.bytes + b_.bytes));
-    const double refill = (0.884 + 0.751 * multiply) / (config_.stages * loop.k_blocks);
-    const std::int64_t steps = round_up(ceil_div(problem_.k(), kBlockRows * config_.splits), loop.k_blocks);
-    return static_cast<double>(steps) *
-           slowest({waves_ * slowest({multiply, copy, link, shared}), loop.rounds * refill});
+    if (work_.formats.a.sparsity == Sparsity::dense) {
+      return price_.dense_mma * std::max(2 * cols, cols + 64) * config_.rows / kBlockRows + price_.dense_pause;
+    }
+    const double pause = work_.is_tiled ? price_.tiled_sparse_pause : price_.streaming_sparse_pause;
+    return price_.sparse_mma * (cols + 32) * config_.rows / kBlockRows + pause;
   }
 
-  /// The limits that SMs share: memory, and the requests and bytes that the busiest group's link can carry.
-  [[nodiscard]] double whole_chip(const Loop& loop) const {
-    const double count = clusters_.count();
-    const double group_steps = mean_steps_ * (waves_ > 1 ? 1 : std::ceil(count / kGroups) * kGroups / count);
-    // All SMs read a small operand at about the same time, so most of those reads are merged.
-    const auto bytes = [&](const Loads& loads, double all, int readers) {
-      const double share = all / (all_of_a_ + all_of_b_);
-      const double if_large = (1.06e-5 + (readers - 1) * loop.rereading) / readers;
-      return loads.fetched() * std::lerp(2.71e-6, if_large, share);
-    };
-    const double links = group_steps * (bytes(a_, all_of_a_, clusters_.across) + bytes(b_, all_of_b_, clusters_.down));
-    const double request = config_.cluster_blocks() == 1 ? 6.25e-6 : 5.16e-6;
-    const double requests = request * group_steps * (a_.requested() + b_.requested());
-    // It takes most SMs to keep the memory busy.
-    const double idle = std::max(0.0, 1 - count * config_.cluster_blocks() / waves_ / chip_.processors);
-    return slowest({loop.reading * memory(), requests, links + 0.208 * memory()}) + 0.521 * idle * memory();
+  /// For one step.
+  [[nodiscard]] double tma() const {
+    const double streaming_box = (is_short_ ? price_.short_streaming_box : price_.streaming_box) *
+                                 (config_.blocks_per_processor > 1 ? price_.two_blocks_box_factor : 1);
+    return price_.tma_byte * requested_bytes() + (work_.is_tiled ? price_.tiled_box : streaming_box) * work_.boxes;
   }
 
-  const Chip& chip_;
-  const Problem& problem_;
+  /// For one step. Both operands are written once, and each block of A's rows reads all of B.
+  [[nodiscard]] double shared_memory() const {
+    const double byte = work_.is_tiled && is_short_ ? price_.short_tiled_shared_byte : price_.shared_byte;
+    const double read = work_.a.step_bytes + kLineBytes * config_.cols * (1.0 * config_.rows / kBlockRows);
+    const double written = work_.a.step_bytes + work_.b.step_bytes;
+    return byte * (has_column_major_a() ? price_.column_major_shared_factor : 1) *
+           (read + price_.shared_write_factor * written);
+  }
+
+  /// The limits of one SM: the throughput of its units, and the time that a stage takes to be filled again.
+  [[nodiscard]] double busiest_processor() const {
+    const double multiply = tensor_cores();
+    const double link = price_.received_byte * (received_bytes(work_.a) + received_bytes(work_.b));
+    const double refill = (price_.stage_latency + price_.stage_held_steps * multiply) / work_.steps_in_flight;
+    return work_.block_steps *
+           slowest({work_.waves * slowest({multiply, tma(), link, shared_memory()}), work_.rounds * refill});
+  }
+
+  /// Reads of the same lines by a GPC's SMs are merged on their way to L2, but hardly those of different clusters.
+  [[nodiscard]] double reread_byte() const {
+    const double in_cluster =
+        config_.multicast.count() > 2 ? price_.wide_multicast_reread_byte : price_.cluster_reread_byte;
+    return (work_.is_tiled ? price_.tiled_reread_factor : 1) *
+           (config_.cluster_blocks() == 1 ? price_.reread_byte : in_cluster);
+  }
+
+  /// For one step of one SM.
+  [[nodiscard]] double gpc_link(const OperandLoads& loads) const {
+    const double share = loads.all_bytes / (work_.a.all_bytes + work_.b.all_bytes);
+    const double if_large = (price_.large_operand_byte + (loads.readers - 1) * reread_byte()) / loads.readers;
+    return loads.fetched() * std::lerp(price_.small_operand_byte, if_large, share);
+  }
+
+  /// The limits that SMs share: DRAM, and the requests and bytes that the busiest GPC's link can carry.
+  [[nodiscard]] double whole_chip() const {
+    const double read = work_.bare_read;
+    const double dram = (!work_.is_tiled && is_short_ ? price_.short_streaming_dram : price_.dram) * read;
+    const double request = config_.cluster_blocks() == 1 ? price_.gpc_request : price_.cluster_gpc_request;
+    const double link = work_.gpc_steps * (gpc_link(work_.a) + gpc_link(work_.b)) + price_.link_dram * read;
+    return slowest({dram, request * work_.gpc_steps * requested_bytes(), link}) +
+           price_.idle_dram * work_.idle_share * read;
+  }
+
+  /// The share of a bare read that nothing overlaps.
+  [[nodiscard]] double stalls() const {
+    const bool in_lockstep = (work_.a.all_bytes >= work_.b.all_bytes ? work_.b : work_.a).multicast > 1;
+    return (work_.leaves_free_sms ? price_.stall_with_free_sms : price_.stall) *
+           (config_.rows > 128 ? price_.tall_stall_factor : 1) * (in_lockstep ? price_.lockstep_stall_factor : 1) *
+           (config_.multicast.count() > 2 ? price_.wide_multicast_stall_factor : 1);
+  }
+
+  const Coefficients& price_;
+  const Work& work_;
   const Config& config_;
-  ClusterGrid clusters_;
-  int waves_;
-  Loads a_;
-  Loads b_;
-  double all_of_a_;  ///< In bytes.
-  double all_of_b_;
-  double mean_steps_;  ///< Of an SM.
+  bool is_short_;  ///< Whether a tile has one block of rows.
 };
 
-/// Reads of the same lines by a group's SMs are merged on their way to L2, but hardly those of different clusters.
-double rereading(const Config& config) {
-  if (config.cluster_blocks() == 1) return 2.28e-6;
-  return config.multicast.count() > 2 ? 1.37e-5 : 1.89e-5;
-}
-
-/// One that takes an exponential. Both models price it at the median of what GELU added to their kernel's timings.
-bool has_smooth_activation(const Problem& problem) {
-  return problem.epilogue.activation != Activation::none && problem.epilogue.activation != Activation::relu;
-}
-
-/// For each element of a result that is not `aligned_result`.
-constexpr double kUnalignedWrite = 3e-4;
+constexpr Coefficients kFitted;
 
 }  // namespace
 
+Work tiled_work(const Chip& chip, const Problem& problem, const Config& config) {
+  return count_work(true, chip, problem, config);
+}
+
+Work streaming_work(const Chip& chip, const Problem& problem, const Config& config) {
+  return count_work(false, chip, problem, config);
+}
+
+double unthrottled(const Coefficients& price, const Work& work) {
+  const Terms terms(price, work);
+  const double next_round = work.is_tiled ? price.next_tile : price.next_block;
+  return terms.launch() + terms.main_loop() + work.waves * terms.epilogue() + (work.rounds - 1) * next_round;
+}
+
+double throttled(const Coefficients& price, const Work& work, double microseconds) {
+  const double step = price.accumulator_energy * work.accumulators +
+                      price.shared_byte_energy * (work.a.step_bytes + work.b.step_bytes) +
+                      price.l2_byte_energy * (work.a.fetched() + work.b.fetched());
+  const double at_the_limit = work.mean_steps * step + price.dram_byte_energy * (work.a.all_bytes + work.b.all_bytes);
+  // The voltage falls with the clock, so power goes with about its cube.
+  return std::cbrt(microseconds * microseconds * slowest({microseconds, at_the_limit}));
+}
+
+double cost(const Coefficients& price, const Work& work) { return throttled(price, work, unthrottled(price, work)); }
+
 double tiled_cost(const Chip& chip, const Problem& problem, const Config& config) {
-  const bool aligned = aligned_result(problem).has_value();
-  const TileCosts costs(chip, problem, config);
-  const int waves = costs.waves();
-  const int a_boxes = problem.formats().a.layout == Layout::k_major ? 1 : config.rows / kBlockRows;
-  const double loop = costs.main_loop({.k_blocks = 1,
-                                       .rounds = waves,
-                                       .pause = problem.a.is_packed() ? 0.0839 : 0.02,
-                                       .issue = 0.0258 * (a_boxes + costs.b_boxes()),
-                                       .shared_byte = config.rows == kBlockRows ? 1.08e-6 : 1.68e-6,
-                                       .reading = 0.779,
-                                       .rereading = 0.787 * rereading(config)});
-  const bool splits_cache_lines = problem.d.col_stride == 1 && config.cols % kBlockRows != 0;
-  const double element = (splits_cache_lines ? 9.55e-5 : 7.35e-5) + (aligned ? 0 : kUnalignedWrite);
-  const double box = 0.0304 + (has_smooth_activation(problem) ? 2.4e-3 * config.rows : 0);
-  const double write = element * config.rows * config.cols + box * ceil_div(config.cols, kBlockRows);
-  const double start = problem.formats().a.layout == Layout::mn_major ? 2.34 : 2.24;
-  return costs.throttled(start + loop + waves * write + (waves - 1) * 0.713);
+  return cost(kFitted, tiled_work(chip, problem, config));
 }
 
 double streaming_cost(const Chip& chip, const Problem& problem, const Config& config) {
-  const bool aligned = aligned_result(problem).has_value();
-  const int resident = config.blocks_per_processor;
-  const TileCosts costs(chip, problem, config);
-  const int rounds = ceil_div(costs.waves(), resident);
-  const bool takes_turns = config.rows == kBlockRows;
-  const double issue = (takes_turns ? 0.0101 : 0.0258) * (resident > 1 ? 0.48 : 1);
-  const double loop = costs.main_loop({.k_blocks = streaming::kKBlocks,
-                                       .rounds = rounds,
-                                       .pause = problem.a.is_packed() ? 0.0144 : 0.02,
-                                       .issue = issue * (ceil_div(config.rows, kBlockRows) + costs.b_boxes()),
-                                       .shared_byte = 1.68e-6,
-                                       .reading = takes_turns ? 0.707 : 0.779,
-                                       .rereading = rereading(config)});
-  const double sum = takes_turns ? 1.73e-4 : 1.50e-4;
-  const double element = (aligned ? 0 : kUnalignedWrite) + (has_smooth_activation(problem) ? 5e-5 : 0);
-  const double meeting = config.splits == 1 ? 0 : (takes_turns ? 0.00298 : 0.00144) * config.splits;
-  const double write = config.cols * (config.rows * (sum + element / config.splits) + meeting);
-  const double start =
-      (config.cluster_blocks() > 1 && !costs.leaves_room() ? 1.84 : 1.66) * (config.multicast.count() > 1 ? 1.09 : 1);
-  return costs.throttled(start + loop + costs.waves() * write + (rounds - 1) * 1.78);
+  return cost(kFitted, streaming_work(chip, problem, config));
 }
 
 }  // namespace halftile::gpu::hopper

@@ -1,0 +1,14 @@
+# Tuning the Hopper cost model. See docs/dev/tuning.md.
+
+.PHONY: tune refit tuning-tool
+
+tune: tuning-tool
+	$(BUILD)/bin/halftile_tune sweep --output tools/tuning/timings.csv
+	$(MAKE) refit
+
+refit: tuning-tool
+	$(BUILD)/bin/halftile_tune fit tools/tuning/*.csv --coefficients src/gpu/hopper/coefficients.hpp
+
+tuning-tool: packages
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) --target halftile_tune
