@@ -50,7 +50,7 @@ inline constexpr auto kStreamingVariants = [] {
 }();
 
 /// The build reads these numbers, and generates one source for each part, so that none is slow to compile.
-inline constexpr int kTiledParts = 5;
+inline constexpr int kTiledParts = 8;
 inline constexpr int kStreamingParts = 2;
 
 /// Each appends the entries for one part of its variants.

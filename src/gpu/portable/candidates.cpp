@@ -52,7 +52,7 @@ double portable_cost(const Chip& chip, const Problem& problem, PortableTile tile
   const double busy_step = std::max(step_macs / kMultiplyAdds, step_bytes / kLoadedBytes);
   const double lone_step = std::max(kLoneSlowdown * busy_step, kLoadLatency / (tile.stages - 1));
   const double resident = std::floor(chip.shared_bytes_per_processor / (step_bytes * tile.stages + 1024));
-  const double blocks = static_cast<double>(ceil_div(count_tiles(problem, tile) * splits, chip.processors));
+  const auto blocks = static_cast<double>(ceil_div(count_tiles(problem, tile) * splits, chip.processors));
   const double step = std::max(blocks * busy_step, std::ceil(blocks / resident) * lone_step);
   const double bytes_per_k = static_cast<double>(problem.m()) * a.bytes_per_element() +
                              static_cast<double>(problem.n()) * b.bytes_per_element();

@@ -63,6 +63,7 @@ HALFTILE_DEVICE void store_shared(int offset, const T& value) {
 /// `start`, `finish`, `commit_copies` and then `wait_for_copies`.
 struct ChunkCopy {
   /// Reads only the first `bytes`, and fills the rest with zeros.
+  /// It sets no cache policy, as ptxas 13.0 can turn `cp.async` with one into an illegal instruction.
   HALFTILE_DEVICE void start(int offset, const void* from, int bytes) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(cuda_detail::shared_address(offset)),
                  "l"(from), "r"(bytes)
