@@ -137,11 +137,12 @@ def test_a_type_without_a_kernel_stays_dense(device):
 
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (x,), lambda x: {"input": x}])
 def test_calibration_weighs_by_the_input(device, wrap):
-    model = nn.Sequential(nn.Dropout(1.0), nn.Linear(4, 1)).to(device)
+    model = nn.Sequential(nn.Dropout(1.0), nn.Linear(4, 1)).to(device, torch.bfloat16)
     model[1].weight.data[:] = torch.tensor([4, 3, 2, 1])
     by_magnitude = copy.deepcopy(model)
     sparsify(by_magnitude, prune=True)
-    sparsify(model, calibration=(wrap(torch.tensor([x], device=device)) for x in ([1.0, 0, 0, 9], [0.0, 1, 3, 0])))
+    batches = torch.tensor([[[1, 0, 0, 9]], [[0, 1, 3, 0]]], device=device, dtype=torch.bfloat16)
+    sparsify(model, calibration=(wrap(x) for x in batches))
     assert by_magnitude[1].to_dense().tolist() == [[4, 3, 0, 0]]
     assert model[1].to_dense().tolist() == [[0, 0, 2, 1]]
     assert model[0].training
