@@ -191,6 +191,15 @@ def from_dense(dense: Tensor) -> Encoded:
     return Unpacked(dense.dtype, rows, cols), dense.clone(memory_format=torch.contiguous_format)
 
 
+def try_from_dense(dense: Tensor) -> Encoded | None:
+    """None unless the matrix is 2:4."""
+    try:
+        from_dense(dense[:16])  # Most dense matrices fail here, before memory is taken for all of one.
+        return from_dense(dense)
+    except ValueError:
+        return None
+
+
 def from_bitmask(values: Tensor, bitmask: Tensor, cols: int) -> Encoded:
     """Raises ValueError unless the bitmask is 2:4."""
     values, rows = values.detach(), values.shape[0]

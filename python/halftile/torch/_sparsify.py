@@ -76,10 +76,8 @@ def swap_if_two_of_four(model: nn.Module, name: str, prune: bool = False, input_
     weight = dense_weight(model.get_submodule(name))
     if prune:
         weight = _sparse.prune(weight, None if input_norm is None else weight.abs() * input_norm)
-    try:
-        _formats.from_dense(weight[:16])  # Most dense matrices fail here, before memory is taken for all of one.
-        encoded = _formats.from_dense(weight)
-    except ValueError:
+    encoded = _formats.try_from_dense(weight)
+    if encoded is None:
         return False
     replace(model, name, encoded)
     return True

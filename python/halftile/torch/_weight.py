@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .._frameworks import check_matrix
 from .._sparse import SparseMatrix
-from ._formats import Encoded, Format, from_dense, from_portable, is_transformed
+from ._formats import Encoded, Format, from_dense, from_portable, is_transformed, try_from_dense
 
 #: How to go on, for a write that a compressed weight cannot take.
 REMEDY = (
@@ -237,14 +237,7 @@ def as_parameter(encoded: Encoded) -> Any:
 
 def _transpose_is_two_of_four(matrix: Tensor) -> bool:
     """Only for a square matrix, whose shape does not show which way round it lies."""
-    if matrix.shape[0] != matrix.shape[1] or matrix.is_meta:
-        return False
-    try:
-        from_dense(matrix.t()[:16])  # Most fail here, before all is packed.
-        from_dense(matrix.t())
-    except ValueError:
-        return False
-    return True
+    return matrix.shape[0] == matrix.shape[1] and not matrix.is_meta and try_from_dense(matrix.t()) is not None
 
 
 def _is_plain_call(x: Tensor, form: Format, bias: Tensor | None) -> bool:
