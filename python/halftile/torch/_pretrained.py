@@ -195,7 +195,7 @@ def _apply_adapter(model: Any, folder: Path) -> None:
     try:
         check_loaded(model, model.load_adapter(str(folder)).to_dict())
     except (OSError, RuntimeError, ValueError) as error:
-        cause = str(error).splitlines()[0].partition(": ")[0]  # Its own remedy is not for an adapter.
+        cause = str(error).partition("\n")[0].partition(": ")[0]  # Its own remedy is not for an adapter.
         raise ValueError(
             f"the PEFT adapter in {folder} cannot be applied as the model loads ({cause}): move its files to a folder "
             "of their own, and pass the model and that folder to peft.PeftModel.from_pretrained"
