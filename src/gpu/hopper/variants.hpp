@@ -32,7 +32,8 @@ inline constexpr auto kTiledVariants = [] {
     // The taller tiles are limited by their registers. With 200 columns of 256 rows, ptxas is one away from serialising
     // the main loop.
     if (formats.a.sparsity == Sparsity::dense) {
-      rows.at(count++) = {formats, 64, step, 256, false};
+      // These are chosen for a single wave of tiles, where finer widths leave fewer SMs idle.
+      rows.at(count++) = {formats, 64, step == 16 ? 8 : step, 256, false};
       rows.at(count++) = {formats, 128, step, 256, true};
       rows.at(count++) = {formats, 192, step, 192, false};
     } else {
