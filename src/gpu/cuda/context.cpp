@@ -48,7 +48,8 @@ CurrentDevice::CurrentDevice(int index, void* stream) {
     if (current_context_is_on(index)) return;
     restore();
   }
-  if (current_context_is_on(index)) return;
+  // Asking for the device of no context would show as an error under compute-sanitizer.
+  if (callers_ != nullptr && current_context_is_on(index)) return;
   // This creates the primary context if need be, and replaces the top of the thread's stack with it.
   const cudaError_t status = cudaSetDevice(index);
   replaced_ = true;
