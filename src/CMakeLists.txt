@@ -23,6 +23,9 @@ halftile_add_part(halftile_api
   api/buffer.cpp
   api/bytes.cpp
   api/matmul.cpp
+  api/prepack.cpp
+  api/quantize.cpp
+  api/quantized_arguments.cpp
   api/reduce.cpp
   api/sparse.cpp
   api/targets.cpp

@@ -45,6 +45,8 @@ struct Context {
   int threads = 0;
   /// Forces one of `kernels(device)` on a product, for tests and benchmarks.
   std::string_view kernel{};
+  /// Lets an fp8 x fp8 product keep its sums in Hopper's tensor cores, where they drift towards zero.
+  bool fast_accumulation = false;
 };
 
 /// Waits for the work queued on the context's stream, and throws if it failed.

@@ -7,13 +7,15 @@
 
 namespace halftile {
 
-enum class DType : std::uint8_t { f16, bf16, f32, u8, i32, i64, u32, u64 };
+/// int4, int8 and fp8 are the codes of quantised values. An int4 takes a byte, as an int8 from -8 to 7, and fp8 is
+/// OCP's e4m3, which has no infinity.
+enum class DType : std::uint8_t { f16, bf16, f32, u8, i32, i64, u32, u64, int4, int8, fp8 };
 
 namespace detail {
 
 /// All that is known of a type.
 struct DTypeInfo {
-  enum class Kind : std::uint8_t { unknown, floating, signed_integer, unsigned_integer };
+  enum class Kind : std::uint8_t { unknown, floating, signed_integer, unsigned_integer, code };
 
   int bytes = 0;
   Kind kind = Kind::unknown;
@@ -35,6 +37,9 @@ constexpr DTypeInfo info_of(DType dtype) {
     case DType::i64:  return {8, Kind::signed_integer,   "i64",  "int64",    "I64"};
     case DType::u32:  return {4, Kind::unsigned_integer, "u32",  "uint32",   "U32"};
     case DType::u64:  return {8, Kind::unsigned_integer, "u64",  "uint64",   "U64"};
+    case DType::int4: return {1, Kind::code,             "int4", "int4",     ""};
+    case DType::int8: return {1, Kind::code,             "int8", "int8",     "I8"};
+    case DType::fp8:  return {1, Kind::code,             "fp8",  "float8_e4m3fn", "F8_E4M3"};
   }
   // clang-format on
   return {};
@@ -42,6 +47,10 @@ constexpr DTypeInfo info_of(DType dtype) {
 
 constexpr bool is_known(DType dtype) { return info_of(dtype).kind != DTypeInfo::Kind::unknown; }
 constexpr bool is_float(DType dtype) { return info_of(dtype).kind == DTypeInfo::Kind::floating; }
+constexpr bool is_code(DType dtype) { return info_of(dtype).kind == DTypeInfo::Kind::code; }
+
+/// Of an element in a device's packing.
+constexpr int packed_bits(DType dtype) { return dtype == DType::int4 ? 4 : 8 * info_of(dtype).bytes; }
 
 /// Calls `visit(dtype)` for each type.
 template <class Visit>

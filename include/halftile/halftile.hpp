@@ -10,6 +10,7 @@
 #include <halftile/matmul.hpp>
 #include <halftile/matrix.hpp>
 #include <halftile/packed.hpp>
+#include <halftile/quantized.hpp>
 #include <halftile/reduce.hpp>
 #include <halftile/sparse.hpp>
 #include <halftile/timing.hpp>

@@ -17,6 +17,7 @@
 #include <halftile/device.hpp>
 #include <halftile/export.hpp>
 #include <halftile/matrix.hpp>
+#include <halftile/quantized.hpp>
 #include <halftile/sparse.hpp>
 
 namespace halftile {
@@ -43,6 +44,16 @@ HALFTILE_API void matmul(const Operand& a, ConstMatrixView b, MatrixView d, cons
 HALFTILE_API void linear(ConstMatrixView x, const Operand& weight, MatrixView y, const Epilogue& epilogue = {},
                          const Context& context = {});
 
+/// The other side of a product with a quantised weight: floats, or int8 or fp8 codes if the weight has that type.
+using Activations = std::variant<ConstMatrixView, QuantizedView>;
+
+/// The same products with a quantised weight. With float activations, the result has their type or f32. With codes it
+/// is any float type; or i32, for the sums of int8 codes less their zero points, with no scale and no epilogue.
+HALFTILE_API void matmul(const QuantizedMatrixView& a, const Activations& b, MatrixView d,
+                         const Epilogue& epilogue = {}, const Context& context = {});
+HALFTILE_API void linear(const Activations& x, const QuantizedMatrixView& weight, MatrixView y,
+                         const Epilogue& epilogue = {}, const Context& context = {});
+
 /// Says which call the arguments of a query belong to.
 enum class Operation : std::uint8_t { matmul, linear };
 
@@ -54,6 +65,14 @@ HALFTILE_API std::size_t workspace_bytes(Operation operation, const Operand& fir
 /// The kernel and configuration that the call with these arguments runs, for reports.
 HALFTILE_API std::string kernel_name(Operation operation, const Operand& first, const Operand& second,
                                      MatrixView result, const Epilogue& epilogue = {}, const Context& context = {});
+
+/// The same two queries for a quantised weight, which comes first whatever the operation.
+HALFTILE_API std::size_t workspace_bytes(Operation operation, const QuantizedMatrixView& weight,
+                                         const Activations& activations, MatrixView result,
+                                         const Epilogue& epilogue = {}, const Context& context = {});
+HALFTILE_API std::string kernel_name(Operation operation, const QuantizedMatrixView& weight,
+                                     const Activations& activations, MatrixView result, const Epilogue& epilogue = {},
+                                     const Context& context = {});
 
 /// The names that `Context::kernel` takes on a device. Each of them accepts every valid call.
 HALFTILE_API std::vector<std::string> kernels(Device device);

@@ -19,6 +19,7 @@ DLDataTypeCode dlpack_code(DType dtype) {
       return kDLFloat;
     case DType::bf16:
       return kDLBfloat;
+    case DType::int8:
     case DType::i32:
     case DType::i64:
       return kDLInt;
@@ -26,6 +27,10 @@ DLDataTypeCode dlpack_code(DType dtype) {
     case DType::u32:
     case DType::u64:
       return kDLUInt;
+    case DType::fp8:
+      return kDLFloat8_e4m3fn;
+    case DType::int4:  // Its arrays are int8.
+      break;
   }
   return kDLOpaqueHandle;
 }

@@ -89,14 +89,25 @@ ConstMatrixView as_view(std::span<const std::byte> bytes, Device device) {
   return {.data = bytes.data(), .dtype = DType::u8, .rows = 1, .cols = std::ssize(bytes), .device = device};
 }
 
-Argument check_sparse(const char* name, const SparseView& sparse, Device device) {
-  const std::size_t bytes = packed_bytes(sparse.rows, sparse.cols, sparse.dtype, sparse.device);
-  const Argument packed{name, as_view({static_cast<const std::byte*>(sparse.data), bytes}, sparse.device)};
+void check_packable(const char* what, std::int64_t rows, std::int64_t cols) {
+  constexpr double kMaxPackedElements = 0x1p52;
+  if (rows < 0 || cols < 0 || static_cast<double>(rows) * static_cast<double>(cols) > kMaxPackedElements) {
+    fail(Error::Kind::value, what, " cannot be ", rows, "x", cols);
+  }
+}
+
+Argument check_packed(const char* name, std::span<const std::byte> bytes, Device home, Device device) {
+  const Argument packed{name, as_view(bytes, home)};
   check_input(packed, device);
-  if (bytes != 0 && reinterpret_cast<std::uintptr_t>(sparse.data) % 16 != 0) {
+  if (!bytes.empty() && reinterpret_cast<std::uintptr_t>(bytes.data()) % 16 != 0) {
     fail(Error::Kind::value, "the packed bytes of ", name, " must be aligned to 16 bytes");
   }
   return packed;
+}
+
+Argument check_sparse(const char* name, const SparseView& sparse, Device device) {
+  const std::size_t bytes = packed_bytes(sparse.rows, sparse.cols, sparse.dtype, sparse.device);
+  return check_packed(name, {static_cast<const std::byte*>(sparse.data), bytes}, sparse.device, device);
 }
 
 void check_input(const Argument& input, Device device) {
@@ -172,6 +183,12 @@ void check_same_or_disjoint(const Argument& output, const Argument& input) {
 
 void check_context(const Context& context) {
   if (context.threads < 0) fail(Error::Kind::value, "threads must be 0 or more, but is ", context.threads);
+}
+
+void copy_between_devices(const Buffer& from, Buffer& to, const Context& context) {
+  Buffer host(from.size());
+  from.copy_to(host.bytes(), context);
+  to.copy_from(host.bytes(), target_context(from.device(), context));
 }
 
 }  // namespace halftile::detail

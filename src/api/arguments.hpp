@@ -24,6 +24,12 @@ std::string shape_of(const ConstMatrixView& view);
 /// Raw memory as a row of bytes.
 ConstMatrixView as_view(std::span<const std::byte> bytes, Device device);
 
+/// Sizes that are not negative, and that leave room for any padding to tiles.
+void check_packable(const char* what, std::int64_t rows, std::int64_t cols);
+
+/// Bytes in a packing, which lie on the device `home`.
+Argument check_packed(const char* name, std::span<const std::byte> bytes, Device home, Device device);
+
 /// The packed bytes of a sparse matrix, once it has passed its checks.
 Argument check_sparse(const char* name, const SparseView& sparse, Device device);
 
@@ -50,5 +56,13 @@ void check_disjoint(const Argument& output, const Argument& other);
 void check_same_or_disjoint(const Argument& output, const Argument& input);
 
 void check_context(const Context& context);
+
+/// For the target of a move from `source`. A stream belongs to one GPU: the source's, unless that is the CPU.
+inline Context target_context(Device source, const Context& context) {
+  return source == Device{} ? context : Context{.threads = context.threads};
+}
+
+/// By way of the host. Synchronises.
+void copy_between_devices(const Buffer& from, Buffer& to, const Context& context);
 
 }  // namespace halftile::detail

@@ -109,10 +109,7 @@ void prune(ConstMatrixView weight, MatrixView out, const std::optional<ConstMatr
 }
 
 std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType dtype, Device device) {
-  constexpr double kMaxElements = 0x1p52;  // Leaves room for any tile padding.
-  if (rows < 0 || cols < 0 || static_cast<double>(rows) * static_cast<double>(cols) > kMaxElements) {
-    fail(Error::Kind::value, "a sparse matrix cannot be ", rows, "x", cols);
-  }
+  detail::check_packable("a sparse matrix", rows, cols);
   detail::check_multipliable("the sparse matrix", dtype, device);
   const detail::Packer& chosen = packer(device);
   return rows == 0 || cols == 0 ? 0 : chosen.packed_bytes(rows, cols, dtype);
@@ -166,15 +163,11 @@ void decompress(SparseView sparse, MatrixView values, MatrixView bitmask, const 
 
 SparseMatrix SparseMatrix::to(Device device, const Context& context) const {
   detail::check_multipliable("the sparse matrix", dtype(), device);
-  // A stream belongs to one GPU: the source's, unless the source is on the CPU.
-  const Context target_context = this->device() == Device{} ? context : Context{.threads = context.threads};
   BitmaskStorage source(*this, this->device());
   BitmaskStorage target(*this, device);
   decompress(*this, source.values, source.bitmask, context);
-  Buffer host(source.memory.size());
-  source.memory.copy_to(host.bytes(), context);
-  target.memory.copy_from(host.bytes(), target_context);
-  return compress(BitmaskView{target.values, target.bitmask, cols()}, target_context);
+  detail::copy_between_devices(source.memory, target.memory, context);
+  return compress(BitmaskView{target.values, target.bitmask, cols()}, detail::target_context(this->device(), context));
 }
 
 }  // namespace halftile

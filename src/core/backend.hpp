@@ -15,6 +15,7 @@
 
 #include "core/groups.hpp"
 #include "core/multiplier.hpp"
+#include "core/quantizer.hpp"
 
 namespace halftile::detail {
 
@@ -120,6 +121,8 @@ struct Backend {
   std::unique_ptr<Multiplier> multiplier;
   std::unique_ptr<Reducer> reducer{};
   std::unique_ptr<ByteMath> byte_math{};
+  std::unique_ptr<Quantizer> quantizer{};
+  std::unique_ptr<Prepacker> prepacker{};
 };
 
 /// The devices of one kind, by index. One that is present but not supported has null parts.

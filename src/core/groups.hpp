@@ -51,15 +51,9 @@ HALFTILE_HOST_DEVICE unsigned metadata_of(unsigned mask) {
 
 HALFTILE_HOST_DEVICE unsigned mask_of(unsigned metadata) { return 1U << (metadata & 3) | 1U << (metadata >> 2); }
 
+/// `mask` has a bit for each value that is not zero.
 template <class Bits>
-HALFTILE_HOST_DEVICE Group<Bits> read_dense_group(const ConstMatrixView& dense, std::int64_t row, std::int64_t group) {
-  Bits values[4];
-  unsigned mask = 0;
-  HALFTILE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    values[i] = 4 * group + i < dense.cols ? *kernel::address<Bits>(dense, row, 4 * group + i) : Bits{0};
-    mask |= (is_zero(values[i]) ? 0U : 1U) << i;
-  }
+HALFTILE_HOST_DEVICE Group<Bits> keep_two(const Bits (&values)[4], unsigned mask) {
   // An underfull group keeps zeros in its lowest free columns.
   if (mask == 0) mask = 1;
   if (count_of_four(mask) == 1) mask |= mask + 1;
@@ -70,6 +64,18 @@ HALFTILE_HOST_DEVICE Group<Bits> read_dense_group(const ConstMatrixView& dense, 
           : (mask & 4) != 0 ? values[2]
                             : values[1],
           metadata_of(mask), count_of_four(mask) == 2};
+}
+
+template <class Bits>
+HALFTILE_HOST_DEVICE Group<Bits> read_dense_group(const ConstMatrixView& dense, std::int64_t row, std::int64_t group) {
+  Bits values[4];
+  unsigned mask = 0;
+  HALFTILE_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    values[i] = 4 * group + i < dense.cols ? *kernel::address<Bits>(dense, row, 4 * group + i) : Bits{0};
+    mask |= (is_zero(values[i]) ? 0U : 1U) << i;
+  }
+  return keep_two(values, mask);
 }
 
 template <class Bits>

@@ -6,6 +6,7 @@ halftile_add_part(halftile_cpu
   matmul/blocking.cpp
   pack/packer.cpp
   platform.cpp
+  quantize/quantizer.cpp
   reduce/reducer.cpp)
 target_link_libraries(halftile_cpu PRIVATE OpenMP::OpenMP_CXX)
 

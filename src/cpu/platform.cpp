@@ -5,6 +5,7 @@
 #include "cpu/isa/isa.hpp"
 #include "cpu/matmul/multiplier.hpp"
 #include "cpu/pack/packer.hpp"
+#include "cpu/quantize/quantizer.hpp"
 #include "cpu/reduce/reducer.hpp"
 #include "host/runtime.hpp"
 #include "host/team.hpp"
@@ -21,6 +22,7 @@ Platform open_cpu() {
   backend.multiplier = cpu::make_multiplier(*backend.runtime);
   backend.reducer = cpu::make_reducer(*backend.runtime);
   backend.byte_math = cpu::make_byte_math();
+  backend.quantizer = cpu::make_quantizer();
   return platform;
 }
 

@@ -60,7 +60,9 @@ Products documented(const std::string& kind) {
 TEST(Manual, ListsTheFormatsOfEachDevicePresent) {
   for (const Device device : devices()) {
     Products built;
-    for (const detail::KernelRow& row : detail::backend(device).multiplier->table()) built.insert(spell(row.formats));
+    for (const detail::KernelRow& row : detail::backend(device).multiplier->table()) {
+      if (!row.formats.a.is_quantized()) built.insert(spell(row.formats));
+    }
     EXPECT_EQ(documented(split(name(device), ':').front()), built) << name(device);
   }
 }

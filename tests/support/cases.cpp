@@ -48,6 +48,7 @@ std::vector<Types> types_on(Device device) {
   for (const detail::KernelRow& row : detail::backend(device).multiplier->table()) {
     const DType a = row.formats.a.element;
     const DType b = row.formats.b.element;
+    if (row.formats.a.is_quantized()) continue;
     if (size_of(a) > size_of(b)) continue;  // A case may be a `linear`, whose weight is never the wider.
     for (const DType d : {b, DType::f32}) {
       const auto same = [&](Types other) { return other.a == a && other.b == b && other.d == d; };

@@ -31,6 +31,9 @@ constexpr FloatFormat format_of(DType dtype) {
     case DType::i64:
     case DType::u32:
     case DType::u64:
+    case DType::int4:
+    case DType::int8:
+    case DType::fp8:
       break;
   }
   detail::fail(Error::Kind::type, name(dtype), " is not a float type");

@@ -18,6 +18,8 @@ detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<detail::Runtime> r
   backend.multiplier = std::make_unique<Multiplier>(*runtime, chip, std::move(preferred), copy_rows);
   backend.reducer = make_reducer(*runtime, chip);
   backend.byte_math = make_byte_math(*runtime, chip);
+  backend.quantizer = make_quantizer(*runtime);
+  backend.prepacker = make_prepacker(*runtime);
   backend.runtime = std::move(runtime);
   return backend;
 }

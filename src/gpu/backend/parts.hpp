@@ -13,6 +13,8 @@ namespace halftile::gpu::inline HALFTILE_TARGET {
 std::unique_ptr<detail::Packer> make_packer(const detail::Runtime& runtime, const Chip& chip);
 std::unique_ptr<detail::Reducer> make_reducer(const detail::Runtime& runtime, const Chip& chip);
 std::unique_ptr<detail::ByteMath> make_byte_math(const detail::Runtime& runtime, const Chip& chip);
+std::unique_ptr<detail::Quantizer> make_quantizer(const detail::Runtime& runtime);
+std::unique_ptr<detail::Prepacker> make_prepacker(const detail::Runtime& runtime);
 
 /// As `Multiplier::CopyRows`.
 void copy_rows(const ConstMatrixView& from, const MatrixView& to, void* stream);

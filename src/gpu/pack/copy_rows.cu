@@ -1,18 +1,17 @@
 #include <cstdint>
 
-#include <halftile/kernel/packing.hpp>
-
 #include "core/types.hpp"
 #include "gpu/backend/parts.hpp"
 #include "gpu/pack/for_each.hpp"
+#include "gpu/select/aligned_operand.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 namespace {
 
-using Bits = kernel::detail::OperandElement::Bits;
-constexpr int kWidth = kernel::detail::OperandElement::kPerChunk;
-
+template <class Bits>
 struct CopyChunk {
+  static constexpr int kWidth = 16 / sizeof(Bits);
+
   ConstMatrixView from;
   MatrixView to;
 
@@ -29,8 +28,11 @@ struct CopyChunk {
 }  // namespace
 
 void copy_rows(const ConstMatrixView& from, const MatrixView& to, void* stream) {
-  detail::require_type(from.dtype, {DType::f16, DType::bf16}, "the GPU's copy of an unaligned operand");
-  for_each(from.rows, ceil_div(from.cols, kWidth), CopyChunk{from, to}, stream);
+  detail::require_type(from.dtype, {DType::f16, DType::bf16, DType::int8, DType::fp8},
+                       "the GPU's copy of an unaligned operand");
+  const std::int64_t chunks = ceil_div(from.cols, chunk_elements(from.dtype));
+  if (size_of(from.dtype) == 1) return for_each(from.rows, chunks, CopyChunk<std::uint8_t>{from, to}, stream);
+  for_each(from.rows, chunks, CopyChunk<std::uint16_t>{from, to}, stream);
 }
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

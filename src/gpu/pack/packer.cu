@@ -6,6 +6,7 @@
 #include "core/types.hpp"
 #include "gpu/backend/parts.hpp"
 #include "gpu/pack/expand.hpp"
+#include "gpu/pack/find_least.hpp"
 #include "gpu/pack/for_each.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
@@ -43,13 +44,9 @@ struct PruneGroup {
 
 struct CheckGroup {
   SparseSource source;
-  std::uint64_t* first_invalid;
 
-  HALFTILE_DEVICE void operator()(std::int64_t row, std::int64_t group) const {
-    if (detail::read_group<ValueBits>(source, row, group).valid) return;
-    // In an unpruned matrix every group is invalid; looking first spares nearly all of their atomics.
-    const std::uint64_t index = row * source.groups() + group;
-    if (index < kernel::atomic_load(first_invalid)) kernel::atomic_min(first_invalid, index);
+  HALFTILE_DEVICE std::int64_t operator()(std::int64_t row, std::int64_t group) const {
+    return detail::read_group<ValueBits>(source, row, group).valid ? -1 : row * source.groups() + group;
   }
 };
 
@@ -99,14 +96,7 @@ class Packer final : public detail::Packer {
 
   [[nodiscard]] std::optional<std::int64_t> first_invalid_group(const SparseSource& source,
                                                                 const Context& context) const override {
-    std::int64_t first = -1;  // The largest value, as the kernel's unsigned word.
-    runtime_.as_current(context.stream, [&] {
-      const detail::Scratch word(runtime_, sizeof(first), {.stream = context.stream});
-      runtime_.copy(word.data(), &first, sizeof(first), context.stream);
-      run(source.rows(), source.groups(), CheckGroup{source, reinterpret_cast<std::uint64_t*>(word.data())}, context);
-      runtime_.copy(&first, word.data(), sizeof(first), context.stream);
-    });
-    return first < 0 ? std::nullopt : std::optional(first);
+    return find_least(runtime_, source.rows(), source.groups(), CheckGroup{source}, context.stream);
   }
 
   [[nodiscard]] std::size_t packed_bytes(std::int64_t rows, std::int64_t cols, DType dtype) const override {

@@ -30,7 +30,7 @@ bool make_aligned_rows(ConstMatrixView& view) {
   return true;
 }
 
-AlignedOperand::AlignedOperand(const ConstMatrixView& operand, bool whole_chunks) : view(operand) {
+AlignedOperand::AlignedOperand(const ConstMatrixView& operand, bool whole_chunks, bool k_major) : view(operand) {
   if (operand.cols == 0) {
     view.row_stride = 0;
     view.col_stride = 1;
@@ -42,11 +42,11 @@ AlignedOperand::AlignedOperand(const ConstMatrixView& operand, bool whole_chunks
   };
   if (serves(view)) return;
   ConstMatrixView lines = operand.transposed();
-  if (serves(lines)) {
+  if (!k_major && serves(lines)) {
     view = lines.transposed();
     return;
   }
-  const bool as_rows = copy_as_rows(operand);
+  const bool as_rows = k_major || copy_as_rows(operand);
   if (as_rows) lines = operand;
   lines.data = nullptr;
   // Long lines start on cache lines, where the padding costs little.

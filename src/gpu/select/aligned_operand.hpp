@@ -15,8 +15,8 @@ bool make_aligned_rows(ConstMatrixView& view);
 
 /// An operand, taken as (M or N) x K, and the form in which kernels will read it.
 struct AlignedOperand {
-  /// With `whole_chunks`, lines must end on 16 bytes too.
-  AlignedOperand(const ConstMatrixView& operand, bool whole_chunks);
+  /// With `whole_chunks`, lines must end on 16 bytes too. With `k_major`, they must be its rows.
+  AlignedOperand(const ConstMatrixView& operand, bool whole_chunks, bool k_major = false);
 
   /// Exactly one stride is 1. If a copy is needed, the data is null.
   ConstMatrixView view;

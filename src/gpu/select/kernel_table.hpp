@@ -19,6 +19,7 @@ namespace halftile::gpu {
 using detail::Format;
 using detail::Formats;
 using detail::Problem;
+using detail::Scaling;
 using detail::Sparsity;
 using kernel::ceil_div;
 using kernel::Layout;
@@ -26,10 +27,12 @@ using kernel::round_up;
 
 using VisitConfig = std::function<void(const Config&)>;
 
-/// One instantiation of a kernel. The problems that it sees have its formats, with lines that start on 16 bytes.
+/// One instantiation of a kernel. The problems that it sees have formats that its own cover, with its layouts and
+/// lines that start on 16 bytes.
 ///
-/// Choices are remembered. So candidates and costs may depend on the chip, on the activation, and on the shapes,
-/// strides, types and alignment of the operands, the result and the addend, but on nothing else.
+/// Choices are remembered. So candidates and costs may depend on the chip, the activation, the weight's quantised
+/// format and `fast_accumulation`, and on the shapes, strides, types and alignment of the operands, the result and the
+/// addend, but on nothing else.
 struct KernelEntry {
   detail::KernelRow row;
   /// There are none if the kernel cannot run the problem.
@@ -59,6 +62,8 @@ inline constexpr auto kGpuFormats = [] {
   }
   return rows;
 }();
+
+inline constexpr auto kQuantizedGpuFormats = detail::quantized_formats({DType::f16, DType::bf16}, Layout::k_major);
 
 /// Calls `body.template operator()<i>()` for i = kFirst, kFirst + kStep and so on, below kEnd.
 template <int kFirst, int kEnd, int kStep = 1, class Body>

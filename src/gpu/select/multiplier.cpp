@@ -21,7 +21,7 @@ struct AlignedProblem {
       problem.a = a.view;
       a_bytes = a.copy_bytes;
     }
-    const AlignedOperand b(original.b.transposed(), whole_chunks);
+    const AlignedOperand b(original.b.transposed(), whole_chunks, /*k_major=*/detail::is_code(original.a.dtype));
     problem.b = b.view.transposed();
     b_bytes = b.copy_bytes;
   }
@@ -51,14 +51,23 @@ struct Signature {
   explicit Signature(const Problem& problem)
       : views{View(problem.a), View(problem.b), View(problem.d), View(problem.epilogue.addend)},
         activation(problem.epilogue.activation),
-        formats(problem.formats()) {}
+        formats(problem.formats()),
+        weight(problem.quantization.a),
+        fast_accumulation(problem.quantization.fast_accumulation) {}
 
   bool operator==(const Signature&) const = default;
 
   std::array<View, 4> views;
   Activation activation{};
   Formats formats{};
+  QuantizedFormat weight{};
+  bool fast_accumulation = false;
 };
+
+bool takes(const KernelEntry& entry, Formats formats) {
+  const Formats own = entry.row.formats;
+  return own.covers(formats) && own.a.layout == formats.a.layout && own.b.layout == formats.b.layout;
+}
 
 std::vector<detail::KernelRow> rows_of(const KernelTable& entries) {
   std::vector<detail::KernelRow> rows(entries.size());
@@ -107,12 +116,12 @@ void Multiplier::for_each_candidate(const Chip& chip, const Problem& problem, st
   for (const bool transposed : {false, true}) {
     // Tiles adapt to N more finely than to M, so a side that is short enough for N alone always goes there.
     const auto [m, n] = transposed ? std::pair(problem.n(), problem.m()) : std::pair(problem.m(), problem.n());
-    if (!problem.a.is_packed() && m <= kShortSide && (m < n || (m == n && transposed))) continue;
+    if (problem.a.is_packed() ? transposed : m <= kShortSide && (m < n || (m == n && transposed))) continue;
     for (const KernelEntry& entry : entries_) {
       if (wanted != entry.row.name && wanted != first_word(entry.row.name)) continue;
       Candidate candidate{&entry, {}, transposed};
       const Problem seen = candidate.orient(aligned[entry.reads_whole_chunks ? 1 : 0]);
-      if (seen.formats() != entry.row.formats) continue;
+      if (!takes(entry, seen.formats())) continue;
       entry.candidates(chip, seen, [&](const Config& config) {
         candidate.config = config;
         candidate.microseconds = entry.cost(chip, seen, config);
