@@ -18,6 +18,7 @@ nanobind_add_module(halftile_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/matmul.cpp
   binding/module.cpp
   binding/packed.cpp
+  binding/quantized.cpp
   binding/reduce.cpp
   binding/sparse.cpp)
 set_target_properties(halftile_python PROPERTIES OUTPUT_NAME _core)

@@ -2,6 +2,14 @@
 
 namespace halftile::python {
 
+void check_packed_bytes(const MatrixView& bytes, std::size_t size, std::int64_t rows, std::int64_t cols) {
+  if (bytes.dtype != DType::u8 || bytes.rows != 1 || bytes.col_stride != 1 ||
+      bytes.cols != static_cast<std::int64_t>(size)) {
+    throw Error(Error::Kind::value, "the packed bytes do not belong to a " + std::to_string(rows) + "x" +
+                                        std::to_string(cols) + " matrix on " + name(bytes.device));
+  }
+}
+
 Call::Call(const Array& first, DeviceName device)
     : device_(device ? find_device(*device) : first.device), context_{.stream = first.stream} {
   if (device && device_of(first) != device_) {

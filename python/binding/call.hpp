@@ -17,6 +17,9 @@ struct Sparse {
   SparseView view;
 };
 
+/// Throws unless these are `size` contiguous bytes, as a packed matrix of this shape needs.
+void check_packed_bytes(const MatrixView& bytes, std::size_t size, std::int64_t rows, std::int64_t cols);
+
 /// Where one operation runs, and on which stream. Its first array decides both.
 class Call {
  public:
@@ -29,6 +32,7 @@ class Call {
   [[nodiscard]] MatrixView matrix(nb::handle lent, const char* name) const { return matrix(Array(lent, name)); }
   [[nodiscard]] std::optional<ConstMatrixView> optional_matrix(nb::handle lent, const char* name) const;
   [[nodiscard]] Device device() const { return device_; }
+  void set_fast_accumulation(bool fast) { context_.fast_accumulation = fast; }
 
   /// Runs `operation(context)` without the GIL.
   template <class Operation>
@@ -59,6 +63,7 @@ class Call {
 void bind_checkpoints(nb::module_& module);
 void bind_packed_math(nb::module_& module);
 void bind_products(nb::module_& module);
+void bind_quantization(nb::module_& module);
 void bind_reductions(nb::module_& module);
 void bind_sparsity(nb::module_& module);
 

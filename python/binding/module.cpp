@@ -50,6 +50,7 @@ void bind(nb::module_& module) {
   bind_checkpoints(module);
   bind_packed_math(module);
   bind_products(module);
+  bind_quantization(module);
   bind_reductions(module);
   bind_sparsity(module);
 }

@@ -11,12 +11,7 @@ void make_sparse(Sparse* self, nb::handle lent, std::string_view dtype, std::int
   const Array packed(lent, "the sparse matrix");
   const MatrixView bytes = Call(packed, device).matrix(packed);
   const SparseView view{bytes.data, parse_dtype(dtype, packed.name), rows, cols, bytes.device};
-  const std::size_t size = packed_bytes(rows, cols, view.dtype, view.device);
-  if (bytes.dtype != DType::u8 || bytes.rows != 1 || bytes.col_stride != 1 ||
-      bytes.cols != static_cast<std::int64_t>(size)) {
-    throw Error(Error::Kind::value, "the packed bytes do not belong to a " + std::to_string(rows) + "x" +
-                                        std::to_string(cols) + " matrix on " + name(view.device));
-  }
+  check_packed_bytes(bytes, packed_bytes(rows, cols, view.dtype, view.device), rows, cols);
   new (self) Sparse{nb::borrow(lent), view};
 }
 

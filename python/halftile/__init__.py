@@ -1,4 +1,4 @@
-"""2:4-sparse and fused matrix kernels for NumPy, PyTorch and CuPy arrays.
+"""Quantised, 2:4-sparse and fused matrix kernels for NumPy, PyTorch and CuPy arrays.
 
 An operation runs where its operands are, and returns an array of their framework on their device.
 `halftile.torch` has the layers and loaders for PyTorch models.
@@ -11,11 +11,15 @@ from . import _core, packed
 from ._bytes import match_blocks, quantize_u8
 from ._checkpoint import load, save
 from ._devices import devices
+from ._prepacked import QuantizedMatrix, prepack
 from ._products import linear, matmul
+from ._quantized import Quantized, quantize
 from ._reductions import argmax, argmin, max, min, sum
 from ._sparse import SparseMatrix, compress, prune
 
 __all__ = [
+    "Quantized",
+    "QuantizedMatrix",
     "SparseMatrix",
     "argmax",
     "argmin",
@@ -28,7 +32,9 @@ __all__ = [
     "max",
     "min",
     "packed",
+    "prepack",
     "prune",
+    "quantize",
     "quantize_u8",
     "save",
     "sum",

@@ -39,6 +39,46 @@ def linear(
 
 matmul = linear
 
+# A `scaling` goes with an array of codes, as `Quantized._lend` gives the two.
+
+_Scheme: TypeAlias = tuple[str, int, int, str, bool, bool]
+
+class Prepacked:
+    def __init__(self, packed: object, scheme: _Scheme, rows: int, cols: int, device: str | None) -> None: ...
+
+def prepacked_bytes(rows: int, cols: int, scheme: _Scheme, device: str, /) -> int: ...
+def quantize(
+    x: object,
+    codes: object,
+    scaling: object,
+    row_scales: object,
+    given_scales: bool,
+    check_finite: bool,
+    device: str | None,
+    allocate: _Allocate,
+) -> None: ...
+def dequantize(codes: object, scaling: object, out: object, device: str | None) -> None: ...
+def packs_sparse(codes: object, scaling: object, sparse: bool | None, device: str | None) -> bool: ...
+def prepack(codes: object, scaling: object, sparse: bool, packed: object, device: str | None) -> None: ...
+def unpack(weight: Prepacked, codes: object, scaling: object, /) -> None: ...
+def expand(weight: Prepacked, out: object, /) -> None: ...
+def quantized_linear(
+    x: object,
+    scaling: object,
+    weight: Prepacked,
+    out: object,
+    bias: object,
+    addend: object,
+    activation: str | None,
+    alpha: float,
+    beta: float,
+    fast_accumulation: bool,
+    device: str | None,
+    allocate: _Allocate,
+) -> None: ...
+
+quantized_matmul = quantized_linear
+
 class Reduction(enum.Enum):
     sum = ...
     min = ...

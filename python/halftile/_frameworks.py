@@ -24,6 +24,7 @@ class Framework(ABC):
 
     name: str
     array_type: type
+    fp8 = "float8_e4m3fn"  # The type of an array of such codes.
 
     @abstractmethod
     def describe(self, array: Any) -> object:
@@ -122,6 +123,7 @@ class NumPy(Framework):
 
 class CuPy(NumPy):
     name = "cupy"
+    fp8 = "uint8"  # CuPy has no 8-bit floats.
 
     def __init__(self) -> None:
         self.cupy = importlib.import_module("cupy")
@@ -169,8 +171,7 @@ class Torch(Framework):
     def lend(self, array: Any, name: str) -> object:
         if self.is_recording():
             raise RuntimeError(
-                "torch.jit.trace, make_fx and torch.export cannot record this operation: "
-                "use halftile.torch.SparseLinear"
+                "torch.jit.trace, make_fx and torch.export cannot record this operation: use a layer of halftile.torch"
             )
         if type(array) is not self.array_type:
             self.check(array, name)
@@ -179,7 +180,7 @@ class Torch(Framework):
         if has_tangent or (array.requires_grad and self.torch.is_grad_enabled()):
             raise ValueError(
                 f"{name} requires a gradient, which this operation would drop: "
-                "detach it, call under torch.no_grad(), or use halftile.torch.SparseLinear"
+                "detach it, call under torch.no_grad(), or use a layer of halftile.torch"
             )
         if array.is_neg():
             raise ValueError(f"{name} is a lazily negated view: call .resolve_neg() on it")
@@ -273,7 +274,8 @@ def framework_of(array: object, name: str) -> Framework:
     for framework in (find_framework(module) for module in _FRAMEWORKS if sys.modules.get(module)):
         if isinstance(array, framework.array_type):
             return _framework_of_type.setdefault(type(array), framework)
-    raise TypeError(f"{name} must be a dense NumPy, PyTorch or CuPy array, but is a {type_name(array)}")
+    hint = f": {array._HINT}" if hasattr(array, "_HINT") else ""
+    raise TypeError(f"{name} must be a dense NumPy, PyTorch or CuPy array, but is a {type_name(array)}{hint}")
 
 
 def is_compressed_weight(array: object) -> bool:

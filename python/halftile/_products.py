@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 from . import _core
 from ._frameworks import Array, Framework, as_number, check_matrix, framework_of, memory_of
+from ._matrix import PackedMatrix
+from ._prepacked import QuantizedMatrix
+from ._quantized import COLUMN, ROW, Block, Quantized
 from ._sparse import SparseMatrix, as_operand
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
 def matmul(
-    a: Array | SparseMatrix,
-    b: Array,
+    a: Array | SparseMatrix | QuantizedMatrix,
+    b: Array | Quantized,
     *,
     addend: Array | None = None,
     bias: Array | None = None,
@@ -22,26 +25,33 @@ def matmul(
     beta: float = 1.0,
     out: Array | None = None,
     out_dtype: Any = None,
+    fast_accumulation: bool = False,
     device: str | None = None,
 ) -> Array:
     """`activation(alpha * a @ b + beta * addend + bias)`, accumulated in float32 and rounded once.
 
     Args:
-        a: M x K, dense or sparse.
-        b: K x N. Both are float16 or both bfloat16. On the CPU both may be float32, or only the dense one.
+        a: M x K: dense, sparse or quantised.
+        b: K x N. Both are float16 or both bfloat16. On the CPU both may be float32, or only the dense one. An int8 or
+            fp8 `a` also takes a `Quantized` of its own type, whose columns are the tokens.
         addend: Shaped as the result, and may be `out`. Not read if `beta` is 0.
         bias: Of shape (N,), (1, N) or (M, 1).
         activation: "relu", "gelu" (the erf form), "gelu_tanh" or "silu".
         alpha: Scales the product.
         beta: Scales the addend.
         out: Receives the result, and is returned.
-        out_dtype: float32, for a float32 result of 16-bit inputs.
+        out_dtype: float32, for a float32 result of 16-bit inputs. With a `Quantized`, any float type; or int32, for
+            the sums of int8 codes less their zero points, with no scale and no epilogue.
+        fast_accumulation: Lets an fp8 x fp8 product keep its sums in Hopper's tensor cores, where they drift.
         device: An emulator that is to run this on host arrays.
     """
+    a = as_operand(a)
+    if type(a) is QuantizedMatrix:
+        epilogue = bias, addend, activation, alpha, beta
+        return cast(Array, _multiply_quantized(COLUMN, b, a, epilogue, out, out_dtype, fast_accumulation, device))
     framework = framework_of(b, "b")
     check_matrix(b, "b")
     dense: Any = b
-    a = as_operand(a)
     factor, rows, device = _lend_factor(framework, a, "a", device)
     result: Array = _result(framework, b, a, (rows, dense.shape[1]), out, out_dtype)
     arrays = framework.lend(b, "b"), factor, *_lend_terms(framework, result, out, bias, addend)
@@ -50,8 +60,8 @@ def matmul(
 
 
 def linear(
-    x: Array,
-    weight: Array | SparseMatrix,
+    x: Array | Quantized,
+    weight: Array | SparseMatrix | QuantizedMatrix,
     bias: Array | None = None,
     *,
     addend: Array | None = None,
@@ -60,16 +70,21 @@ def linear(
     beta: float = 1.0,
     out: Array | None = None,
     out_dtype: Any = None,
+    fast_accumulation: bool = False,
     device: str | None = None,
 ) -> Array:
     """`activation(alpha * x @ weight.T + beta * addend + bias)`, accumulated in float32 and rounded once.
 
-    `x` has the shape (..., in), `weight` (out, in), `bias` (out,) and the result (..., out). The weight is dense or
-    sparse, and on the CPU a 16-bit weight also takes a float32 `x`. The other arguments are those of `matmul`.
+    `x` has the shape (..., in), `weight` (out, in), `bias` (out,) and the result (..., out). The weight is dense,
+    sparse or quantised, and on the CPU a 16-bit weight also takes a float32 `x`. An int8 or fp8 weight also takes a
+    `Quantized` of its own type. The other arguments are those of `matmul`.
     """
+    weight = as_operand(weight)
+    if type(weight) is QuantizedMatrix:
+        epilogue = bias, addend, activation, alpha, beta
+        return cast(Array, _multiply_quantized(ROW, x, weight, epilogue, out, out_dtype, fast_accumulation, device))
     framework = framework_of(x, "x")
     dense: Any = x
-    weight = as_operand(weight)
     factor, rows, device = _lend_factor(framework, weight, "weight", device)
     shape = [*dense.shape]
     if not shape:
@@ -81,15 +96,53 @@ def linear(
     return result
 
 
+def _multiply_quantized(
+    token: Block,
+    tokens: Any,
+    weight: QuantizedMatrix,
+    epilogue: tuple[Any, Any, Activation | None, float, float],
+    out: Any,
+    out_dtype: Any,
+    fast_accumulation: bool,
+    device: str | None,
+) -> Any:
+    """`linear` if each token is a row, and `matmul` if it is a column."""
+    multiply, name = (_core.quantized_linear, "x") if token is ROW else (_core.quantized_matmul, "b")
+    has_codes = isinstance(tokens, Quantized)
+    array = tokens.codes if has_codes else tokens
+    framework = framework_of(array, name)
+    factor, rows, device = _lend_factor(framework, weight, "weight", device)
+    if token is COLUMN:
+        check_matrix(array, name)
+    elif not array.shape:
+        raise ValueError("x must have at least one dimension")
+    if has_codes:
+        if token is COLUMN and tokens._scaling.block == ROW and tokens.shape[0] > 1:
+            raise ValueError("b is quantised by row, but its tokens are its columns: pass quantize(b.T, ...).T")
+        lent = tokens._lend(framework, framework.lend, tokens._token_scaling(token, device))
+        if out is None and out_dtype is None:
+            out_dtype = tokens._float_dtype
+    elif array.itemsize == 1:
+        raise TypeError(f"{name} is {array.dtype}, but codes need their scales: pass floats, or a Quantized")
+    else:
+        lent = framework.lend(framework.as_rows(array), name), None
+    shape = (*array.shape[:-1], rows) if token is ROW else (rows, array.shape[1])
+    result = _result(framework, array, weight, shape, out, out_dtype)
+    bias, addend, activation, alpha, beta = epilogue
+    terms = *_lend_terms(framework, result, out, bias, addend), activation, *_scales(alpha, beta)
+    multiply(*lent, factor, *terms, bool(fast_accumulation), device, partial(framework.lend_workspace, array))
+    return result
+
+
 def _scales(alpha: float, beta: float) -> tuple[float, float]:
     if type(alpha) is type(beta) is float:
         return alpha, beta
     return as_number(alpha, "alpha"), as_number(beta, "beta")
 
 
-def _lend_factor(framework: Framework, factor: Any, name: str, device: str | None) -> tuple[object, int, str | None]:
-    """Also gives its rows, and the device of the call: a sparse matrix on an emulator takes the host arrays along."""
-    if not isinstance(factor, SparseMatrix):
+def _lend_factor(framework: Framework, factor: Any, name: str, device: str | None) -> tuple[Any, int, str | None]:
+    """Also gives its rows, and the device of the call: a packed matrix on an emulator takes the host arrays along."""
+    if not isinstance(factor, PackedMatrix):
         lent = framework.lend(factor, name)
         check_matrix(factor, name)
         return lent, factor.shape[0], device
@@ -104,7 +157,7 @@ def _result(framework: Framework, dense: Any, factor: Any, shape: Sequence[int],
     dtype = None if out_dtype is None else framework.dtype(out_dtype)
     if out is None:
         if dtype is None:
-            dtype = factor.dtype if not isinstance(factor, SparseMatrix) and factor.itemsize == 4 else dense.dtype
+            dtype = factor.dtype if not isinstance(factor, PackedMatrix) and factor.itemsize == 4 else dense.dtype
         return framework.empty(dense, shape, dtype)
     _check_shape(framework, out, "out", tuple(shape))
     if dtype is not None and dtype != out.dtype:

@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 from typing import Any
 
 from . import _core
 from ._devices import find_device
-from ._frameworks import (
-    Array,
-    Framework,
-    check_matrix,
-    find_framework,
-    framework_of,
-    is_compressed_weight,
-    is_gpu,
-    memory_of,
-)
+from ._frameworks import Array, check_matrix, framework_of, is_compressed_weight
+from ._matrix import PackedMatrix
 
 
-class SparseMatrix:
+class SparseMatrix(PackedMatrix):
     """An immutable 2:4 matrix, packed for one device. `compress` and `load` make one.
 
     Its bytes are an array of the framework that it was made from. A pickle holds the portable bitmask form.
@@ -28,35 +19,15 @@ class SparseMatrix:
 
     __module__ = "halftile"  # Pickles record this name.
 
-    _framework: Framework
-    _packed: Any
-    _shape: tuple[int, int]
     _dtype: Any
-    _device: str
-    _transposed = False  # Its checkpoint's model holds the dense weight as in x out.
 
     def __init__(self, *arguments: object) -> None:
         raise TypeError("a SparseMatrix is made by halftile.compress or halftile.load")
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """The shape of the dense matrix."""
-        return self._shape
-
-    @property
     def dtype(self) -> Any:
         """The type of the values, as the framework's own object."""
         return self._dtype
-
-    @property
-    def device(self) -> str:
-        """One of `devices()`."""
-        return self._device
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the packed bytes: 9/16 of a dense 16-bit matrix, plus padding to whole tiles."""
-        return int(self._packed.nbytes)
 
     def to(self, device: object) -> SparseMatrix:
         """This matrix on another device, given by its name or as a `torch.device`.
@@ -66,10 +37,7 @@ class SparseMatrix:
         name = find_device(device, self._framework)
         if name == self._device:
             return self
-        framework = self._framework
-        if framework.name != "torch":
-            on_gpu = "cupy" if importlib.util.find_spec("cupy") else "torch"
-            framework = find_framework(on_gpu if is_gpu(name) else "numpy")
+        framework = self._framework_on(name)
         values, bitmask = (self._move(part, framework, name) for part in self._to_bitmask())
         moved = pack(values, bitmask, self._shape[1], name)
         moved._transposed = self._transposed
@@ -86,10 +54,8 @@ class SparseMatrix:
 
     def __getstate__(self) -> dict[str, Any]:
         values, bitmask = self._to_bitmask()
-        # A framework restores its arrays to a device of its own choice, as with torch.load's map_location.
-        emulator = None if memory_of(self._device) == self._device else self._device
         state = {"compressed": values, "bitmask": bitmask, "shape": self._shape}
-        return state | {"emulator": emulator, "transposed": self._transposed}
+        return state | {"emulator": self._emulator, "transposed": self._transposed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(pack(state["compressed"], state["bitmask"], state["shape"][1], state["emulator"])))
@@ -109,10 +75,6 @@ class SparseMatrix:
         bitmask = framework.empty(self._packed, bitmask_shape, self._packed.dtype)
         _core.decompress(self._view, framework.describe(values), framework.describe(bitmask))
         return values, bitmask
-
-    def _move(self, array: Any, framework: Framework, device: str) -> Any:
-        data = self._framework.to_bytes(array)
-        return framework.from_bytes(data, self._framework.dtype_name(array.dtype), array.shape, memory_of(device))
 
 
 def wrap(packed: Any, shape: tuple[int, int], dtype: Any, device: str) -> SparseMatrix:
