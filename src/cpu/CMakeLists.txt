@@ -5,12 +5,13 @@ halftile_add_part(halftile_cpu
   matmul/multiplier.cpp
   matmul/blocking.cpp
   pack/packer.cpp
+  pack/prepacker.cpp
   platform.cpp
   quantize/quantizer.cpp
   reduce/reducer.cpp)
 target_link_libraries(halftile_cpu PRIVATE OpenMP::OpenMP_CXX)
 
-halftile_add_part(halftile_cpu_kernels isa/portable.cpp isa/portable_arrays.cpp)
+halftile_add_part(halftile_cpu_kernels isa/portable.cpp isa/portable_arrays.cpp isa/portable_quantized.cpp)
 # The loops are unrolled and vectorised by hand: -O3 only adds code, and without inlining they are too slow to test.
 target_compile_options(halftile_cpu_kernels PRIVATE -O2)
 
@@ -22,8 +23,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
     list(APPEND avx512 -Wno-maybe-uninitialized)
   endif()
   set(avx512bf16 ${avx512} -mavx512bf16)
-  foreach(file avx2 avx2_arrays avx512 avx512_arrays avx512bf16)
-    string(REPLACE _arrays "" isa ${file})
+  foreach(file avx2 avx2_arrays avx2_quantized avx512 avx512_arrays avx512_quantized avx512bf16 avx512bf16_quantized)
+    string(REGEX REPLACE "_.*" "" isa ${file})
     target_sources(halftile_cpu_kernels PRIVATE isa/${file}.cpp)
     set_source_files_properties(isa/${file}.cpp PROPERTIES COMPILE_OPTIONS "${${isa}}")
   endforeach()

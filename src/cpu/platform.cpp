@@ -5,6 +5,7 @@
 #include "cpu/isa/isa.hpp"
 #include "cpu/matmul/multiplier.hpp"
 #include "cpu/pack/packer.hpp"
+#include "cpu/pack/prepacker.hpp"
 #include "cpu/quantize/quantizer.hpp"
 #include "cpu/reduce/reducer.hpp"
 #include "host/runtime.hpp"
@@ -23,6 +24,7 @@ Platform open_cpu() {
   backend.reducer = cpu::make_reducer(*backend.runtime);
   backend.byte_math = cpu::make_byte_math();
   backend.quantizer = cpu::make_quantizer();
+  backend.prepacker = cpu::make_prepacker();
   return platform;
 }
 

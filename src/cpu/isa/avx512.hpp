@@ -4,7 +4,8 @@
 
 #include <immintrin.h>
 
-#include "cpu/matmul/methods.hpp"
+#include "cpu/matmul/vector.hpp"
+#include "cpu/pack/packing.hpp"
 
 namespace halftile::detail::cpu {
 
@@ -26,6 +27,7 @@ struct Avx512Base {
   static constexpr int permute_vectors(int cols) { return cols > 8 ? 1 : cols > 4 ? 2 : 4; }
 
   static Floats broadcast(const float* word) { return _mm512_set1_ps(*word); }
+  static Floats multiply_add_floats(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
   static float add_lanes(Floats x) { return _mm512_reduce_add_ps(x); }
 
   /// Reads 1 to 64 bytes, and pads them with zeros.
@@ -33,10 +35,17 @@ struct Avx512Base {
     return bit_cast<Floats>(_mm512_maskz_loadu_epi8(~std::uint64_t{0} >> (64 - bytes), from));
   }
 
+  static Words load_u8(const void* from) { return bit_cast<Words>(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
   static Words load_u16(const void* from) { return bit_cast<Words>(_mm512_cvtepu16_epi32(load<__m256i>(from))); }
   static void store_u16(void* to, Words words) { store(to, _mm512_cvtepi32_epi16(bit_cast<__m512i>(words))); }
   static Floats load_f16(const Half* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
   static void store_f16(Half* to, Floats values) { store(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+
+  /// In the place of an f16's bits, a code is 2^8 too small. The mask drops the second copy of its sign.
+  static Floats load_fp8(const void* from) {
+    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load<__m128i>(from)), 7);
+    return _mm512_cvtph_ps(shifted & _mm256_set1_epi16(~0x4000)) * 256;
+  }
 
   HALFTILE_INLINE static void transpose(Floats (&square)[kLanes]) {
     constexpr int kEvenQuarters = 0x88;
@@ -59,5 +68,47 @@ struct Avx512Base {
   static Floats zip_low(Floats a, Floats b) { return _mm512_unpacklo_ps(a, b); }
   static Floats zip_high(Floats a, Floats b) { return _mm512_unpackhi_ps(a, b); }
 };
+
+/// Multiplies in f32.
+template <class Arch>
+struct Avx512Singles : Avx512Base<Arch> {
+  using Floats = typename Avx512Base<Arch>::Floats;
+  using Words = typename Avx512Base<Arch>::Words;
+  static constexpr int kValuesPerWord = 1;
+
+  static Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
+
+  /// Leaves the group in the lowest lanes, so the four lowest bits of a position must be below 4. Zen 4 would take two
+  /// cycles of its shuffle pipes to load it into all four quarters.
+  static Floats select(const float* group, Words metadata) {
+    return _mm512_permutexvar_ps(bit_cast<__m512i>(metadata), _mm512_castps128_ps512(_mm_load_ps(group)));
+  }
+
+  template <int kCols>
+  static Floats pick(const float* group, Words metadata, int kept) {
+    return select(group, metadata >> (kept * kSecondKeptShift) & 3);
+  }
+};
+
+#ifdef __AVX512BF16__
+/// Multiplies pairs of bf16 with vdpbf16ps, which reads subnormal inputs as zero and flushes subnormal sums.
+template <class Arch>
+struct Avx512Pairs : Avx512Base<Arch> {
+  using Floats = typename Avx512Base<Arch>::Floats;
+  using Words = typename Avx512Base<Arch>::Words;
+  static constexpr int kValuesPerWord = 2;
+
+  static Floats multiply_add(Floats a, Floats b, Floats sum) {
+    return _mm512_dpbf16_ps(sum, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
+  }
+
+  /// Picks both kept values at once. vpermw reads five bits of each position, but the group repeats every four values.
+  template <int kCols>
+  static Floats pick(const float* group, Words metadata, int /*kept*/) {
+    const __m512i repeated = _mm512_set1_epi64(load<std::int64_t>(group));
+    return bit_cast<Floats>(_mm512_permutexvar_epi16(bit_cast<__m512i>(metadata), repeated));
+  }
+};
+#endif
 
 }  // namespace halftile::detail::cpu

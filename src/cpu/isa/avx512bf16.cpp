@@ -1,24 +1,12 @@
-// AVX-512 that multiplies pairs of bf16 with vdpbf16ps, which reads subnormal inputs as zero and flushes subnormal
-// sums.
+// AVX-512 that multiplies pairs of bf16.
 #include "cpu/isa/avx512.hpp"
+#include "cpu/matmul/methods.hpp"
 
 namespace halftile::detail::cpu {
 namespace {
 
-struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
-  static constexpr int kValuesPerWord = 2;
+struct Avx512Bf16 : Avx512Pairs<Avx512Bf16> {
   static constexpr int kPermuteTileCols = 8;
-
-  static Floats multiply_add(Floats a, Floats b, Floats sum) {
-    return _mm512_dpbf16_ps(sum, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
-  }
-
-  /// Picks both kept values at once. vpermw reads five bits of each position, but the group repeats every four values.
-  template <int kCols>
-  static Floats pick(const float* group, Words metadata, int /*kept*/) {
-    const __m512i repeated = _mm512_set1_epi64(load<std::int64_t>(group));
-    return bit_cast<Floats>(_mm512_permutexvar_epi16(bit_cast<__m512i>(metadata), repeated));
-  }
 };
 
 }  // namespace
@@ -31,6 +19,7 @@ Methods avx512bf16_methods() {
   methods.dense_axpy = DenseAxpy<Avx512Bf16>::method();
   methods.dense_outer_rows = DenseOuter<Avx512Bf16>::for_rows();
   methods.dense_outer_columns = DenseOuter<Avx512Bf16>::for_columns();
+  methods.quantized = avx512bf16_quantized_methods();
   return methods;
 }
 

@@ -43,8 +43,13 @@ Problem orient(Problem problem) {
 
 const Method& choose(const Problem& problem, const Methods& methods) {
   constexpr std::int64_t kDeep = 512;  // Enough to repay adding up the lanes of a dot product
-  if (problem.a.sparsity == Sparsity::two_of_four)
-    return problem.n() <= methods.permute_cols ? methods.sparse_permute : methods.sparse_wide;
+  const bool sparse = problem.a.sparsity == Sparsity::two_of_four;
+  if (is_code(problem.a.dtype)) {
+    const QuantizedMethods& quantized = methods.quantized;
+    const int narrow_cols = sparse ? quantized.sparse_narrow_cols : quantized.narrow_cols;
+    return problem.n() <= narrow_cols ? quantized.narrow : quantized.wide;
+  }
+  if (sparse) return problem.n() <= methods.permute_cols ? methods.sparse_permute : methods.sparse_wide;
   if (is_column_major(problem.a)) {
     return problem.n() <= methods.axpy_cols ? methods.dense_axpy : methods.dense_outer_columns;
   }
@@ -74,7 +79,7 @@ Blocking::Blocking(const Problem& given, const Methods& methods, const Context& 
       depth(block_depth(problem, method)) {
   // Of the grids that give each worker about the same number of tiles, take the one that ends soonest.
   const std::int64_t workers = team.workers();
-  const std::int64_t min_down = ceil_div(problem.m(), method.max_rows);
+  const std::int64_t min_down = ceil_div(problem.m(), is_exact() ? method.max_rows / 2 : method.max_rows);
   const std::int64_t min_across = ceil_div(problem.n(), method.max_cols);
   const std::int64_t max_across = std::min(min_across + workers - 1, ceil_div(problem.n(), method.col_unit));
   double best = std::numeric_limits<double>::infinity();
@@ -97,7 +102,8 @@ std::int64_t Blocking::b_words() const {
 
 int Blocking::acc_stride() const {
   // An odd number of cache lines spreads the accumulators over the cache sets.
-  return round_up(method.acc_is_column_major ? method.a_block_rows : tile_cols, kCacheLineWords) | kCacheLineWords;
+  const int length = method.acc_is_column_major ? method.a_block_rows : tile_cols;
+  return round_up(is_exact() ? 2 * length : length, kCacheLineWords) | kCacheLineWords;
 }
 
 std::int64_t Blocking::block_acc_words() const {

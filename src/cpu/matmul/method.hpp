@@ -8,6 +8,7 @@
 #include <halftile/kernel/element.hpp>
 
 #include "core/problem.hpp"
+#include "cpu/pack/quantized_packing.hpp"
 
 namespace halftile::detail::cpu {
 
@@ -22,9 +23,23 @@ struct Region {
   int runs = 0;
 };
 
+/// What a kernel needs to know of a quantised product. K is cut into segments, within which no scale changes.
+struct QuantizedArgs {
+  CodeCell cell;
+  ScaleRecord record;
+  const std::byte* records;  ///< Of the block's first panel, from K = 0 on
+  std::int64_t panel_record_bytes;
+  std::int64_t segment_record_bytes;  ///< 0 if a row has one scale
+  std::int64_t segment_cells;
+  std::int64_t first_cell;   ///< Where the block starts along K
+  ConstMatrixView b_scales;  ///< A row for each segment, from the block's first column on. Null data if B holds floats.
+  bool exact;                ///< Whether B is int8. The accumulators are then f64 until the last call.
+  bool integer_result;       ///< Whether they end as i32, without their scales
+};
+
 /// One call of a kernel, on a block of A and a block of B: acc = (first ? 0 : acc) + a·b.
 struct KernelArgs {
-  ConstMatrixView a;  ///< rows x depth. If sparse, `data` is the first cell and `row_stride` is a panel's bytes.
+  ConstMatrixView a;  ///< rows x depth. If packed, `data` is the first cell and `row_stride` is a panel's bytes.
   const float* b;     ///< depth x cols, as `Method::pack_b` left it
   int cols;
   float* acc;  ///< Has room for `Method::a_block_rows` rows, and for whole `Method::col_unit`s of columns.
@@ -33,9 +48,10 @@ struct KernelArgs {
   bool last;  ///< Before this, a kernel may keep the accumulators in an order of its own.
   float* scratch;
   bool prefetch;    ///< Whether a kernel that is limited by memory should help the hardware fetch A
-  Region next{};    ///< The part of a sparse A that the next call reads
+  Region next{};    ///< The part of a packed A that the next call reads
   Region addend{};  ///< What the epilogue reads
   Region result{};  ///< and writes right after this call, if anything
+  const QuantizedArgs* quantized = nullptr;
 };
 
 /// Blocks of B start at multiples of this in K.
@@ -59,11 +75,21 @@ struct Method {
   /// matrix.) Fills at most `packed_b_words(depth, cols)`, with cols rounded up to `col_unit` if `acc` is row-major.
   void (*pack_b)(const ConstMatrixView& b, float* packed_b);
   void (*multiply)(const KernelArgs& args);
+  /// As `pack_b`, for quantised activations. `zero_points` is a row, or has null data.
+  void (*pack_codes)(const ConstMatrixView& b, const ConstMatrixView& zero_points, float* packed_b) = nullptr;
 
   /// The extra cache line keeps the panels of a block from sharing cache sets.
   [[nodiscard]] std::int64_t packed_b_words(std::int64_t depth, std::int64_t cols) const {
     return (kernel::round_up(depth, kDepthUnit) * b_value_bytes / 4 + kCacheLineWords) * cols;
   }
+};
+
+/// The kernels for quantised weights.
+struct QuantizedMethods {
+  Method narrow;
+  Method wide;
+  int narrow_cols;         ///< `narrow` is the faster up to this many columns,
+  int sparse_narrow_cols;  ///< or this many with 2:4.
 };
 
 /// The kernels of one instruction set.
@@ -80,13 +106,18 @@ struct Methods {
   int axpy_cols;               ///< and `dense_axpy` up to this many.
   /// Writes the epilogue of `acc`, which is f32, to `part.d`.
   void (*finish)(const Problem& part, const ConstMatrixView& acc);
+  QuantizedMethods quantized;
 };
 
 // Each may be called only on a CPU that has its instructions.
 Methods portable_methods();
 Methods avx2_methods();
 Methods avx512_methods();
-Methods avx512bf16_methods();  ///< For products of bf16 with bf16 only
+Methods avx512bf16_methods();  ///< Only for operands whose elements or codes bf16 holds exactly
+QuantizedMethods portable_quantized_methods();
+QuantizedMethods avx2_quantized_methods();
+QuantizedMethods avx512_quantized_methods();
+QuantizedMethods avx512bf16_quantized_methods();
 
 HALFTILE_HOST_DEVICE bool is_column_major(const ConstMatrixView& view) {
   return view.row_stride == 1 && view.col_stride != 1;

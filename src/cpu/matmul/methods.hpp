@@ -1,4 +1,4 @@
-// All the kernels, for one `Arch`. isa/portable.cpp says what an `Arch` provides; AVX-512 adds
+// The kernels for floats, for one `Arch`. isa/portable.hpp says what an `Arch` provides; AVX-512 adds
 // `load_first` for ragged edges, and `select` for `SparseMixed`.
 #pragma once
 
@@ -11,7 +11,7 @@
 namespace halftile::detail::cpu {
 
 template <class Arch, class SparseWide = SparseLookup<Arch>>
-constexpr Methods methods_for() {
+constexpr Methods methods_for(const QuantizedMethods& quantized) {
   return {.sparse_permute = SparsePermute<Arch>::method(),
           .sparse_wide = SparseWide::method(),
           .dense_dot = DenseDot<Arch>::method(),
@@ -22,7 +22,8 @@ constexpr Methods methods_for() {
           .dot_cols = Arch::kMaxDotCols,
           .deep_dot_cols = Arch::kMaxDeepDotCols,
           .axpy_cols = Arch::kMaxAxpyCols,
-          .finish = finish<Arch>};
+          .finish = finish<Arch>,
+          .quantized = quantized};
 }
 
 }  // namespace halftile::detail::cpu

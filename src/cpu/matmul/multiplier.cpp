@@ -7,12 +7,14 @@
 #include "cpu/matmul/multiplier.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 
 #include "core/fail.hpp"
 #include "core/types.hpp"
 #include "cpu/isa/isa.hpp"
 #include "cpu/matmul/blocking.hpp"
-#include "cpu/pack/packing.hpp"
+#include "cpu/pack/quantized_packing.hpp"
 
 namespace halftile::detail::cpu {
 namespace {
@@ -31,6 +33,14 @@ bool is_likely_cached(const ConstMatrixView& view) {
   return view.rows * view.cols <= kMostElements;
 }
 
+/// An i32 result has no epilogue. Its accumulators are column-major.
+void copy_integers(const ConstMatrixView& acc, const MatrixView& d) {
+  for (std::int64_t col = 0; col < d.cols; ++col) {
+    for (std::int64_t row = 0; row < d.rows; ++row)
+      std::memcpy(kernel::address<std::int32_t>(d, row, col), kernel::address<float>(acc, row, col), sizeof(float));
+  }
+}
+
 /// Computes one tile of D.
 class Tile {
  public:
@@ -41,7 +51,9 @@ class Tile {
         first_row_(index % blocking.row_tiles() * blocking.tile_rows),
         end_row_(std::min(first_row_ + blocking.tile_rows, problem_.m())),
         col_(index / blocking.row_tiles() * blocking.tile_cols),
-        cols_(static_cast<int>(std::min<std::int64_t>(blocking.tile_cols, problem_.n() - col_))) {}
+        cols_(static_cast<int>(std::min<std::int64_t>(blocking.tile_cols, problem_.n() - col_))) {
+    if (is_code(problem_.a.dtype)) packing_.emplace(problem_.m(), problem_.k(), problem_.quantization.a);
+  }
 
   void compute(float* packed_b) const {
     const Method& method = blocking_.method;
@@ -49,9 +61,10 @@ class Tile {
     // With one or two columns, AMD's cores read A 1.5 times as fast without software prefetches as with them.
     const bool prefetch = cols_ > 2 || is_intel();
     for (std::int64_t k = 0; k == 0 || k < problem_.k(); k += blocking_.depth) {
-      method.pack_b(slice<ConstMatrixView>(problem_.b, k, col_, blocking_.depth, cols_), packed_b);
+      pack_b(k, packed_b);
       float* acc = scratch + method.scratch_words;
       for (std::int64_t row = first_row_; row < end_row_; row += method.a_block_rows) {
+        const QuantizedArgs quantized = packing_ ? quantized_args(*packing_, row, k) : QuantizedArgs{};
         KernelArgs args{.a = a_block(row, k),
                         .b = packed_b,
                         .cols = cols_,
@@ -61,7 +74,8 @@ class Tile {
                         .last = k + blocking_.depth >= problem_.k(),
                         .scratch = scratch,
                         .prefetch = prefetch,
-                        .next = problem_.a.is_packed() ? cells_after(row, k) : Region{}};
+                        .next = problem_.a.is_packed() ? cells_after(row, k) : Region{},
+                        .quantized = &quantized};
         if (args.last) {
           multiply_and_finish(args, row);
         } else {
@@ -73,19 +87,48 @@ class Tile {
   }
 
  private:
+  void pack_b(std::int64_t k, float* packed_b) const {
+    const auto b = slice<ConstMatrixView>(problem_.b, k, col_, blocking_.depth, cols_);
+    if (!is_code(b.dtype)) return blocking_.method.pack_b(b, packed_b);
+    blocking_.method.pack_codes(b, slice(problem_.quantization.b_zero_points, 0, col_, 1, cols_), packed_b);
+  }
+
+  [[nodiscard]] QuantizedArgs quantized_args(const QuantizedPacking& packing, std::int64_t row, std::int64_t k) const {
+    constexpr int kExactDepth = 512;  // So many products of at most 128 * 255 stay below 2^24.
+    ConstMatrixView b_scales = problem_.quantization.b_scales;
+    const bool b_has_groups = b_scales.rows > 1;
+    if (!b_has_groups) b_scales.row_stride = 0;
+    return {.cell = packing.cell,
+            .record = packing.record,
+            .records = static_cast<const std::byte*>(problem_.a.data) + packing.record_offset(row / kPanelRows, 0),
+            .panel_record_bytes = packing.groups * packing.record.bytes(),
+            .segment_record_bytes = packing.groups > 1 ? packing.record.bytes() : 0,
+            .segment_cells = blocking_.is_exact() ? kExactDepth / kCellCols
+                             : b_has_groups       ? kFp8Block / kCellCols
+                                                  : packing.group_cells,
+            .first_cell = k / kCellCols,
+            .b_scales = slice(b_scales, 0, col_, b_scales.rows, cols_),
+            .exact = blocking_.is_exact(),
+            .integer_result = problem_.d.dtype == DType::i32};
+  }
+
+  /// Of so many columns of one panel of a packed A.
+  [[nodiscard]] std::int64_t packed_bytes(std::int64_t cols) const {
+    return packing_ ? kernel::ceil_div(cols, kCellCols) * packing_->cell.bytes() : panel_bytes(cols, problem_.a.dtype);
+  }
+
   [[nodiscard]] ConstMatrixView a_block(std::int64_t row, std::int64_t k) const {
     const ConstMatrixView& a = problem_.a;
     ConstMatrixView block =
         slice(a, row, k, std::min<std::int64_t>(blocking_.method.a_block_rows, end_row_ - row), blocking_.depth);
     if (problem_.a.is_packed()) {
-      block.row_stride = panel_bytes(a.cols, a.dtype);
-      block.data =
-          static_cast<const std::byte*>(a.data) + row / kPanelRows * block.row_stride + panel_bytes(k, a.dtype);
+      block.row_stride = packed_bytes(a.cols);
+      block.data = static_cast<const std::byte*>(a.data) + row / kPanelRows * block.row_stride + packed_bytes(k);
     }
     return block;
   }
 
-  /// The memory of the sparse block of A that follows this one.
+  /// The memory of the packed block of A that follows this one.
   [[nodiscard]] Region cells_after(std::int64_t row, std::int64_t k) const {
     row += blocking_.method.a_block_rows;
     if (row >= end_row_) {
@@ -94,7 +137,7 @@ class Tile {
     }
     if (k >= problem_.k()) return {};
     const ConstMatrixView a = a_block(row, k);
-    return {static_cast<const std::byte*>(a.data), a.row_stride, static_cast<int>(panel_bytes(a.cols, a.dtype)),
+    return {static_cast<const std::byte*>(a.data), a.row_stride, static_cast<int>(packed_bytes(a.cols)),
             static_cast<int>(kernel::ceil_div(a.rows, kPanelRows))};
   }
 
@@ -111,6 +154,7 @@ class Tile {
     blocking_.method.multiply(args);
     ConstMatrixView view{args.acc, DType::f32, rows, cols_, blocking_.acc_stride(), 1};
     if (blocking_.method.acc_is_column_major) std::swap(view.row_stride, view.col_stride);
+    if (part.d.dtype == DType::i32) return copy_integers(view, part.d);
     methods_.finish(part, view);
   }
 
@@ -121,17 +165,20 @@ class Tile {
   std::int64_t end_row_;
   std::int64_t col_;
   int cols_;
+  std::optional<QuantizedPacking> packing_;  ///< If A is quantised
 };
 
 std::size_t scratch_bytes_of(const Blocking& blocking) {
   return blocking.team.workers() * blocking.worker_words() * sizeof(float);
 }
 
-/// Refuses a type that `with_type` has no branch for, even if a row of the table offers it.
+/// Refuses a type that `with_type` or `with_cell` has no branch for, even if a row of the table offers it.
 void check_kernel_types(const Problem& problem) {
-  for (const DType dtype : {problem.a.dtype, problem.b.dtype, problem.d.dtype}) {
-    if (!is_standard_float(dtype)) fail_no_code_for(dtype, "the CPU's product");
+  constexpr const char* kCode = "the CPU's product";
+  for (const DType dtype : {problem.a.dtype, problem.b.dtype}) {
+    if (!is_standard_float(dtype)) require_type(dtype, {DType::int4, DType::int8, DType::fp8}, kCode);
   }
+  if (!is_standard_float(problem.d.dtype)) require_type(problem.d.dtype, {DType::i32}, kCode);
 }
 
 /// The kernels of one instruction set.
@@ -142,6 +189,7 @@ struct KernelSet {
   /// A 16-bit weight also takes f32 activations, and in a dense product either side can be the weight.
   [[nodiscard]] bool takes(Formats formats) const {
     const auto [a, b] = formats;
+    if (a.is_quantized()) return isa != Isa::avx512bf16 || b.element == DType::bf16 || b.is_quantized();
     if (isa == Isa::avx512bf16) return a.element == DType::bf16 && b.element == DType::bf16;
     return a.element == b.element || b.element == DType::f32 || (a.element == DType::f32 && !a.is_packed());
   }
@@ -169,6 +217,9 @@ std::vector<KernelRow> rows_of(const std::vector<KernelSet>& sets) {
           if (set.takes(formats)) rows.push_back({name(set.isa), formats});
         }
       }
+    }
+    for (const Formats formats : quantized_formats(kTypes, Layout::strided)) {
+      if (set.takes(formats)) rows.push_back({name(set.isa), formats});
     }
   }
   return rows;

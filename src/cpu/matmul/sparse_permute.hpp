@@ -1,10 +1,9 @@
 // 2:4 products with lanes along A's rows, straight from the packed cells. A group's four values of one column of B are
 // broadcast, and each lane picks the ones that its row keeps, with one permutation for each multiplication.
-// B is packed in chunks of columns, and within a chunk as [cell][column][32 values].
 #pragma once
 
 #include "cpu/matmul/cell.hpp"
-#include "cpu/matmul/copy.hpp"
+#include "cpu/matmul/cells_of_b.hpp"
 
 namespace halftile::detail::cpu {
 
@@ -32,23 +31,11 @@ class SparsePermute {
             .b_value_bytes = 4 / Arch::kValuesPerWord,
             .scratch_words = 0,
             .acc_is_column_major = true,
-            .pack_b = pack_b,
+            .pack_b = CellsOfB<Arch, kChunkCols>::pack,
             .multiply = multiply};
   }
 
  private:
-  static int cells_in(std::int64_t depth) { return static_cast<int>(ceil_div(depth, kCellCols)); }
-
-  static void pack_b(const ConstMatrixView& b, float* packed_b) {
-    const int words = cells_in(b.rows) * kCellWords;
-    for (std::int64_t col = 0; col < b.cols; col += kChunkCols) {
-      const int cols = smaller(kChunkCols, b.cols - col);
-      copy<Arch, kDepthAlongRows<Arch>>(
-          transpose(slice(b, 0, col, b.rows, cols)),
-          {packed_b + col * words, cols, words, kCellWords, __builtin_ctz(kCellWords), cols * kCellWords});
-    }
-  }
-
   static void multiply(const KernelArgs& args) {
     with_type<Arch>(args.a.dtype, [&]<class T>(T) {
       in_pieces<kChunkCols>(0, args.cols, [&]<int kCols>(int col) {

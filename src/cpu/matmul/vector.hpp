@@ -24,6 +24,10 @@ using kernel::ceil_div;
 using kernel::Half;
 using kernel::round_up;
 
+/// An `Arch`'s words with a sign, which is the type of a comparison.
+template <class Arch>
+using Ints = decltype(typename Arch::Floats{} < typename Arch::Floats{});
+
 HALFTILE_INLINE constexpr int smaller(std::int64_t a, std::int64_t b) { return static_cast<int>(a < b ? a : b); }
 
 template <class Vector>

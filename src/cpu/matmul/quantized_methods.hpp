@@ -1,0 +1,17 @@
+// The kernels for quantised weights, for one `Arch`. isa/portable_quantized.cpp says what they add to an `Arch`.
+#pragma once
+
+#include "cpu/matmul/quantized_narrow.hpp"
+#include "cpu/matmul/quantized_wide.hpp"
+
+namespace halftile::detail::cpu {
+
+template <class Arch>
+constexpr QuantizedMethods quantized_methods_for() {
+  return {.narrow = QuantizedNarrow<Arch>::method(),
+          .wide = QuantizedWide<Arch>::method(),
+          .narrow_cols = Arch::kMaxNarrowCols,
+          .sparse_narrow_cols = Arch::kMaxSparseNarrowCols};
+}
+
+}  // namespace halftile::detail::cpu
