@@ -10,6 +10,7 @@ add_library(halftile_test_support STATIC
   support/floats.cpp
   support/matrix.cpp
   support/oracles.cpp
+  support/scales.cpp
   support/trial.cpp)
 target_include_directories(halftile_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(halftile_test_support PUBLIC halftile_internal OpenMP::OpenMP_CXX PRIVATE nlohmann_json::nlohmann_json)
@@ -38,7 +39,9 @@ add_tests(kernel kernel/float16_test.cpp kernel/activation_test.cpp kernel/lane_
 add_tests(api api/device_test.cpp api/context_test.cpp api/large_test.cpp support/fixture.cpp)
 add_tests(pack pack/prune_test.cpp pack/sparse_test.cpp)
 add_tests(matmul matmul/matmul_test.cpp matmul/epilogue_test.cpp matmul/errors_test.cpp matmul/configurations_test.cpp
-  matmul/emulated_test.cpp)
+  matmul/emulated_test.cpp support/configurations.cpp)
+add_tests(quantized quantized/quantize_test.cpp quantized/prepack_test.cpp quantized/errors_test.cpp
+  quantized/answers_test.cpp quantized/products_test.cpp quantized/configurations_test.cpp quantized/fixture.cpp)
 add_tests(checkpoint checkpoint/errors_test.cpp checkpoint/forms_test.cpp checkpoint/checkpoint_test.cpp)
 add_tests(cpu cpu/features_test.cpp cpu/quota_test.cpp cpu/blocking_test.cpp)
 add_tests(arrays reduce/reduce_test.cpp bytes/packed_test.cpp bytes/match_test.cpp)

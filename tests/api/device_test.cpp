@@ -19,7 +19,7 @@ INSTANTIATE_TEST_SUITE_P(, Hardware,
 
 // The other suites list only what is present, so this one reports the rest as skipped.
 TEST_P(Hardware, IsTested) {
-  const auto& [device, kernel] = GetParam();
+  const auto& [device, kernel, kind] = GetParam();
   try {
     if (std::ranges::count(kernels(device), kernel) == 0) GTEST_SKIP() << describe(device) << " has no " << kernel;
   } catch (const Error& absent) {

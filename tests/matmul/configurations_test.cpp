@@ -2,52 +2,16 @@
 // can be a thousand for one product, so each gets a random share: HALFTILE_TEST_CONFIGURATIONS sets how many.
 #include <algorithm>
 #include <map>
-#include <random>
 #include <regex>
 
+#include "support/configurations.hpp"
 #include "support/fixture.hpp"
 
 namespace halftile::test {
 namespace {
 
-/// Tries `count` configurations, first those whose name holds a match of `preferred`.
-std::string first_faulty_configuration(Trial& trial, std::size_t count, const std::string& preferred = "") {
-  const std::string problem = " forced on " + trial.describe();
-  std::vector<std::string> configurations = trial.configurations();
-  std::shuffle(configurations.begin(), configurations.end(), std::mt19937(std::hash<std::string>{}(problem)));
-  const std::regex pattern(preferred);
-  std::ranges::partition(configurations, [&](const std::string& name) { return std::regex_search(name, pattern); });
-  configurations.resize(std::min(configurations.size(), setting("HALFTILE_TEST_CONFIGURATIONS", count)));
-  std::vector<std::uint8_t> verified;
-  for (const std::string& configuration : configurations) {
-    watch(configuration + problem);
-    std::string faults;
-    try {
-      trial.reset_result();
-      trial.call({.kernel = configuration});
-      if (trial.result_bytes() == verified) continue;
-      faults = trial.faults();
-      verified = trial.result_bytes();
-    } catch (const Error& error) {
-      faults = error.what();
-    }
-    if (!faults.empty()) return faults.insert(0, "Forced to " + configuration + ": ");
-  }
-  return "";
-}
-
-/// Leaves out a name such as "hopper" that only stands for other names.
-Targets gpu_kernels() {
-  std::vector<Target> targets;
-  for (const Target& target : every_kernel()) {
-    const auto is_member = [&](const std::string& kernel) { return kernel.starts_with(target.kernel + "-"); };
-    if (target.device != Device{} && std::ranges::none_of(kernels(target.device), is_member)) targets.push_back(target);
-  }
-  return testing::ValuesIn(targets);
-}
-
 using Configurations = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, Configurations, gpu_kernels(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Configurations, testing::ValuesIn(gpu_kernels()), testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Configurations);
 
 TEST_P(Configurations, ForEveryTypeAndOrder) {
@@ -57,7 +21,7 @@ TEST_P(Configurations, ForEveryTypeAndOrder) {
             .each(&Case::a_order, kOrders)
             .each(&Case::b_order, kOrders)
             .each(&Case::types, {{DType::f16}, {DType::bf16}}),
-        [](Trial& trial) { return first_faulty_configuration(trial, 30); });
+        [](Trial& trial) { return faulty_configurations(trial, 30); });
 }
 
 TEST_P(Configurations, OnRaggedShapes) {
@@ -66,7 +30,7 @@ TEST_P(Configurations, OnRaggedShapes) {
             .each_call()
             .any(&Case::types, types())
             .any_exact_epilogue(),
-        [](Trial& trial) { return first_faulty_configuration(trial, 150); });
+        [](Trial& trial) { return faulty_configurations(trial, 150); });
 }
 
 // Each width is another instruction, and on a small weight the cost models prefer the narrow ones.
@@ -74,7 +38,7 @@ TEST_P(Configurations, OfEveryWidth) {
   if (on_emulator()) GTEST_SKIP() << "the emulated kernels have only a few widths";
   for (std::int64_t width = 8; width <= 256 && !HasFailure(); width += 8) {
     check(Cases().shapes({{264, width, 200}}).each_call().any(&Case::types, types()),
-          [&](Trial& trial) { return first_faulty_configuration(trial, 8, "x" + std::to_string(width) + "/"); });
+          [&](Trial& trial) { return faulty_configurations(trial, 8, "x" + std::to_string(width) + "/"); });
   }
 }
 
@@ -88,13 +52,13 @@ TEST_P(Configurations, WithABiasAndAnActivation) {
               .each(&Case::bias, {Bias::per_m, Bias::per_n})
               .each(&Case::activation, {Activation::relu})
               .any(&Case::addend, {Addend::none, Addend::separate}),
-          [&](Trial& trial) { return first_faulty_configuration(trial, 12, preferred); });
+          [&](Trial& trial) { return faulty_configurations(trial, 12, preferred); });
   }
 }
 
 TEST_P(Configurations, OnALargeNumberOfTiles) {
   check(Cases().shapes({{8500, 1100, 200}}).each(&Case::sparse, {false, true}),
-        [](Trial& trial) { return first_faulty_configuration(trial, 20); });
+        [](Trial& trial) { return faulty_configurations(trial, 20); });
 }
 
 // With fewer steps than stages, about as many, and more: the epilogue reuses stages of the tile that follows.
@@ -105,7 +69,7 @@ TEST_P(Configurations, OnTilesThatFollowEachOther) {
               .shapes({{4104, 1544, 40}, {4104, 1544, 170}, {2440, 3016, 250}, {2440, 3016, 600}})
               .each_call()
               .any_exact_epilogue(),
-          [&](Trial& trial) { return first_faulty_configuration(trial, 6, preferred); });
+          [&](Trial& trial) { return faulty_configurations(trial, 6, preferred); });
   }
 }
 
@@ -121,7 +85,7 @@ TEST_P(Configurations, InClustersThatOverhangTheResult) {
               .any(&Case::a_order, kOrders)
               .any(&Case::b_order, kOrders)
               .any_exact_epilogue(),
-          [&](Trial& trial) { return first_faulty_configuration(trial, 12, preferred); });
+          [&](Trial& trial) { return faulty_configurations(trial, 12, preferred); });
   }
 }
 
@@ -171,7 +135,7 @@ TEST_P(Configurations, OnSeveralLaunches) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
   check(
       Cases().shapes({{2440, 1384, 34'000}}).each(&Case::sparse, {false, true}).each(&Case::addend, {Addend::in_place}),
-      [](Trial& trial) { return first_faulty_configuration(trial, 9, "tiled:.*x48/"); });
+      [](Trial& trial) { return faulty_configurations(trial, 9, "tiled:.*x48/"); });
 }
 
 }  // namespace

@@ -1,6 +1,4 @@
 // Products of every type, layout and size, on every kernel.
-#include <cmath>
-
 #include "support/fixture.hpp"
 
 namespace halftile::test {
@@ -185,17 +183,7 @@ TEST_P(Matmul, OnlyTheResultOverflows) {
             .each(&Case::alpha, {1, 0x1p-10}));
 }
 
-/// From 1 to `limit`, with small sizes as likely as large ones, and multiples of 8 favoured.
-std::int64_t random_size(std::uint64_t random, double limit) {
-  const auto size = static_cast<std::int64_t>(std::pow(limit, std::sqrt(static_cast<double>(random % 1000) / 1000)));
-  return random / 1000 % 3 == 0 ? (size + 7) / 8 * 8 : size;
-}
-
 TEST_P(Matmul, RandomProblems) {
-  const auto mostly_padded = [](std::vector<Spacing> spacings) {
-    spacings.resize(3 * spacings.size(), Spacing::padded);
-    return spacings;
-  };
   check(Cases(setting("HALFTILE_TEST_SEED", 1))
             .multiply(setting("HALFTILE_TEST_PROBLEMS", 200), [](Case&, std::size_t) {})
             .change([](Case& one, std::uint64_t random) { one.m = random_size(random, 700); })

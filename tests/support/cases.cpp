@@ -1,6 +1,7 @@
 #include "support/cases.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "api/find_backend.hpp"
@@ -28,6 +29,10 @@ Cases& Cases::change(const std::function<void(Case&, std::uint64_t)>& set) {
 
 Cases& Cases::shapes(const std::vector<Shape>& shapes) {
   return multiply(shapes.size(), [&](Shape& one, std::size_t index) { one = shapes[index]; });
+}
+
+Cases& Cases::any_shape(const std::vector<Shape>& shapes) {
+  return change([&](Shape& one, std::uint64_t random) { one = shapes[random % shapes.size()]; });
 }
 
 Cases& Cases::each_call() {
@@ -70,6 +75,16 @@ std::vector<std::int64_t> around(const std::vector<std::int64_t>& sizes) {
   std::vector<std::int64_t> values;
   for (const std::int64_t size : sizes) values.insert(values.end(), {size - 1, size, size + 1});
   return values;
+}
+
+std::int64_t random_size(std::uint64_t random, double limit) {
+  const auto size = static_cast<std::int64_t>(std::pow(limit, std::sqrt(static_cast<double>(random % 1000) / 1000)));
+  return random / 1000 % 3 == 0 ? (size + 7) / 8 * 8 : size;
+}
+
+std::vector<Spacing> mostly_padded(std::vector<Spacing> spacings) {
+  spacings.resize(3 * spacings.size(), Spacing::padded);
+  return spacings;
 }
 
 }  // namespace halftile::test

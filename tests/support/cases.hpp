@@ -19,6 +19,7 @@ struct Shape {
   std::int64_t k = 0;
 };
 
+/// If `a` is a type of codes, the product is quantised. `b` may then be one too.
 struct Types {
   DType a = DType::f16;
   DType b = a;
@@ -28,7 +29,20 @@ struct Types {
 enum class Data : std::uint8_t {
   integers,  ///< From -4 to 4, so that every sum is exact.
   uniform,   ///< From -5 to 5.
-  special,   ///< Integers, with some NaN and Inf.
+  special,   ///< Integers, with some NaN and Inf. A quantised product's factors have only NaN, and only in B.
+};
+
+/// Of a quantised weight's rows, or of quantised tokens.
+struct Blocks {
+  Granularity granularity{};
+  bool zero_points = false;
+};
+
+enum class ScalePattern : std::uint8_t {
+  plain,        ///< Within a factor of 4.
+  negative,     ///< Half of them are.
+  wide,         ///< Rows differ by up to 2^60.
+  zero_blocks,  ///< A third of the blocks are all zeros, and have the scale 1 whatever the others have.
 };
 
 enum class Addend : std::uint8_t { none, separate, in_place };
@@ -41,6 +55,16 @@ struct Case : Shape {
   Types types{};
   Data data = Data::integers;
   double a_scale = 1;  ///< A power of two.
+
+  // Of the factors that are quantised.
+  Blocks a_blocks{};
+  Blocks b_blocks{};
+  DType a_scale_dtype = DType::f32;
+  DType b_scale_dtype = DType::f32;
+  ScalePattern scale_pattern = ScalePattern::plain;
+  Order b_scale_order = Order::row_major;
+  Spacing b_scale_spacing = Spacing::padded;
+  bool fast_accumulation = false;
 
   // Orders are those of the views that the caller passes.
   Order a_order = Order::row_major;
@@ -86,6 +110,7 @@ class Cases {
   }
 
   Cases& shapes(const std::vector<Shape>& shapes);
+  Cases& any_shape(const std::vector<Shape>& shapes);
   /// Every case so far as a dense and a sparse `linear` and `matmul`.
   Cases& each_call();
   /// Every case so far with a random addend, bias and scales, all of which keep integers exact.
@@ -110,6 +135,13 @@ std::vector<std::int64_t> range(std::int64_t first, std::int64_t last, std::int6
 /// Each size, and the sizes one below and one above it.
 std::vector<std::int64_t> around(const std::vector<std::int64_t>& sizes);
 
+/// From 1 to `limit`, with small sizes as likely as large ones, and multiples of 8 favoured.
+std::int64_t random_size(std::uint64_t random, double limit);
+
+/// For `Cases::any`: the spacings, and twice as many that are padded.
+std::vector<Spacing> mostly_padded(std::vector<Spacing> spacings);
+
+inline const std::vector<DType> kFloatTypes{DType::f16, DType::bf16, DType::f32};
 inline const std::vector<Order> kOrders{Order::row_major, Order::col_major};
 inline const std::vector<Activation> kActivations{Activation::none, Activation::relu, Activation::gelu,
                                                   Activation::gelu_tanh, Activation::silu};

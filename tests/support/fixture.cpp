@@ -9,6 +9,7 @@
 #include <iostream>
 #include <tuple>
 
+#include "core/fail.hpp"
 #include "support/random.hpp"
 
 namespace halftile::test {
@@ -24,6 +25,8 @@ constexpr std::int64_t kWholeMillions = kSampleMillions;
 constexpr std::int64_t kSampleMillions = 150;
 constexpr std::int64_t kWholeMillions = 1000;
 #endif
+// A quantised list runs once for each of ten kinds of product.
+constexpr std::int64_t kQuantizedMillions = std::max<std::int64_t>(kSampleMillions / 20, 3);
 
 std::int64_t emulated_cost(const Case& one) {
   const auto padded = [](std::int64_t size) { return std::max<std::int64_t>(1, (size + 63) / 64) * 64; };
@@ -31,6 +34,9 @@ std::int64_t emulated_cost(const Case& one) {
 }
 
 std::int64_t emulated_budget(const std::vector<Case>& cases, std::int64_t whole_millions) {
+  if (!cases.empty() && detail::is_code(cases.front().types.a)) {
+    return 1'000'000 * static_cast<std::int64_t>(setting("HALFTILE_TEST_EMULATED", kQuantizedMillions));
+  }
   std::int64_t total = 0;
   for (const Case& one : cases) total += emulated_cost(one);
   const std::int64_t millions = total <= 1'000'000 * whole_millions ? whole_millions : kSampleMillions;
@@ -103,6 +109,10 @@ std::vector<Target> all_kernels() {
 
 std::ostream& operator<<(std::ostream& stream, const Target& target) {
   std::string text = name(target.device) + (target.kernel.empty() ? "" : "_" + target.kernel);
+  if (const auto& kind = target.kind) {
+    text += detail::concat("_", name(kind->weight), kind->sparse ? "_sparse_x_" : "_dense_x_",
+                           kind->quantized_tokens ? "codes" : "floats");
+  }
   std::ranges::replace_if(
       text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
   return stream << text;

@@ -14,13 +14,31 @@ namespace {
 
 using detail::concat;
 
-constexpr std::uint32_t kPoison = 0xffa5ffa5;  // NaN in every float type, and not one that arithmetic makes.
 constexpr std::size_t kGuardBytes = 256;
 
+/// NaN in every float type, and not one that arithmetic makes.
+std::uint32_t poison_of(DType dtype) {
+  return dtype == DType::fp8 ? 0xffffffff : size_of(dtype) == 1 ? 0xa5a5a5a5 : 0xffa5ffa5;
+}
+
+/// The first few stretches of set flags, such as "0-7 16-23 30".
+std::string stretches(const std::vector<bool>& flags) {
+  constexpr int kMost = 12;
+  std::string text;
+  int count = 0;
+  for (std::size_t i = 0; i < flags.size(); ++i) {
+    if (!flags[i]) continue;
+    if (++count > kMost) return text + " ...";
+    const std::size_t first = i;
+    while (i + 1 < flags.size() && flags[i + 1]) ++i;
+    text += i == first ? concat(" ", i) : concat(" ", first, "-", i);
+  }
+  return text;
+}
+
 void fill_with_poison(std::vector<std::uint8_t>& bytes, DType dtype) {
-  const std::uint8_t odd = dtype == DType::u8 ? 0xa5 : 0xff;
   std::size_t done = std::min<std::size_t>(2, bytes.size());
-  for (std::size_t i = 0; i < done; ++i) bytes[i] = i == 0 ? 0xa5 : odd;
+  for (std::size_t i = 0; i < done; ++i) bytes[i] = static_cast<std::uint8_t>(poison_of(dtype) >> (8 * i));
   for (; done < bytes.size(); done *= 2) std::memcpy(&bytes[done], bytes.data(), std::min(done, bytes.size() - done));
 }
 
@@ -116,7 +134,7 @@ std::uint32_t Matrix::bits_at(std::int64_t index) const {
   return bits;
 }
 
-std::uint32_t Matrix::poison_bits() const { return kPoison & ~0U >> (32 - 8 * size_of(view_.dtype)); }
+std::uint32_t Matrix::poison_bits() const { return poison_of(view_.dtype) & ~0U >> (32 - 8 * size_of(view_.dtype)); }
 
 double Matrix::at(std::int64_t row, std::int64_t col) const { return decode(view_.dtype, bits_at(index_of(row, col))); }
 
@@ -131,12 +149,16 @@ std::string Matrix::wrong_elements(const Function<bool>& is_right, const Functio
   std::int64_t bottom = 0;
   std::int64_t left = view_.cols;
   std::int64_t right = 0;
+  std::vector<bool> rows(view_.rows);
+  std::vector<bool> cols(view_.cols);
   std::string first_few;
   for (std::int64_t row = 0; row < view_.rows; ++row) {
     for (std::int64_t col = 0; col < view_.cols; ++col) {
       if (is_right(row, col)) continue;
       if (++count <= 4) first_few += concat(" (", row, ",", col, ")=", at(row, col), " want ", want(row, col));
       unwritten += is_poison(row, col) ? 1 : 0;
+      rows[row] = true;
+      cols[col] = true;
       top = std::min(top, row);
       bottom = row;
       left = std::min(left, col);
@@ -144,7 +166,8 @@ std::string Matrix::wrong_elements(const Function<bool>& is_right, const Functio
     }
   }
   return concat(count, " of ", view_.rows * view_.cols, " wrong (", unwritten, " unwritten) in rows ", top, "..",
-                bottom, " cols ", left, "..", right, ":", first_few, ". ");
+                bottom, " cols ", left, "..", right, ":", first_few, ". Rows:", stretches(rows),
+                ". Cols:", stretches(cols), ". ");
 }
 
 std::string Matrix::stray_writes() const {

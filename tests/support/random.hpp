@@ -16,6 +16,17 @@ constexpr std::uint64_t hash(std::uint64_t seed, std::uint64_t first, std::uint6
   return bits;
 }
 
+/// From 0 to 1.
+constexpr double uniform(std::uint64_t bits) { return static_cast<double>(bits >> 11) * 0x1p-53; }
+
+/// Past this many, each row of A and each column of B is a copy of a random earlier one. The f64 product then stays
+/// small however large the problem is, and still gives every element.
+inline constexpr std::int64_t kDistinct = 61;
+
+constexpr std::int64_t original_of(std::int64_t line) {
+  return line < kDistinct ? line : static_cast<std::int64_t>(hash(0, line) % kDistinct);
+}
+
 /// An integer from -4 to 4. Sums of a million products of these are exact in f32, in any order.
 constexpr double small_integer(std::uint64_t bits) { return static_cast<double>(bits % 9) - 4; }
 

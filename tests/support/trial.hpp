@@ -8,14 +8,26 @@
 
 #include "support/cases.hpp"
 #include "support/matrix.hpp"
+#include "support/scales.hpp"
 
 namespace halftile::test {
+
+/// A kind of quantised product, for which each kernel has its own code.
+struct QuantizedKind {
+  DType weight;
+  bool sparse;
+  bool quantized_tokens;
+};
 
 /// A device, and one of its kernels or the default.
 struct Target {
   Device device;
   std::string kernel{};
+  std::optional<QuantizedKind> kind{};
 };
+
+/// Whether the device's matrix units may add fp8 products with fewer bits than f32 has.
+bool has_narrow_fp8_sums(Device device);
 
 /// The matrices here are always those of D = A·B. `linear` is given their transposes.
 class Trial {
@@ -62,13 +74,24 @@ class Trial {
     Context context;
   };
 
+  [[nodiscard]] QuantizedFormat weight_format() const;
+  [[nodiscard]] QuantizedFormat token_format() const;
+  [[nodiscard]] QuantizedMatrixView quantized_weight() const;
+  [[nodiscard]] Activations activations() const;
+  /// Calls `query` with the arguments of `workspace_bytes`.
+  template <class Query>
+  auto ask(const Context& context, Query query) const;
+
   void load();
+  void load_factors();
   void multiply_in_f64();
   [[nodiscard]] Arguments arguments(MatrixView d, Context context) const;
   [[nodiscard]] double factor(std::uint64_t stream, std::int64_t line, std::int64_t k) const;
   [[nodiscard]] double term(std::uint64_t stream, std::int64_t row, std::int64_t col) const;
   [[nodiscard]] double addend_at(std::int64_t row, std::int64_t col) const;
+  [[nodiscard]] std::int64_t kind_of_row(std::int64_t row) const;
   [[nodiscard]] const Sum& sum_at(std::int64_t row, std::int64_t col) const;
+  [[nodiscard]] double rounding_error(const Sum& sum, double other_terms) const;
   [[nodiscard]] Expected expected(std::int64_t row, std::int64_t col) const;
   [[nodiscard]] bool is_right(std::int64_t row, std::int64_t col) const;
 
@@ -77,6 +100,8 @@ class Trial {
   Matrix a_;
   Matrix b_;
   Matrix d_;
+  std::optional<Scales> a_scales_;
+  std::optional<Scales> b_scales_;  ///< Of B's transpose.
   std::optional<Matrix> addend_;
   std::optional<Matrix> bias_;
   std::optional<RawMemory> packed_;
