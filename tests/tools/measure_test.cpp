@@ -9,6 +9,7 @@
 
 #include <halftile/kernel/element.hpp>
 
+#include "measure/quantized.hpp"
 #include "measure/random.hpp"
 #include "measure/reference.hpp"
 #include "measure/rotation.hpp"
@@ -121,6 +122,34 @@ TEST(Measure, CheckerTakesEmptySides) {
   EXPECT_TRUE(no_depth.check({&bias, DType::f32, 1, 1}).passed());
   EXPECT_FALSE(no_depth.check({&zero, DType::f32, 1, 1}).passed());
   EXPECT_TRUE(Reference({}, {.cols = 5}).check({.cols = 5}).passed());
+}
+
+TEST(Measure, CheckerAllowsRoundedWeightsButNoWrongScale) {
+  constexpr std::int64_t kDepth = 4096;
+  Quantized weight = random_quantized(usual_format(DType::int4, DType::f32), 16, kDepth, 1);
+  const Matrix x = random_normal(DType::bf16, kDepth, 8, 2);
+  const Matrix exact = dequantized(weight);
+  const auto product = [&] {
+    Matrix rounded(DType::bf16, 16, kDepth);
+    dequantize(weight, rounded.view());
+    Matrix y(DType::f32, 16, 8);
+    matmul(rounded.view(), x.view(), y.view());
+    return y;
+  };
+  const Reference reference(exact.view(), x.view(), {}, product_error(DType::bf16, kDepth, {}));
+  EXPECT_TRUE(reference.check(product().view()).passed());
+  EXPECT_FALSE(Reference(exact.view(), x.view()).check(product().view()).passed());
+  store_float(weight.view().scales, 0, 5, 0);
+  EXPECT_FALSE(reference.check(product().view()).passed());
+}
+
+TEST(Measure, RotationHoldsAQuantizedWeight) {
+  const QuantizedMatrix weight = prepack(random_quantized(usual_format(DType::fp8, DType::f16, true), 9, 40, 1));
+  const Rotation rotation(weight);
+  const QuantizedMatrixView last = rotation.quantized(rotation.copies() - 1).value_or(QuantizedMatrixView{});
+  ASSERT_EQ(last.data, rotation.data(rotation.copies() - 1));
+  EXPECT_TRUE(last.format.sparse);
+  EXPECT_EQ(std::memcmp(last.data, QuantizedMatrixView(weight).data, weight.nbytes()), 0);
 }
 
 TEST(Measure, RandomDataIsNormalAndSeeded) {

@@ -4,6 +4,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 # It calls only the public API, so it works with any form of the library.
 add_library(halftile_measure_objects OBJECT EXCLUDE_FROM_ALL
   matrix.cpp
+  quantized.cpp
   random.cpp
   reference.cpp
   rotation.cpp

@@ -42,10 +42,11 @@ Indices grid_of(std::int64_t size) {
   return spread_over(size, kGridStep * kernel::ceil_div(size, kGridStep * kMaxGridLines));
 }
 
-/// The sums, over k, of a row's products with each column of a panel, and of their magnitudes.
+/// The sums, over k, of a row's products with each column of a panel, of their magnitudes and of their squares.
 struct PanelSums {
   std::array<double, kPanelCols> value{};
   std::array<double, kPanelCols> magnitude{};
+  std::array<double, kPanelCols> squares{};
 };
 
 /// `rows` holds whole rows of a, one after another. Each element of b is converted once for all of them.
@@ -63,8 +64,10 @@ void multiply_panel(const std::vector<float>& rows, const ConstMatrixView& b, st
         const double left = rows[i * b.rows + start + k];
 #pragma omp simd
         for (int j = 0; j < kPanelCols; ++j) {
-          sum.value[j] += left * panel[k][j];
-          sum.magnitude[j] += std::abs(left * panel[k][j]);
+          const double product = left * panel[k][j];
+          sum.value[j] += product;
+          sum.magnitude[j] += std::abs(product);
+          sum.squares[j] += product * product;
         }
       }
       sums[i] = sum;
@@ -77,6 +80,7 @@ struct Dot {
   std::int64_t col;
   double value;
   double magnitude;
+  double squares;
 };
 
 /// a·b where some rows cross any number of columns.
@@ -94,7 +98,8 @@ std::vector<Dot> multiply(const ConstMatrixView& a, const Indices& rows, const C
     multiply_panel(left, b, panel, sums);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       for (std::size_t j = 0; j < panel.size(); ++j) {
-        dots[i * cols.size() + first + j] = {rows[i], panel[j], sums[i].value[j], sums[i].magnitude[j]};
+        dots[i * cols.size() + first + j] = {rows[i], panel[j], sums[i].value[j], sums[i].magnitude[j],
+                                             sums[i].squares[j]};
       }
     }
   }
@@ -105,7 +110,7 @@ std::vector<Dot> sample_product(const ConstMatrixView& a, const ConstMatrixView&
   if (a.rows == 0 || b.cols == 0) return {};
   std::vector<Dot> dots = multiply(a, lines_of(a.rows), b, all_of(b.cols));
   for (const Dot& dot : multiply(b.transposed(), lines_of(b.cols), a.transposed(), all_of(a.rows))) {
-    dots.push_back({dot.col, dot.row, dot.value, dot.magnitude});
+    dots.push_back({dot.col, dot.row, dot.value, dot.magnitude, dot.squares});
   }
   const std::vector<Dot> grid = multiply(a, grid_of(a.rows), b, grid_of(b.cols));
   dots.insert(dots.end(), grid.begin(), grid.end());
@@ -118,6 +123,11 @@ std::vector<Dot> sample_product(const ConstMatrixView& a, const ConstMatrixView&
 double summation_bound(const Dot& dot, std::int64_t k) {
   const auto terms = static_cast<double>(k);
   return std::min(terms, 16 * std::sqrt(terms)) * 0x1p-23 * (dot.magnitude + std::abs(dot.value)) / 2;
+}
+
+/// Errors of random sign pass 7 times the root of their squares' sum in fewer than 1 in 10^10 samples (Hoeffding).
+double products_bound(const Dot& dot, double product_error) {
+  return product_error * std::min(dot.magnitude, 7 * std::sqrt(dot.squares));
 }
 
 double activate(Activation activation, double x) {
@@ -176,7 +186,8 @@ void check_shape(const char* what, const ConstMatrixView& view, std::int64_t row
 
 }  // namespace
 
-Reference::Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilogue) : rows_(a.rows), cols_(b.cols) {
+Reference::Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilogue, double product_error)
+    : rows_(a.rows), cols_(b.cols) {
   check_host_floats("a", a);
   check_host_floats("b", b);
   check_shape("b", b, a.cols, b.cols);
@@ -190,8 +201,9 @@ Reference::Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilo
     const double bias = epilogue.bias ? load_broadcast(*epilogue.bias, dot) : 0;
     const double sum = product + addend + bias;
     // Each term goes through at most three roundings: its scale and two additions.
-    const double bound = std::abs(epilogue.alpha) * summation_bound(dot, a.cols) +
-                         3 * unit_roundoff(DType::f32) * (std::abs(product) + std::abs(addend) + std::abs(bias));
+    const double bound =
+        std::abs(epilogue.alpha) * (summation_bound(dot, a.cols) + products_bound(dot, product_error)) +
+        3 * unit_roundoff(DType::f32) * (std::abs(product) + std::abs(addend) + std::abs(bias));
     samples_.push_back(
         {dot.row, dot.col, activate(epilogue.activation, sum), activated_bound(epilogue.activation, sum, bound)});
   }

@@ -25,7 +25,8 @@ struct Verdict {
 class Reference {
  public:
   /// For `matmul(a, b, d, epilogue)`. For `linear(x, weight, y, epilogue)`, give `x` and `weight.transposed()`.
-  Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilogue = {});
+  /// A quantised factor is given `dequantized`, with its `product_error`; one factor must then have random signs.
+  Reference(ConstMatrixView a, ConstMatrixView b, const Epilogue& epilogue = {}, double product_error = 0);
 
   /// Passes if every element is finite, and each sample is as close as f32 sums and one rounding to the result's type
   /// allow. Poison the result before the call that writes it.

@@ -35,6 +35,17 @@ Rotation::Rotation(const SparseMatrix& weight)
   shape_ = SparseView(weight);
 }
 
+Rotation::Rotation(const QuantizedMatrix& weight)
+    : Rotation({static_cast<const std::byte*>(QuantizedMatrixView(weight).data), weight.nbytes()}, weight.device()) {
+  quantized_ = weight;
+}
+
+std::optional<QuantizedMatrixView> Rotation::quantized(int copy) const {
+  std::optional<QuantizedMatrixView> view = quantized_;
+  if (view) view->data = data(copy);
+  return view;
+}
+
 Operand Rotation::operand(int copy) const {
   const auto moved = [&](auto view) -> Operand {
     view.data = data(copy);

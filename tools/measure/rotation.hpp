@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include <halftile/matmul.hpp>
@@ -18,6 +19,7 @@ class Rotation {
   /// `weight` lies on the host or on `device`.
   Rotation(const Matrix& weight, Device device);
   explicit Rotation(const SparseMatrix& weight);
+  explicit Rotation(const QuantizedMatrix& weight);
 
   [[nodiscard]] int copies() const { return copies_; }
   /// Of one copy, with its padding to 256.
@@ -25,12 +27,15 @@ class Rotation {
   [[nodiscard]] const std::byte* data(int copy) const { return storage_.data() + copy * stride_bytes_; }
   /// One copy of the `Matrix` or `SparseMatrix` that this was made from.
   [[nodiscard]] Operand operand(int copy) const;
+  /// One copy of the `QuantizedMatrix` that this was made from; nothing if it was not.
+  [[nodiscard]] std::optional<QuantizedMatrixView> quantized(int copy) const;
 
  private:
   std::size_t stride_bytes_;
   int copies_;
   Buffer storage_;
   Operand shape_;
+  std::optional<QuantizedMatrixView> quantized_;
 };
 
 }  // namespace halftile::measure
