@@ -1,12 +1,14 @@
 import datetime
 from types import SimpleNamespace
 
+import codes
 import manual
 import pytest
 import torch
 import torch.distributed as dist
-from arrays import assert_equal, integers, two_of_four
-from halftile.torch import ColumnParallelLinear, RowParallelLinear, SparseLinear
+from arrays import Place, assert_equal, integers, two_of_four
+from codes import Form
+from halftile.torch import Activations, ColumnParallelLinear, QuantizedLinear, RowParallelLinear, SparseLinear
 from torch import nn
 
 
@@ -37,6 +39,40 @@ def check_data_parallel(rank):
         assert not model.modules_buffers  # These are sent at every step.
     with pytest.raises(RuntimeError, match="frozen"):
         dist.all_reduce(layer.weight)
+
+
+def make_quantized(form, rows, cols, sparse=False, **options):
+    weight, _ = codes.make(Place("torch", "cpu"), form, rows, cols, sparse)
+    return QuantizedLinear.from_quantized(weight, torch.tensor(integers(rows)).float(), activation="relu", **options)
+
+
+def check_quantized():
+    fixed = Activations("int8", scale=0.5, zero_point=3)
+    cases = [(form, None) for form in codes.WEIGHTS] + [(Form("int8"), fixed)]
+    for index, (form, activations) in enumerate(cases):
+        for rows, cols in [(256, 256), (140, 165), (3, 3)]:  # Cut between blocks, inside one, and at an end.
+            shapes, sparse = ((5, cols), (5, rows)), index % 2 == 1
+            whole = make_quantized(form, rows, cols, sparse, activations=activations)
+            for split in (ColumnParallelLinear(whole), RowParallelLinear(whole)):
+                assert_same(split, whole, *shapes)
+                assert (split.local.to_quantized().granularity, split.local.activations) == (
+                    form.granularity,
+                    whole.activations,
+                )
+                assert rows != 256 or split.local.weight.numel() == rows * cols // 2
+
+    up, down = make_quantized(Form("fp8", (128, 128)), 164, 16), make_quantized(Form("int4", 32, True), 16, 164)
+    pair = nn.Sequential(ColumnParallelLinear(up, gather_output=False), RowParallelLinear(down, input_is_parallel=True))
+    assert_same(pair, nn.Sequential(up, down), (3, 16))
+
+    # Each process scales its own slice of a token, and so keeps what one scale for the token would round away.
+    whole = QuantizedLinear.from_dense(torch.tensor([[0, 0, 0, 0, 0, 127.0, 0, 0]]), weights="int8", activations="int8")
+    x = torch.tensor([[127.0 * 1024, 0, 0, 0, 127, 3, 0, 0]])
+    assert (whole(x).item(), ColumnParallelLinear(whole)(x).item(), RowParallelLinear(whole)(x).item()) == (0, 0, 381)
+
+    layer = make_quantized(Form("int4", 32), 8, 64)
+    nn.parallel.DistributedDataParallel(nn.ModuleList([layer, nn.Linear(1, 1)]))
+    assert_equal(layer.to_quantized().codes, integers(8, 64))
 
 
 def work(rank, store):
@@ -70,6 +106,7 @@ def work(rank, store):
     assert (y.dtype, y.item()) == (torch.float16, 1)
 
     check_data_parallel(rank)
+    check_quantized()
 
     x = torch.tensor(integers(3, 16)).float()
     names = globals() | {"mlp": SimpleNamespace(up=up, down=down), "group": dist.group.WORLD, "x": x}

@@ -1,18 +1,24 @@
-"""2:4-sparse layers for PyTorch 2.10 and later, and the means to put them into a model."""
+"""Quantised and 2:4-sparse layers for PyTorch 2.10 and later, and the means to put them into a model."""
 
-from ._linear import SparseLinear
+from ._linear import CompressedLinear, SparseLinear
 from ._parallel import ColumnParallelLinear, RowParallelLinear
 from ._pretrained import from_pretrained
+from ._quantize import quantize
+from ._quantized_linear import Activations, QuantizedLinear
 from ._sparsify import SparsifyReport, sparsify
 from ._weight import CompressedWeight
 from ._weight import _restore_weight as _restore_weight  # Pickles record this name.
 
 __all__ = [
+    "Activations",
     "ColumnParallelLinear",
+    "CompressedLinear",
     "CompressedWeight",
+    "QuantizedLinear",
     "RowParallelLinear",
     "SparseLinear",
     "SparsifyReport",
     "from_pretrained",
+    "quantize",
     "sparsify",
 ]

@@ -1,33 +1,56 @@
 """Which of a model's linear layers can take a compressed weight, and why the others cannot."""
 
+import fnmatch
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
 
 from .._frameworks import type_name
 from ._formats import has_kernel
-from ._linear import SparseLinear, is_conv1d
+from ._linear import CompressedLinear, SparseLinear, is_conv1d
 from ._observe import find_expanded
+from ._weight import CompressedWeight
 
 EXPANDED = "the model needs its dense values, so it would be expanded at every call"
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _CONTAINERS = (nn.ModuleDict, nn.ModuleList, nn.Sequential)
+_USUAL_FORWARDS = (nn.Linear.forward, CompressedLinear.forward)
 # Its forward differs from that of nn.Linear only in rounding before it adds the bias.
 _FALCON_LINEAR = "transformers.models.falcon.modeling_falcon.FalconLinear"
 
 
-def find_layers(model: nn.Module, device: torch.device | None = None) -> dict[str, str | None]:
+def choose_layers(model: nn.Module, exclude: Iterable[str], sparse_too: bool = False) -> dict[str, str | None]:
+    """As `find_layers`, with reasons also for the layers that are excluded, and those that would be expanded."""
+    reasons = find_layers(model, sparse_too=sparse_too)
+    for pattern in [exclude] if isinstance(exclude, str) else exclude:
+        matches = fnmatch.filter(reasons, pattern)
+        if not matches:
+            raise ValueError(f"exclude has {pattern!r}, which matches no linear layer")
+        reasons.update(dict.fromkeys(matches, "excluded"))
+    reasons.update(dict.fromkeys(find_expanded_layers(model, free_layers(reasons)), EXPANDED))
+    return reasons
+
+
+def free_layers(reasons: dict[str, str | None]) -> list[str]:
+    return [name for name, reason in reasons.items() if reason is None]
+
+
+def find_layers(
+    model: nn.Module, device: torch.device | None = None, sparse_too: bool = False
+) -> dict[str, str | None]:
     """Each linear layer's name, with the reason why it cannot be swapped whatever its values, or None.
 
-    `device` is where the model is about to go, if it is not there yet.
+    `device` is where the model is about to go, if it is not there yet. With `sparse_too`, a sparse layer can be.
     """
     tensors = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
     uses = Counter(_identity(tensor) for _, tensor in tensors)
     return {
-        name: _obstacle(model, name, layer, uses, device)
+        name: "sparse already"
+        if isinstance(layer, SparseLinear) and not sparse_too
+        else _obstacle(model, name, layer, uses, device)
         for name, layer in model.named_modules(remove_duplicate=False)
         if isinstance(layer, nn.Linear) or is_conv1d(layer)
     }
@@ -71,22 +94,23 @@ def _obstacle(
     model: nn.Module, name: str, layer: nn.Module, uses: Counter[object], device: torch.device | None
 ) -> str | None:
     weight = layer._parameters.get("weight")
-    if isinstance(layer, SparseLinear):
-        return "sparse already"
+    is_sparse = isinstance(layer, SparseLinear)
+    if isinstance(layer, CompressedLinear) and not is_sparse:
+        return "quantised already"
     if not name:
-        return "it has no parent to be swapped in; use SparseLinear.from_dense"
+        return "it has no parent to be swapped in; use from_dense"
     ancestors = _ancestors(model, name)
     if _is_adapter(ancestors, name):
         return "it is part of an adapter"
     if isinstance(ancestors[-1], nn.MultiheadAttention | nn.TransformerEncoderLayer):
         return EXPANDED  # By their fused kernels.
-    if type(weight) is not nn.Parameter:
+    if type(weight) is not (CompressedWeight if is_sparse else nn.Parameter) or weight is None:
         return "its weight is not a plain parameter; make any pruning mask or parametrization permanent first"
-    has_usual_forward = type(layer).forward is nn.Linear.forward or type_name(layer) == _FALCON_LINEAR
+    has_usual_forward = type(layer).forward in _USUAL_FORWARDS or type_name(layer) == _FALCON_LINEAR
     if "forward" in vars(layer) or not (has_usual_forward or is_conv1d(layer)):
         return "it has a forward of its own"
     if is_conv1d(layer) and not _hides_transposition(ancestors):
-        return "its parent may read its weight, which would become out x in; if not, use SparseLinear.from_dense"
+        return "its parent may read its weight, which would become out x in; if not, use from_dense"
     if any(getattr(layer, hooks) for hooks in _HOOKS):
         return "it has hooks, which would be lost"
     if uses[_identity(weight)] > 1:
@@ -106,6 +130,6 @@ def _is_adapter(ancestors: list[nn.Module], name: str) -> bool:
 
 
 def _hides_transposition(ancestors: list[nn.Module]) -> bool:
-    """A SparseLinear's weight is the transpose of a Conv1D's. No module of transformers reads that weight."""
+    """A compressed layer's weight is the transpose of a Conv1D's. No module of transformers reads that weight."""
     owner = next((module for module in reversed(ancestors) if type(module) not in _CONTAINERS), None)
     return owner is None or type_name(owner).startswith("transformers.")

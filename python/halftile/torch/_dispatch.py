@@ -95,7 +95,7 @@ def _new_empty(weight: CompressedWeight, size: Sequence[int], **options: Any) ->
 
 @_handles(aten.empty_like.default)
 def _empty_like(weight: CompressedWeight, **options: Any) -> Any:
-    """`Module.to_empty` makes this the layer's new weight, so it must be 2:4."""
+    """`Module.to_empty` makes this the layer's new weight, so it must fit any format."""
     return torch.zeros_like(_without_values(weight), **options)
 
 
@@ -116,7 +116,7 @@ def _product(a: Any, b: Any, bias: Tensor | None = None, out_dtype: torch.dtype 
     if not is_backward and (isinstance(a, CompressedWeight) or isinstance(b, CompressedWeight)):
         warnings.warn(
             "a product other than x @ weight.T expands a compressed weight at every call, which is slower than a dense "
-            "layer: keep that layer dense with sparsify's `exclude`",
+            "layer: keep that layer dense with the `exclude` of sparsify or quantize",
             stacklevel=1,
         )
     return NotImplemented
@@ -162,11 +162,12 @@ def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Any:
     form = target._format
     if target.is_meta:
         return target
+    found, data = None, target._data
     if isinstance(source, CompressedWeight) and source._is_whole and target._is_whole and source.shape == target.shape:
         found, data = source._format, source._data
         if (found, data.device) != (form, target.device):
             found, data = _copy_out_of(source, target)
-    else:
+    if found != form:  # The values may still fit.
         dense = torch.empty(form.rows, form.cols, dtype=form.dtype, device=target.device)
         target._view_of(dense).copy_(_plain(source) if isinstance(source, Tensor) else source)
         found, data = CompressedWeight._wrap(form, target._data)._encode(dense)

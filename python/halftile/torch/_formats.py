@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from .._matrix import PackedMatrix
 from .._sparse import SparseMatrix, bitmask_shapes, pack
 from . import _bitmask, _ops
 
@@ -38,7 +39,7 @@ class Format(ABC):
     cols: int
 
     @abstractmethod
-    def encode(self, dense: Tensor) -> Encoded:
+    def encode(self, data: Tensor, dense: Tensor) -> Encoded:
         """Other values under the same constraint, such as 2:4. Raises ValueError if they break it."""
 
     @abstractmethod
@@ -65,7 +66,7 @@ class Format(ABC):
     ) -> Tensor:
         """`activation(x @ matrix.T + addend + bias)`, with gradients for the input, the bias and the addend."""
 
-    def as_matrix(self, data: Tensor) -> SparseMatrix | None:
+    def as_matrix(self, data: Tensor) -> PackedMatrix | None:
         """The same bytes as the array interface takes them, if they are packed."""
         return None
 
@@ -78,7 +79,7 @@ class TwoOfFour(Format):
     def to_bitmask(self, data: Tensor) -> tuple[Tensor, Tensor]:
         """New tensors of the kept values and the bitmask."""
 
-    def encode(self, dense: Tensor) -> Encoded:
+    def encode(self, data: Tensor, dense: Tensor) -> Encoded:
         return from_dense(dense)
 
     def convert(self, data: Tensor, dtype: torch.dtype, device: torch.device) -> Encoded:
@@ -100,20 +101,14 @@ class Packed(TwoOfFour):
 
     on_gpu: bool
 
-    def _check(self, data: Tensor) -> Tensor:
-        """Each kind of device has its own packing, which a tool that offloads a subclass's tensors cannot know."""
-        if data.is_cuda != self.on_gpu:
-            raise RuntimeError("a compressed weight's packed bytes were moved behind its back: move it with .to()")
-        return data
-
     def as_matrix(self, data: Tensor) -> SparseMatrix:
-        return _ops.as_matrix(self._check(data), self.dtype, self.rows, self.cols)
+        return _ops.as_matrix(check_place(data, self.on_gpu), self.dtype, self.rows, self.cols)
 
     def to_bitmask(self, data: Tensor) -> tuple[Tensor, Tensor]:
         return self.as_matrix(data)._to_bitmask()
 
     def expand(self, data: Tensor) -> Tensor:
-        dense: Tensor = _ops.to_dense(self._check(data), self.dtype, self.rows, self.cols)
+        dense: Tensor = _ops.to_dense(check_place(data, self.on_gpu), self.dtype, self.rows, self.cols)
         return dense
 
     def linear(
@@ -125,8 +120,8 @@ class Packed(TwoOfFour):
         activation: str | None = None,
         out_dtype: torch.dtype | None = None,
     ) -> Tensor:
-        data, dtype = self._check(data), self.dtype
-        if _is_unobserved(x, bias, addend):
+        data, dtype = check_place(data, self.on_gpu), self.dtype
+        if is_unobserved(x, bias, addend):
             return _ops.launch_linear(x, data, dtype, self.rows, self.cols, bias, addend, activation, out_dtype)
         if torch.is_autocast_enabled(data.device.type):
             dtype = torch.get_autocast_dtype(data.device.type)
@@ -136,7 +131,7 @@ class Packed(TwoOfFour):
             x = x.to(dtype)
             bias = None if bias is None else bias.to(dtype)
             addend = None if addend is None else addend.to(dtype)
-        fused = None if _needs_grad(x, bias, addend) else activation
+        fused = None if needs_grad(x, bias, addend) else activation
         y: Tensor = _ops.linear(x, data, dtype, self.rows, self.cols, bias, addend, fused, out_dtype)
         return y if fused else ACTIVATIONS[activation](y)
 
@@ -167,6 +162,13 @@ class Unpacked(TwoOfFour):
         if not data.is_meta:
             warn_of_no_kernel(self.dtype, self.dtype, data.device)
         return dense_linear(x, data, bias, addend, activation, out_dtype)
+
+
+def check_place(data: Tensor, on_gpu: bool) -> Tensor:
+    """Each kind of device has its own packing, which a tool that offloads a subclass's tensors cannot know."""
+    if data.is_cuda != on_gpu:
+        raise RuntimeError("a compressed weight's packed bytes were moved behind its back: move it with .to()")
+    return data
 
 
 def has_kernel(dtype: torch.dtype, device: torch.device) -> bool:
@@ -253,11 +255,11 @@ def _check_real(dtype: torch.dtype) -> None:
         raise TypeError(f"the weight is quantised to {dtype}; use the unquantised model that it was made from")
 
 
-def _needs_grad(x: Tensor, bias: Tensor | None, addend: Tensor | None) -> bool:
+def needs_grad(x: Tensor, bias: Tensor | None, addend: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(term is not None and term.requires_grad for term in (x, bias, addend))
 
 
-def _is_unobserved(x: Tensor, bias: Tensor | None, addend: Tensor | None) -> bool:
+def is_unobserved(x: Tensor, bias: Tensor | None, addend: Tensor | None) -> bool:
     """Whether no part of PyTorch needs to see or change the call, so that it can bypass the dispatcher."""
     return not (
         torch.compiler.is_compiling()
@@ -266,7 +268,7 @@ def _is_unobserved(x: Tensor, bias: Tensor | None, addend: Tensor | None) -> boo
         or torch._C._is_tracing()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
-        or _needs_grad(x, bias, addend)
+        or needs_grad(x, bias, addend)
         or x.is_neg()
         or (bias is not None and (type(bias) not in (Tensor, nn.Parameter) or bias.is_neg()))
         or (addend is not None and (type(addend) is not Tensor or addend.is_neg()))

@@ -1,85 +1,68 @@
-"""The sparse layer."""
+"""What all layers with a compressed weight share, and the sparse layer."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from .. import _core
 from .._frameworks import check_matrix, type_name
+from .._prepacked import QuantizedMatrix
 from .._products import Activation
 from .._sparse import SparseMatrix
 from . import _formats, _state
 from ._formats import Encoded, dense_linear, is_transformed
 from ._weight import CompressedWeight, View, as_parameter
 
+Layer = TypeVar("Layer", bound="CompressedLinear")
 
-class SparseLinear(nn.Linear):
-    """`activation(x @ weight.T + addend + bias)` in one kernel, with a frozen 2:4 weight.
 
-    Make one with `from_dense`. The constructor gives zeros, for `load_state_dict` to fill. `weight` is a parameter of
-    the class `CompressedWeight`. Gradients reach the input, the bias and the addend.
-    """
+class CompressedLinear(nn.Linear):
+    """The base of `SparseLinear` and `QuantizedLinear`: a linear layer whose weight is a `CompressedWeight`."""
 
-    __module__ = "halftile.torch"  # Pickles record this name.
+    __module__ = "halftile.torch"
     _is_hf_initialized = True  # Or transformers would try to fill the weight at random.
+    _inputs: str | None = None  # How a QuantizedLinear quantises its input.
 
-    def __init__(
-        self,
-        in_features: int,
-        out_features: int,
-        bias: bool = True,
-        device: torch.device | str | int | None = None,
-        dtype: torch.dtype | None = None,
-        *,
-        activation: Activation | None = None,
-    ) -> None:
+    def __init__(self, weight: Encoded, bias: Tensor | None, activation: Activation | None) -> None:
         nn.Module.__init__(self)
-        offsets = torch.zeros(out_features, device=device, dtype=dtype)
-        if not _formats.is_real(offsets.dtype):
-            raise TypeError(f"the weight must be float16, bfloat16 or float32, but is {offsets.dtype}")
-        self.in_features = in_features
-        self.out_features = out_features
+        self.out_features, self.in_features = weight[0].rows, weight[0].cols
         self.activation = None if activation is None or _core.find_activation(activation) == "none" else activation
         self._transposed = False  # It replaces a Conv1D, so state dicts hold its weight as in x out.
-        self.weight = as_parameter(_formats.zeros(out_features, in_features, offsets.dtype, offsets.device))
-        self.register_parameter("bias", nn.Parameter(offsets) if bias else None)
+        self.weight = as_parameter(weight)
+        if bias is not None and bias.shape != (self.out_features,):
+            raise ValueError(f"bias must have the shape ({self.out_features},), but has {tuple(bias.shape)}")
+        is_ready = bias is None or isinstance(bias, nn.Parameter)
+        self.register_parameter("bias", bias if is_ready else nn.Parameter(bias, bias.requires_grad))  # type: ignore[arg-type, union-attr]
 
     @classmethod
-    def from_dense(
-        cls,
-        source: nn.Module | Tensor | SparseMatrix,
-        bias: Tensor | None = None,
-        *,
-        activation: Activation | None = None,
-    ) -> SparseLinear:
-        """The sparse twin of an `nn.Linear`, a GPT-2 `Conv1D`, or an (out, in) weight with an optional bias.
-
-        Raises ValueError, naming the row and columns, if the weight is not 2:4. A bias that is a parameter is shared.
-        """
-        weight = dense_weight(source)
-        check_matrix(weight, "the weight")
-        if isinstance(source, nn.Module) and bias is None:
-            bias = getattr(source, "bias", None)
-        if isinstance(source, SparseLinear):
-            activation = activation or source.activation
-        layer = cls._from_encoded(_formats.from_dense(weight), bias, activation)
-        layer._transposed = source._transposed if isinstance(source, SparseLinear) else is_conv1d(source)
-        return layer.train(source.training) if isinstance(source, nn.Module) else layer
-
-    @classmethod
-    def _from_encoded(cls, weight: Encoded, bias: Tensor | None, activation: Activation | None = None) -> SparseLinear:
-        layer = cls(0, 0, False, "meta", activation=activation)
-        layer.weight = as_parameter(weight)
-        layer.out_features, layer.in_features = layer.weight.shape
-        if bias is not None:
-            if bias.shape != (layer.out_features,):
-                raise ValueError(f"bias must have the shape ({layer.out_features},), but has {tuple(bias.shape)}")
-            layer.bias = bias if isinstance(bias, nn.Parameter) else nn.Parameter(bias, bias.requires_grad)
+    def _from_encoded(
+        cls: type[Layer], weight: Encoded, bias: Tensor | None, activation: Activation | None = None
+    ) -> Layer:
+        layer = cls.__new__(cls)
+        CompressedLinear.__init__(layer, weight, bias, activation)
         return layer
+
+    @classmethod
+    def _like(
+        cls: type[Layer],
+        source: object,
+        weight: Encoded,
+        bias: Tensor | None = None,
+        activation: Activation | None = None,
+    ) -> Layer:
+        """A layer with this weight. If `source` is a layer, the rest is as in that."""
+        if not isinstance(source, nn.Module):
+            return cls._from_encoded(weight, bias, activation)
+        bias = getattr(source, "bias", None) if bias is None else bias
+        if isinstance(source, CompressedLinear):
+            activation = activation or source.activation
+        layer = cls._from_encoded(weight, bias, activation)
+        layer._transposed = source._transposed if isinstance(source, CompressedLinear) else is_conv1d(source)
+        return layer.train(source.training)
 
     def to_dense(self) -> Tensor:
         """A new dense (out, in) weight."""
@@ -94,9 +77,15 @@ class SparseLinear(nn.Linear):
         held: Any = self._parameters  # Quicker than the attributes, unless a parametrization computes those.
         is_plain = "weight" in held and "bias" in held
         weight, bias = (held["weight"], held["bias"]) if is_plain else (self.weight, self.bias)
-        if type(weight) is CompressedWeight and weight._is_whole and not is_transformed():
+        if type(weight) is CompressedWeight and weight._is_whole and self._inputs is None and not is_transformed():
             return weight._format.linear(weight._data, input, bias, addend, self.activation, out_dtype)
-        return dense_linear(input, self._oriented(weight), bias, addend, self.activation, out_dtype)
+        return self._product(input, weight, bias, addend, out_dtype)
+
+    def _product(
+        self, x: Tensor, weight: Any, bias: Tensor | None, addend: Tensor | None, out_dtype: torch.dtype | None
+    ) -> Tensor:
+        """Any call that does not go straight to the weight's kernel."""
+        return dense_linear(x, self._oriented(weight), bias, addend, self.activation, out_dtype)
 
     def _oriented(self, weight: Tensor) -> Tensor:
         """`functional_call` may give a former Conv1D its weight as this layer holds it, or as a state dict does."""
@@ -107,15 +96,15 @@ class SparseLinear(nn.Linear):
         held = torch.func.debug_unwrap(weight)
         if not isinstance(held, CompressedWeight):
             raise ValueError(
-                "this SparseLinear replaces a square Conv1D, so it cannot tell which way round a dense weight lies: "
-                "give it the weight through load_state_dict, or keep the layer dense with sparsify's `exclude`"
+                "this layer replaces a square Conv1D, so it cannot tell which way round a dense weight lies: "
+                "give it the weight through load_state_dict, or keep the layer dense with `exclude`"
             )
         return weight if held._is_whole else weight.t()
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (f", activation={self.activation}" if self.activation else "")
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> SparseLinear:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Serves `.to()`, `.half()` and the like. PyTorch's own way fails once the layer has been compiled."""
         weight = self._parameters.get("weight")
         if not isinstance(weight, CompressedWeight):
@@ -134,13 +123,6 @@ class SparseLinear(nn.Linear):
         finally:
             self._parameters["weight"] = weight
         return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "bitmask" in state:  # Format version 1.
-            weight = _formats.from_bitmask(state.pop("compressed"), state.pop("bitmask"), state["in_features"])
-            state["_parameters"] = {"weight": as_parameter(weight), **state["_parameters"]}
-            del state["_buffers"]["_packed"], state["_dtype"], state["_device_type"], state["_has_kernel"]
-        super().__setstate__(state)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -179,8 +161,8 @@ class SparseLinear(nn.Linear):
 
     def _as_weight(self, stored: Any, assign: bool) -> Any:
         """The (out, in) weight for an entry of a state dict. An assigned one is compressed, and shares no memory."""
-        if isinstance(stored, SparseMatrix):
-            return _state.from_matrix(stored)
+        if isinstance(stored, SparseMatrix | QuantizedMatrix):
+            return _state.from_matrix(stored, self.weight.dtype)
         if not isinstance(stored, Tensor) or stored.dim() != 2:
             return stored
         if not _formats.is_real(stored.dtype):
@@ -191,6 +173,55 @@ class SparseLinear(nn.Linear):
         if assign and isinstance(self.weight, CompressedWeight):
             return CompressedWeight._wrap(*self.weight._encode(stored))
         return stored
+
+
+class SparseLinear(CompressedLinear):
+    """`activation(x @ weight.T + addend + bias)` in one kernel, with a frozen 2:4 weight.
+
+    Make one with `from_dense`. The constructor gives zeros, for `load_state_dict` to fill. `weight` is a parameter of
+    the class `CompressedWeight`. Gradients reach the input, the bias and the addend.
+    """
+
+    __module__ = "halftile.torch"  # Pickles record this name.
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        activation: Activation | None = None,
+    ) -> None:
+        offsets = torch.zeros(out_features, device=device, dtype=dtype)
+        if not _formats.is_real(offsets.dtype):
+            raise TypeError(f"the weight must be float16, bfloat16 or float32, but is {offsets.dtype}")
+        weight = _formats.zeros(out_features, in_features, offsets.dtype, offsets.device)
+        super().__init__(weight, nn.Parameter(offsets) if bias else None, activation)
+
+    @classmethod
+    def from_dense(
+        cls,
+        source: nn.Module | Tensor | SparseMatrix,
+        bias: Tensor | None = None,
+        *,
+        activation: Activation | None = None,
+    ) -> SparseLinear:
+        """The sparse twin of an `nn.Linear`, a GPT-2 `Conv1D`, or an (out, in) weight with an optional bias.
+
+        Raises ValueError, naming the row and columns, if the weight is not 2:4. A bias that is a parameter is shared.
+        """
+        weight = dense_weight(source)
+        check_matrix(weight, "the weight")
+        return cls._like(source, _formats.from_dense(weight), bias, activation)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "bitmask" in state:  # Format version 1.
+            weight = _formats.from_bitmask(state.pop("compressed"), state.pop("bitmask"), state["in_features"])
+            state["_parameters"] = {"weight": as_parameter(weight), **state["_parameters"]}
+            del state["_buffers"]["_packed"], state["_dtype"], state["_device_type"], state["_has_kernel"]
+        super().__setstate__(state)
 
 
 def is_conv1d(module: object) -> bool:
@@ -214,9 +245,9 @@ def dense_weight(source: object) -> Tensor:
 
 def _refuse_adapter_after_activation(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     """PEFT's adapters hold a layer as `base_layer`, and add their own product to its result."""
-    if name == "base_layer" and isinstance(child, SparseLinear) and child.activation:
+    if name == "base_layer" and isinstance(child, CompressedLinear) and child.activation:
         raise ValueError(
-            f"an adapter over this SparseLinear would be added after its fused {child.activation}, not before: "
+            f"an adapter over this layer would be added after its fused {child.activation}, not before: "
             "make the layer without `activation`, and apply that as a module of its own"
         )
 

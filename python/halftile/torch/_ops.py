@@ -67,10 +67,14 @@ def _fake_to_dense(packed: Tensor, dtype: torch.dtype, rows: int, cols: int) -> 
     return packed.new_empty((rows, cols), dtype=dtype)
 
 
-def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, packed, dtype, rows, cols, _, _, activation, _ = inputs
+def refuse_fused_activation(activation: str | None) -> None:
     if activation is not None:
         raise RuntimeError("a fused activation has no gradient: trace or export the layer with gradients enabled")
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, packed, dtype, rows, cols, _, _, activation, _ = inputs
+    refuse_fused_activation(activation)
     ctx.save_for_backward(packed)
     ctx.matrix, ctx.input_dtype = (dtype, rows, cols), x.dtype
 

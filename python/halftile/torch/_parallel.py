@@ -1,4 +1,4 @@
-"""Sparse layers split over the processes of a `torch.distributed` group."""
+"""Compressed layers split over the processes of a `torch.distributed` group."""
 
 import itertools
 from typing import Any
@@ -7,24 +7,49 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ._formats import ACTIVATIONS
-from ._linear import SparseLinear, dense_weight
+from ._formats import ACTIVATIONS, from_dense
+from ._linear import CompressedLinear, SparseLinear, dense_weight
+from ._quantized_linear import QuantizedLinear, slice_weight
 
 
 class _ParallelLinear(nn.Module):
+    #: A slice may begin inside a group or block of a quantised weight. `local` then holds that one from its start, so
+    #: it has this many rows or columns too many. They meet zeros, or their results are dropped.
+    _lead = 0
+
     def __init__(self, layer: nn.Module, group: Any, axis: int) -> None:
         super().__init__()
         self.group = group
-        self.out_features, self.in_features = shape = dense_weight(layer).shape
+        weight = layer.weight if isinstance(layer, CompressedLinear) else dense_weight(layer)
+        self.out_features, self.in_features = shape = weight.shape
         # Whole groups of four, on either axis, so that a column layer's slices are what a row layer takes.
         groups, size = (shape[axis] + 3) // 4, dist.get_world_size(group)
         self._bounds = [min(4 * (groups * rank // size), shape[axis]) for rank in range(size + 1)]
         rank = dist.get_rank(group)
         self._share = slice(self._bounds[rank], self._bounds[rank + 1])
 
+    def _keep_share(self, layer: nn.Module, axis: int) -> None:
+        """The bias and the activation go with the outputs."""
+        if isinstance(layer, QuantizedLinear):
+            weight, self._lead = slice_weight(layer, axis, self._share)
+        else:
+            weight = from_dense(
+                dense_weight(layer).narrow(axis, self._share.start, self._share.stop - self._share.start)
+            )
+        bias = _copy_of_bias(layer, slice(self._share.start - self._lead, self._share.stop)) if axis == 0 else None
+        activation = getattr(layer, "activation", None) if axis == 0 else None
+        self.local: CompressedLinear
+        if isinstance(layer, QuantizedLinear):
+            self.local = QuantizedLinear._from_encoded(weight, bias, activation)._set_activations(layer.activations)
+        else:
+            self.local = SparseLinear._from_encoded(weight, bias, activation)
+
+    def _with_lead(self, tensor: Tensor) -> Tensor:
+        return nn.functional.pad(tensor, (self._lead, 0)) if self._lead else tensor
+
 
 class ColumnParallelLinear(_ParallelLinear):
-    """Each process of `group` keeps a slice of the outputs of `layer`, a `SparseLinear` or a dense 2:4 layer.
+    """Each process of `group` keeps a slice of the outputs of `layer`: a sparse, quantised or dense 2:4 layer.
 
     Every process passes the same layer, and then the same input. With `gather_output` each gets the whole result;
     without, its own slice, which a `RowParallelLinear` with `input_is_parallel` takes.
@@ -35,26 +60,27 @@ class ColumnParallelLinear(_ParallelLinear):
     def __init__(self, layer: nn.Module, group: Any = None, *, gather_output: bool = True) -> None:
         super().__init__(layer, group, axis=0)
         self.gather_output = gather_output
-        weight, bias = dense_weight(layer)[self._share], _copy_of_bias(layer, self._share)
-        self.local = SparseLinear.from_dense(weight, bias, activation=getattr(layer, "activation", None))
+        self._keep_share(layer, axis=0)
 
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
         """`addend` has the shape of the result."""
         if addend is not None and self.gather_output:
             _check_width(addend, "addend", self.out_features)
             addend = _Share.apply(addend, self.group)[..., self._share]
-        y: Tensor = self.local(_Share.apply(input, self.group), addend)
+        y: Tensor = self.local(_Share.apply(input, self.group), None if addend is None else self._with_lead(addend))
+        if self._lead:
+            y = y[..., self._lead :].contiguous()
         if self.gather_output:
             y = _Gather.apply(y, self.group, self._bounds, self._share)
         return y
 
 
 class RowParallelLinear(_ParallelLinear):
-    """Each process of `group` keeps a slice of the inputs of `layer`, a `SparseLinear` or a dense 2:4 layer.
+    """Each process of `group` keeps a slice of the inputs of `layer`: a sparse, quantised or dense 2:4 layer.
 
     Every process passes the same layer, and gets the whole result. With `input_is_parallel` each passes its own slice
     of the input; without, all of it. The bias, addend and activation follow the sum over the processes,
-    which is in float32.
+    which is in float32. A layer that chooses scales for its input does so for each slice on its own.
     """
 
     __module__ = "halftile.torch"
@@ -63,7 +89,7 @@ class RowParallelLinear(_ParallelLinear):
         super().__init__(layer, group, axis=1)
         self.input_is_parallel = input_is_parallel
         self.activation = getattr(layer, "activation", None)
-        self.local = SparseLinear.from_dense(dense_weight(layer)[:, self._share])
+        self._keep_share(layer, axis=1)
         self.bias = _copy_of_bias(layer, slice(None))
 
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
@@ -74,7 +100,7 @@ class RowParallelLinear(_ParallelLinear):
             _check_width(input, "the input", self.in_features)
             input = _Share.apply(input, self.group)[..., self._share]
         # A part may overflow a 16-bit type, or cancel against another, so only the whole result is rounded.
-        y = _Sum.apply(self.local(input, out_dtype=_sum_dtype(input)), self.group)
+        y = _Sum.apply(self.local(self._with_lead(input), out_dtype=_sum_dtype(input)), self.group)
         for term in (addend, self.bias):
             if term is not None:
                 y = y + term.to(y.dtype)

@@ -1,6 +1,5 @@
 """Swaps a model's 2:4 layers for sparse ones."""
 
-import fnmatch
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,17 +9,19 @@ from torch import Tensor, nn
 
 from .. import _sparse
 from . import _formats
-from ._candidates import EXPANDED, find_expanded_layers, find_layers, is_head
-from ._linear import SparseLinear, dense_weight, is_conv1d
+from ._candidates import EXPANDED, choose_layers, free_layers, is_head
+from ._linear import SparseLinear, dense_weight
 from ._observe import observe
+from ._quantized_format import Prepacked
+from ._quantized_linear import AnyActivations, QuantizedLinear
 
 
 @dataclass
 class SparsifyReport:
-    """What `sparsify` did. Printing it gives a summary."""
+    """What `sparsify` or `quantize` did. Printing it gives a summary."""
 
     swapped: list[str] = field(default_factory=list)
-    """The names of the layers that it made sparse."""
+    """The names of the layers that it swapped."""
     skipped: dict[str, str] = field(default_factory=dict)
     """The reason for each linear layer that it left alone."""
 
@@ -49,27 +50,19 @@ def sparsify(
             |weight| times the norm of the input that the weight meets, which loses less.
         exclude: Names of layers to leave alone, with `*` for any text.
     """
-    reasons = find_layers(model)
-    for pattern in [exclude] if isinstance(exclude, str) else exclude:
-        matches = fnmatch.filter(reasons, pattern)
-        if not matches:
-            raise ValueError(f"exclude has {pattern!r}, which matches no linear layer")
-        reasons.update(dict.fromkeys(matches, "excluded"))
-    reasons.update(dict.fromkeys(find_expanded_layers(model, _free(reasons)), EXPANDED))
-    prunable = {name for name in _free(reasons) if (prune or calibration is not None) and not is_head(model, name)}
+    reasons = choose_layers(model, exclude)
+    prunable = {
+        name for name in free_layers(reasons) if (prune or calibration is not None) and not is_head(model, name)
+    }
     norms = {} if calibration is None else _calibrate(model, prunable, calibration, reasons)
 
     report = SparsifyReport(skipped={name: reason for name, reason in reasons.items() if reason is not None})
-    for name in _free(reasons):
+    for name in free_layers(reasons):
         if swap_if_two_of_four(model, name, name in prunable, norms.get(name)):
             report.swapped.append(name)
         else:
             report.skipped[name] = "not 2:4" + (", and heads are not pruned" if prunable else "")
     return report
-
-
-def _free(reasons: dict[str, str | None]) -> list[str]:
-    return [name for name, reason in reasons.items() if reason is None]
 
 
 def swap_if_two_of_four(model: nn.Module, name: str, prune: bool = False, input_norm: Tensor | None = None) -> bool:
@@ -83,12 +76,13 @@ def swap_if_two_of_four(model: nn.Module, name: str, prune: bool = False, input_
     return True
 
 
-def replace(model: nn.Module, name: str, weight: _formats.Encoded) -> None:
-    """Puts a sparse layer with this weight in the place of a dense one."""
-    dense = model.get_submodule(name)
-    sparse = SparseLinear._from_encoded(weight, getattr(dense, "bias", None))
-    sparse._transposed = is_conv1d(dense)
-    model.set_submodule(name, sparse.train(dense.training))
+def replace(model: nn.Module, name: str, weight: _formats.Encoded, activations: AnyActivations = None) -> None:
+    """Puts a layer with this weight in the place of another. `activations` are for a quantised weight."""
+    old = model.get_submodule(name)
+    if isinstance(weight[0], Prepacked):
+        model.set_submodule(name, QuantizedLinear._like(old, weight)._set_activations(activations))
+    else:
+        model.set_submodule(name, SparseLinear._like(old, weight))
 
 
 def _calibrate(
@@ -100,9 +94,9 @@ def _calibrate(
     """
     if isinstance(batches, Tensor | Mapping):
         raise TypeError("calibration must be a list of batches, but is one batch: put it in a list")
-    usages = observe(model, _free(reasons), batches)
+    usages = observe(model, free_layers(reasons), batches)
     reasons.update({name: EXPANDED for name, usage in usages.items() if usage.is_expanded})
-    wanted = names.intersection(_free(reasons))
+    wanted = names.intersection(free_layers(reasons))
     squares = {name: usage.squares for name, usage in usages.items() if name in wanted and usage.squares is not None}
     if wanted and not squares:
         raise ValueError("calibration has no batch that reaches a linear layer")

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from .._frameworks import memory_of
+from .._prepacked import QuantizedMatrix
 from .._sparse import SparseMatrix, bitmask_shapes
-from . import _formats
+from . import _formats, _quantized_format
 from ._ops import FRAMEWORK
 from ._weight import CompressedWeight
 
@@ -99,8 +101,11 @@ def from_bitmask_parts(parts: Iterable[Tensor], wanted: tuple[int, int]) -> Comp
     return CompressedWeight._wrap(*_formats.from_bitmask(values, bitmask.to(values.device), wanted[1]))
 
 
-def from_matrix(matrix: SparseMatrix) -> CompressedWeight:
-    """A copy of a matrix of any framework."""
+def from_matrix(matrix: SparseMatrix | QuantizedMatrix, dtype: torch.dtype | None = None) -> CompressedWeight:
+    """A copy of a matrix of any framework. `dtype` is for a quantised one, whose values can have any."""
+    if isinstance(matrix, QuantizedMatrix):
+        dtype = dtype or FRAMEWORK.dtype(matrix._float_dtype)
+        return CompressedWeight._wrap(*_quantized_format.from_quantized(matrix, dtype))
     values, bitmask = (
         part if isinstance(part, Tensor) else matrix._move(part, FRAMEWORK, memory_of(matrix.device))
         for part in matrix._to_bitmask()

@@ -12,14 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from .._frameworks import check_matrix
-from .._sparse import SparseMatrix
+from .._matrix import PackedMatrix
+from . import _quantized_format
 from ._formats import Encoded, Format, from_dense, from_portable, is_transformed, try_from_dense
 
 #: How to go on, for a write that a compressed weight cannot take.
 REMEDY = (
     "leave out the parameters that have requires_grad=False, or change `w = weight.to_dense()` and then call "
-    "`weight.copy_(halftile.prune(w))`. To merge an adapter or train the weight, use a dense model: save_pretrained "
-    "writes one, and sparsify's `exclude` keeps a layer dense"
+    "`weight.copy_(halftile.prune(w))`; for a quantised weight, copy `halftile.quantize(w, ...).dequantize()`. To "
+    "merge an adapter or train the weight, use a dense model: it loads this one's state dict, and the `exclude` of "
+    "sparsify and quantize keeps a layer dense"
 )
 _TRANSPOSED = "their transpose is 2:4. The weight is out x in, even where it replaces a Conv1D's, which is in x out"
 _NO_MEMORY = "a compressed weight has no dense memory to share: take its to_dense()"
@@ -194,7 +196,7 @@ class CompressedWeight(Tensor):
         found = zip(shape, strides, wanted, strict=True)
         return all(size == axis[0] and (size == 1 or stride == axis[1]) for size, stride, axis in found)
 
-    def _as_matrix(self) -> SparseMatrix | None:
+    def _as_matrix(self) -> PackedMatrix | None:
         """The same bytes for the array interface, if they are packed and this is the matrix or its transpose."""
         if not (self._is_whole or (self.dim() == 2 and self._holds_matrix(transposed=True))):
             return None
@@ -212,7 +214,7 @@ class CompressedWeight(Tensor):
                 return values._format, values._data.clone()
             values = values._read()
         try:
-            return self._format.encode(values)
+            return self._format.encode(self._data, values)
         except ValueError as error:
             remedy = _TRANSPOSED if _transpose_is_two_of_four(values) else REMEDY
             raise ValueError(f"a compressed weight cannot take these values ({error}): {remedy}") from None
@@ -252,7 +254,7 @@ def _is_plain_call(x: Tensor, form: Format, bias: Tensor | None) -> bool:
 
 
 def _restore_weight(parts: dict[str, Any], is_parameter: bool) -> Any:
-    encoded = from_portable(parts)
+    encoded = _quantized_format.from_portable(parts) if "codes" in parts else from_portable(parts)
     return as_parameter(encoded) if is_parameter else CompressedWeight._wrap(*encoded)
 
 
