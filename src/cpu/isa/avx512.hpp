@@ -41,10 +41,11 @@ struct Avx512Base {
   static Floats load_f16(const Half* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
   static void store_f16(Half* to, Floats values) { store(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
 
-  /// In the place of an f16's bits, a code is 2^8 too small. The mask drops the second copy of its sign.
-  static Floats load_fp8(const void* from) {
-    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load<__m128i>(from)), 7);
-    return _mm512_cvtph_ps(shifted & _mm256_set1_epi16(~0x4000)) * 256;
+  /// In the place of an f16's bits, a code is 2^8 too small. The mask drops the sign's copy and the other code.
+  static Floats load_fp8(const void* pairs, int which) {
+    const auto both = load<__m256i>(pairs);
+    const __m256i shifted = _mm256_srai_epi16(which == 0 ? _mm256_slli_epi16(both, 8) : both, 1);
+    return _mm512_cvtph_ps(shifted & _mm256_set1_epi16(static_cast<short>(0xbf80))) * 256;
   }
 
   HALFTILE_INLINE static void transpose(Floats (&square)[kLanes]) {

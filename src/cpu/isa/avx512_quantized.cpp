@@ -6,10 +6,10 @@ namespace halftile::detail::cpu {
 namespace {
 
 struct Avx512 : Avx512Singles<Avx512> {
-  static constexpr int kNarrowVectors = 4;
-  static constexpr int kNarrowTileCols = 4;
-  static constexpr int kMaxNarrowCols = 4;
-  static constexpr int kMaxSparseNarrowCols = 8;
+  static constexpr int narrow_vectors(int cols) { return cols > 3 ? 2 : 4; }
+  static constexpr int kNarrowTileCols = 8;
+  static constexpr int kMaxNarrowCols = 16;
+  static constexpr int kMaxSparseNarrowCols = 40;
   static constexpr int kWideTileCols = 12;
 };
 

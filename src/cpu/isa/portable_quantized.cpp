@@ -6,7 +6,8 @@ namespace halftile::detail::cpu {
 namespace {
 
 struct Portable : PortableBase<Portable> {
-  static constexpr int kNarrowVectors = 4;
+  /// Vectors of rows in a tile that has this many columns
+  static constexpr int narrow_vectors(int /*cols*/) { return 4; }
   static constexpr int kNarrowTileCols = 2;
   static constexpr int kMaxNarrowCols = 2;
   static constexpr int kMaxSparseNarrowCols = 1;
@@ -20,13 +21,8 @@ struct Portable : PortableBase<Portable> {
     return Words{bytes[0], bytes[1], bytes[2], bytes[3]};
   }
 
-  /// Reads NaN as ±480.
-  static Floats load_fp8(const void* from) {
-    const Words bits = load_u8(from);
-    const auto normal = bit_cast<Floats>(((bits & 0x7f) << 20) + ((127 - 7) << 23));
-    const Floats subnormal = 2 * normal - 0x1p-6F;  // The smaller just where the exponent is 0
-    return bit_cast<Floats>(bit_cast<Words>(subnormal < normal ? subnormal : normal) | bits >> 7 << 31);
-  }
+  /// The first (0) or second (1) code of each of the adjacent pairs.
+  static Floats load_fp8(const void* pairs, int which) { return from_fp8<Portable>(load_u16(pairs) >> 8 * which); }
 };
 
 }  // namespace

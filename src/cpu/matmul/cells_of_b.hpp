@@ -2,6 +2,7 @@
 // chunks of columns, and within a chunk as [cell][column][32 values].
 #pragma once
 
+#include "cpu/matmul/code_line.hpp"
 #include "cpu/matmul/copy.hpp"
 #include "cpu/pack/packing.hpp"
 
@@ -42,7 +43,7 @@ class CellsOfB {
           codes = gathered;
         }
         for (int i = 0; i < kCellCols; i += Arch::kLanes) {
-          const Floats values = b.dtype == DType::fp8 ? from_fp8(codes + i) : from_int8(codes + i, zero_point);
+          const Floats values = b.dtype == DType::fp8 ? load_fp8(codes + i) : load_int8(codes + i, zero_point);
           if constexpr (Arch::kValuesPerWord == 1) store(to + i, values);
           if constexpr (Arch::kValuesPerWord == 2)
             Arch::store_u16(to + i / 2, bit_cast<typename Arch::Words>(values) >> 16);
@@ -52,13 +53,13 @@ class CellsOfB {
   }
 
  private:
-  HALFTILE_INLINE static Floats from_fp8(const std::int8_t* codes) {
+  HALFTILE_INLINE static Floats load_fp8(const std::int8_t* codes) {
     constexpr float kNaNAsNumber = 480;
-    const Floats values = Arch::load_fp8(codes);
+    const Floats values = from_fp8<Arch>(Arch::load_u8(codes));
     return values * values < kNaNAsNumber * kNaNAsNumber ? values : Floats{} + __builtin_nanf("");
   }
 
-  HALFTILE_INLINE static Floats from_int8(const std::int8_t* codes, std::int8_t zero_point) {
+  HALFTILE_INLINE static Floats load_int8(const std::int8_t* codes, std::int8_t zero_point) {
     const auto biased = bit_cast<Ints<Arch>>(Arch::load_u8(codes) ^ 128);
     return __builtin_convertvector(biased - (128 + zero_point), Floats);
   }

@@ -7,11 +7,13 @@
 
 namespace halftile::detail::cpu {
 
-/// Two vectors of values that bf16 holds exactly, as one of pairs.
+/// The fp8 code in the lowest byte of each word. Reads NaN as 480.
 template <class Arch>
-HALFTILE_INLINE typename Arch::Floats as_pairs(typename Arch::Floats first, typename Arch::Floats second) {
-  using Words = typename Arch::Words;
-  return bit_cast<typename Arch::Floats>(bit_cast<Words>(first) >> 16 | bit_cast<Words>(second));
+HALFTILE_INLINE typename Arch::Floats from_fp8(typename Arch::Words bits) {
+  using Floats = typename Arch::Floats;
+  const auto normal = bit_cast<Floats>(((bits & 0x7f) << 20) + ((127 - 7) << 23));
+  const Floats subnormal = normal + normal - 0x1p-6F;  // The smaller just where the exponent is 0
+  return bit_cast<Floats>(bit_cast<typename Arch::Words>(subnormal < normal ? subnormal : normal) | bits >> 7 << 31);
 }
 
 /// Reads the lines of one group.
@@ -39,7 +41,7 @@ class CodeReader {
 
   /// Code i of a line, for the rows from `row` on.
   HALFTILE_INLINE Floats value(const std::byte* line, int row, int i) const {
-    if constexpr (kCell.dtype == DType::fp8) return Arch::load_fp8(line + i * kPanelRows + row);
+    if constexpr (kCell.dtype == DType::fp8) return Arch::load_fp8(line + CodeCell::fp8_offset(row, i - i % 2), i % 2);
     const int shift = kCell.shift(i) % 16;
     const Words half = load<Words>(line + 4 * row) >> (kCell.shift(i) - shift) | 0xffff0000;
     const std::uint32_t mask = exponent(shift) | ((1 << kCell.bits()) - 1) << shift;
@@ -53,8 +55,10 @@ class CodeReader {
     } else if constexpr (kCell.dtype == DType::int4) {
       const Words bytes = (load<Words>(line + 4 * row) >> (i % 2 * 4) & 0x0f0f0f0f) + to_table_;
       return Arch::look_up_pairs(bytes >> (i / 2 * 8));
+    } else if constexpr (kCell.dtype == DType::fp8) {
+      return Arch::load_fp8_pairs(line + CodeCell::fp8_offset(row, 2 * i));
     } else {
-      return as_pairs<Arch>(value(line, row, 2 * i), value(line, row, 2 * i + 1));
+      return Arch::as_pairs(value(line, row, 2 * i), value(line, row, 2 * i + 1));
     }
   }
 

@@ -11,9 +11,7 @@ template <class Arch>
 class QuantizedNarrow {
   using Floats = typename Arch::Floats;
   using Words = typename Arch::Words;
-  static constexpr int kVectors = Arch::kNarrowVectors;
   static constexpr int kChunkCols = Arch::kNarrowTileCols;
-  using Tile = QuantizedTile<Arch, kVectors>;
   static constexpr int kCellWords = kCellCols / Arch::kValuesPerWord;
   static constexpr int kGroupWords = kCellWords / kCellGroups;
   static constexpr int kPicks = 2 / Arch::kValuesPerWord;  // For each group of four
@@ -22,11 +20,11 @@ class QuantizedNarrow {
  public:
   static constexpr Method method() {
     return {.name = "quantized narrow",
-            .a_block_rows = 64,
-            .row_unit = Tile::kRows,
+            .a_block_rows = kQuantizedBlockRows,
+            .row_unit = Arch::narrow_vectors(1) * Arch::kLanes,
             .col_unit = kChunkCols,
-            .max_rows = 4096,
-            .max_cols = 4 * kChunkCols,
+            .max_rows = 2048,
+            .max_cols = 128,
             .max_depth = kMaxDepth,
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
             .b_value_bytes = 4 / Arch::kValuesPerWord,
@@ -39,15 +37,20 @@ class QuantizedNarrow {
 
  private:
   static void multiply(const KernelArgs& args) {
+    QuantizedTile<Arch, 1>::start_block(args);
     with_cell(args.quantized->cell, [&]<CodeCell kCell>() {
-      Tile::for_each(args, [&](const Tile& tile) {
-        in_pieces<kChunkCols>(0, args.cols, [&]<int kCols>(int col) { multiply_tile<kCell, kCols>(args, tile, col); });
+      in_pieces<kChunkCols>(0, args.cols, [&]<int kCols>(int col) {
+        constexpr int kVectors = Arch::narrow_vectors(kCols);
+        for (int row = 0; row < args.a.rows; row += kVectors * Arch::kLanes)
+          multiply_tile<kCell, kCols, kVectors>(args, row, col);
       });
     });
+    QuantizedTile<Arch, 1>::end_block(args);
   }
 
-  template <CodeCell kCell, int kCols>
-  [[gnu::noinline]] static void multiply_tile(const KernelArgs& args, const Tile& tile, int col) {
+  template <CodeCell kCell, int kCols, int kVectors>
+  [[gnu::noinline]] static void multiply_tile(const KernelArgs& args, int first_row, int col) {
+    const QuantizedTile<Arch, kVectors> tile(args, first_row);
     // A small tile keeps two accumulators for each result, to hide the latency of the FMA.
     constexpr int kChains = kVectors * kCols <= 4 ? 2 : 1;
     const float* const b = args.b + std::int64_t{col} * cells_in(args.a.cols) * kCellWords;
@@ -67,20 +70,30 @@ class QuantizedNarrow {
   }
 
   /// `offset` is that of the cell in its panel.
-  template <CodeCell kCell, int kChains, int kCols>
-  HALFTILE_INLINE static void add_cell(Accumulators<Arch, kCols, kVectors> (&sums)[kChains], const Tile& tile,
+  template <CodeCell kCell, int kChains, int kCols, int kVectors>
+  HALFTILE_INLINE static void add_cell(Accumulators<Arch, kCols, kVectors> (&sums)[kChains],
+                                       const QuantizedTile<Arch, kVectors>& tile,
                                        const CodeReader<Arch, kCell> (&readers)[kVectors], std::int64_t offset,
                                        const float* b) {
     constexpr int kLineWords = kCell.line_codes() / Arch::kValuesPerWord;
+    [[maybe_unused]] const float* next_b = b + kCols * kCellWords;
     [[maybe_unused]] Words metadata[kVectors];
     if constexpr (kCell.sparse) {
       HALFTILE_UNROLL_FULLY
       for (int v = 0; v < kVectors; ++v) metadata[v] = load<Words>(tile.cells(v) + offset + 4 * tile.row(v));
       prefetch(tile, offset);
     }
+    const std::int64_t end = offset + kCell.bytes();
 #pragma GCC unroll 1
-    for (std::int64_t line = offset + kCell.line_offset(0); line < offset + kCell.bytes(); line += kCodeLineBytes) {
+    for (std::int64_t line = offset + kCell.line_offset(0); line < end; line += kCodeLineBytes) {
       prefetch(tile, line);
+      if constexpr (kCols >= 4) {
+        // A cell's first line touches all its part of B at once, so each fetches a share of the next cell's.
+        constexpr int kShare = kCols * kCellWords / kCell.lines();
+        HALFTILE_UNROLL_FULLY
+        for (int word = 0; word < kShare; word += kCacheLineWords) __builtin_prefetch(next_b + word);
+        next_b += kShare;
+      }
       HALFTILE_UNROLL_FULLY
       for (int i = 0; i < kLineWords; ++i) {
         HALFTILE_UNROLL_FULLY
@@ -104,8 +117,9 @@ class QuantizedNarrow {
     }
   }
 
-  HALFTILE_INLINE static void prefetch(const Tile& tile, std::int64_t offset) {
-    constexpr int kAheadBytes = 1024;
+  template <int kVectors>
+  HALFTILE_INLINE static void prefetch(const QuantizedTile<Arch, kVectors>& tile, std::int64_t offset) {
+    constexpr int kAheadBytes = 2048;
     HALFTILE_UNROLL_FULLY
     for (int v = 0; v < kVectors; v += kPanelRows / Arch::kLanes)
       prefetch_far(reinterpret_cast<std::uintptr_t>(tile.cells(v)) + offset + kAheadBytes);

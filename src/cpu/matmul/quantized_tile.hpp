@@ -10,6 +10,8 @@
 
 namespace halftile::detail::cpu {
 
+inline constexpr int kQuantizedBlockRows = 64;
+
 /// Cells of a block, and which of the product's segments they lie in.
 struct Segment {
   int first;
@@ -119,15 +121,14 @@ class QuantizedTile {
     });
   }
 
-  /// Calls `multiply(tile)` for the tiles of a block, and leaves the accumulators as the epilogue takes them.
-  template <class Multiply>
-  HALFTILE_INLINE static void for_each(const KernelArgs& args, const Multiply& multiply) {
-    for (int row = 0; row < args.a.rows; row += kRows) {
-      const QuantizedTile tile(args, row);
-      if (args.first) tile.clear();
-      multiply(tile);
-      if (args.last && args.quantized->exact) tile.round_exact_sums();
-    }
+  // A kernel's call begins and ends with these.
+  static void start_block(const KernelArgs& args) {
+    if (args.first) __builtin_memset(args.acc, 0, sizeof(float) * args.cols * args.acc_stride);
+  }
+
+  static void end_block(const KernelArgs& args) {
+    if (!args.last || !args.quantized->exact) return;
+    for (int row = 0; row < args.a.rows; row += kRows) QuantizedTile(args, row).round_exact_sums();
   }
 
  private:
@@ -136,11 +137,6 @@ class QuantizedTile {
 
   [[nodiscard]] HALFTILE_INLINE const std::byte* record(int v, Segment segment) const {
     return records_[v] + segment.index * quantized_.segment_record_bytes;
-  }
-
-  void clear() const {
-    const int words = (quantized_.exact ? 2 : 1) * kRows;
-    for (int col = 0; col < args_.cols; ++col) __builtin_memset(acc(col), 0, words * sizeof(float));
   }
 
   /// For quantised activations. Unless the sums are exact, they have the weight's scales already.
@@ -187,7 +183,7 @@ class QuantizedTile {
   }
 
   const KernelArgs& args_;
-  const QuantizedArgs& quantized_;
+  const QuantizedArgs quantized_;  ///< A copy, which no store of a vector could change
   int first_row_;
   const std::byte* cells_[kVectors];
   const std::byte* records_[kVectors];

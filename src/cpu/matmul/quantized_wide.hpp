@@ -20,10 +20,10 @@ class QuantizedWide {
  public:
   static constexpr Method method() {
     return {.name = "quantized wide",
-            .a_block_rows = 64,
+            .a_block_rows = kQuantizedBlockRows,
             .row_unit = 2 * kPanelRows,
             .col_unit = kChunkCols,
-            .max_rows = 1024,
+            .max_rows = 1536,
             .max_cols = 264,
             .max_depth = 4096,
             .max_b_values = Arch::kBlockWords * Arch::kValuesPerWord,
@@ -37,19 +37,24 @@ class QuantizedWide {
 
  private:
   static void multiply(const KernelArgs& args) {
-    const int cells = cells_in(args.a.cols);
-    const std::int64_t steps = ceil_div(args.a.rows, Tile::kRows) * ceil_div(args.cols, kChunkCols) * cells;
+    const int segments = ceil_div(cells_in(args.a.cols), smaller(kExpandedCells, args.quantized->segment_cells));
+    const std::int64_t steps = ceil_div(args.a.rows, Tile::kRows) * ceil_div(args.cols, kChunkCols) * segments;
     Prefetcher ahead[]{{args.next, steps}, {args.addend, steps}, {args.result, steps}};
-    Tile::for_each(args, [&](const Tile& tile) {
+    Tile::start_block(args);
+    for (int row = 0; row < args.a.rows; row += Tile::kRows) {
+      const Tile tile(args, row);
       for_each_segment(args, kExpandedCells, [&](Segment segment) {
         with_cell(args.quantized->cell, [&]<CodeCell kCell>() { expand<kCell>(tile, segment, args.scratch); });
         Floats scales[kVectors];
         tile.load_scales(segment, scales);
         tile.prefetch_records(segment);
-        in_pieces<kChunkCols>(
-            0, args.cols, [&]<int kCols>(int col) { multiply_tile<kCols>(args, tile, segment, scales, col, ahead); });
+        in_pieces<kChunkCols>(0, args.cols, [&]<int kCols>(int col) {
+          for (Prefetcher& each : ahead) each.step();
+          multiply_tile<kCols>(args, tile, segment, scales, col);
+        });
       });
-    });
+    }
+    Tile::end_block(args);
   }
 
   /// Writes [word][row].
@@ -65,10 +70,11 @@ class QuantizedWide {
         for (int index = 0; index < kCell.lines(); ++index) {
           const std::byte* const line = cell + kCell.line_offset(index);
           constexpr int kLineWords = kCellWords / kCell.lines();
+          constexpr int kLineGroups = kCellGroups / kCell.lines();
           Floats words[kLineWords];
           if constexpr (kCell.sparse) {
             HALFTILE_UNROLL_FULLY
-            for (int g = 0; g < kCell.line_codes() / 2; ++g, metadata >>= 2) {
+            for (int g = 0; g < kLineGroups; ++g, metadata >>= 2) {
               scatter(reader.value(line, row, 2 * g), reader.value(line, row, 2 * g + 1), metadata,
                       words + g * 4 / Arch::kValuesPerWord);
             }
@@ -91,13 +97,15 @@ class QuantizedWide {
     const Floats values[]{p == 0 ? first : zero, p == 1 ? first : (q == 1 ? second : zero),
                           p == 2 ? first : (q == 2 ? second : zero), q == 3 ? second : zero};
     HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < 4 / Arch::kValuesPerWord; ++i)
-      words[i] = Arch::kValuesPerWord == 1 ? values[i] : as_pairs<Arch>(values[2 * i], values[2 * i + 1]);
+    for (int i = 0; i < 4 / Arch::kValuesPerWord; ++i) {
+      if constexpr (Arch::kValuesPerWord == 1) words[i] = values[i];
+      if constexpr (Arch::kValuesPerWord == 2) words[i] = Arch::as_pairs(values[2 * i], values[2 * i + 1]);
+    }
   }
 
   template <int kCols>
   [[gnu::noinline]] static void multiply_tile(const KernelArgs& args, const Tile& tile, Segment segment,
-                                              const Floats (&scales)[kVectors], int first_col, Prefetcher (&ahead)[3]) {
+                                              const Floats (&scales)[kVectors], int first_col) {
     constexpr int kUnrolled = 4;
     const std::int64_t words = std::int64_t{cells_in(args.a.cols)} * kCellWords;
     const float* a = args.scratch;
@@ -108,8 +116,6 @@ class QuantizedWide {
     Accumulators<Arch, kCols, kVectors> sums;
     sums.prefetch(tile.acc(first_col), args.acc_stride);
     for (int cell = segment.first; cell < segment.end; ++cell, b += (kCols - 1) * kCellWords) {
-      HALFTILE_UNROLL_FULLY
-      for (Prefetcher& each : ahead) each.step();
 #pragma GCC unroll 1
       for (int word = 0; word < kCellWords; word += kUnrolled, next += kUnrolled * kChunkCols) {
         HALFTILE_UNROLL_FULLY

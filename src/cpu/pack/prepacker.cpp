@@ -52,7 +52,7 @@ void write_row(std::byte* cell, int row, CodeRow codes, Code zero_point) {
     std::byte* const to = cell + kCell.line_offset(line);
     const Code* const from = &codes[line * kCell.line_codes()];
     if constexpr (kCell.dtype == DType::fp8) {
-      for (int i = 0; i < kCell.line_codes(); ++i) to[i * kPanelRows + row] = static_cast<std::byte>(from[i]);
+      for (int i = 0; i < kCell.line_codes(); ++i) to[CodeCell::fp8_offset(row, i)] = static_cast<std::byte>(from[i]);
     } else {
       std::uint32_t word = 0;
       for (int i = 0; i < kCell.line_codes(); ++i)
@@ -71,7 +71,7 @@ CodeRow read_row(const std::byte* cell, int row, Code zero_point) {
     for (int i = 0; i < kCell.line_codes(); ++i) {
       stored[line * kCell.line_codes() + i] =
           kCell.dtype == DType::fp8
-              ? static_cast<Code>(from[i * kPanelRows + row])
+              ? static_cast<Code>(from[CodeCell::fp8_offset(row, i)])
               : static_cast<Code>((word >> kCell.shift(i) & ((1 << kCell.bits()) - 1)) - kCell.bias());
     }
   }

@@ -7,10 +7,10 @@
 //   metadata   as in packing.hpp                                0                1
 //   int4       codes 0 2 4 6 1 3 5 7, each plus 8               4                2
 //   int8       codes 0 1 2 3, each plus 128                     8                4
-//   fp8        none: 16 rows' code 0, then their code 1, ...    8                4
+//   fp8        codes 0 1, and 32 bytes on, codes 2 3            8                4
 //
 // In int4, a shift brings two neighbours to the bottom of the word's halves. fp8 becomes a float by way of f16, which
-// is converted from adjacent elements. 2:4 holds only the kept codes. Padding has the value zero.
+// is converted from adjacent halves, so its words are split. 2:4 holds only the kept codes. Padding has the value zero.
 #pragma once
 
 #include <halftile/quantized.hpp>
@@ -40,6 +40,10 @@ struct CodeCell {
   /// Where integer code i lies in its word.
   [[nodiscard]] HALFTILE_HOST_DEVICE constexpr int shift(int i) const {
     return dtype == DType::int4 ? i % 2 * 16 + i / 2 * 4 : 8 * i;
+  }
+  /// Where a row's fp8 code i lies in its line.
+  HALFTILE_HOST_DEVICE static constexpr int fp8_offset(int row, int i) {
+    return 2 * (i / 2 * kPanelRows + row) + i % 2;
   }
 
   friend constexpr bool operator==(CodeCell, CodeCell) = default;
