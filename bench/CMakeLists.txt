@@ -6,7 +6,7 @@ target_include_directories(halftile_bench_report PUBLIC ${CMAKE_CURRENT_SOURCE_D
 target_link_libraries(halftile_bench_report PUBLIC halftile_measure PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(arrays)
-if(ONEDNN_ROOT)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_subdirectory(cpu)
 endif()
 if(CUSPARSELT_ROOT)

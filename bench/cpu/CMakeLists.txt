@@ -1,14 +1,21 @@
+add_executable(halftile_bench_cpu implementation.cpp main.cpp quantized.cpp roofline.cpp variants.cpp)
+target_compile_options(halftile_bench_cpu PRIVATE -fopenmp)
+target_link_libraries(halftile_bench_cpu PRIVATE halftile_bench_report CLI11::CLI11 -fopenmp)
+if(NOT ONEDNN_ROOT)
+  target_sources(halftile_bench_cpu PRIVATE no_peers.cpp)
+  return()
+endif()
+
 # ONEDNN_ROOT is a conda environment with oneDNN 3 and, if it is to be measured too, OpenBLAS.
 find_path(ONEDNN_INCLUDE_DIR dnnl.hpp HINTS ${ONEDNN_ROOT}/include REQUIRED)
 find_library(ONEDNN_LIBRARY dnnl HINTS ${ONEDNN_ROOT}/lib REQUIRED)
 find_library(OPENBLAS_LIBRARY openblas PATHS ${ONEDNN_ROOT}/lib NO_DEFAULT_PATH)
 
-add_executable(halftile_bench_cpu implementation.cpp main.cpp peers.cpp roofline.cpp variants.cpp)
+target_sources(halftile_bench_cpu PRIVATE peers.cpp)
 target_include_directories(halftile_bench_cpu SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
-target_compile_options(halftile_bench_cpu PRIVATE -fopenmp)
 # The environment has a newer C++ library and its own OpenMP, which every contender then shares.
 target_link_directories(halftile_bench_cpu PRIVATE ${ONEDNN_ROOT}/lib)
-target_link_libraries(halftile_bench_cpu PRIVATE halftile_bench_report CLI11::CLI11 ${ONEDNN_LIBRARY} -fopenmp)
+target_link_libraries(halftile_bench_cpu PRIVATE ${ONEDNN_LIBRARY})
 if(OPENBLAS_LIBRARY)
   target_compile_definitions(halftile_bench_cpu PRIVATE HALFTILE_WITH_OPENBLAS)
   target_link_libraries(halftile_bench_cpu PRIVATE ${OPENBLAS_LIBRARY})

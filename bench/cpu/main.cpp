@@ -11,6 +11,7 @@
 #include "implementation.hpp"
 #include "measure/table.hpp"
 #include "options.hpp"
+#include "quantized.hpp"
 #include "roofline.hpp"
 #include "variants.hpp"
 
@@ -19,9 +20,20 @@ namespace {
 
 using detail::concat;
 
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+std::vector<std::string> scheme_names() {
+  std::vector<std::string> names(kSchemes.size());
+  std::ranges::transform(kSchemes, names.begin(), &Scheme::name);
+  return names;
+}
+
 struct Options {
   std::vector<std::string> families{"sparse", "dense", "matmul"};
   std::vector<std::string> dtypes{"bf16", "f16", "f32"};
+  std::vector<std::string> schemes = scheme_names();
   std::vector<Weight> weights;
   std::vector<std::int64_t> tokens{kCpuTokens.begin(), kCpuTokens.end()};
   std::vector<Shape> shapes;
@@ -30,16 +42,17 @@ struct Options {
   measure::Effort effort = measure::kSustained;
   std::string json_path;
 
-  [[nodiscard]] bool wants(const std::string& family) const {
-    return std::find(families.begin(), families.end(), family) != families.end();
-  }
+  [[nodiscard]] bool wants(const std::string& family) const { return contains(families, family); }
 };
 
 void add_options(CLI::App& app, Options& options) {
   add_list(app, "--families", options.families,
-           "Sparse layers, dense layers, D = A*B + X, and variants of halftile's own A*B")
-      ->check(CLI::IsMember({"sparse", "dense", "matmul", "variants"}));
+           "Sparse layers, dense layers, D = A*B + X, variants of halftile's own A*B, and quantised layers beside "
+           "its dense one")
+      ->check(CLI::IsMember({"sparse", "dense", "matmul", "variants", "quantized"}));
   add_list(app, "--dtype", options.dtypes, "Element types")->check(CLI::IsMember(options.dtypes));
+  add_list(app, "--schemes", options.schemes, "Quantised weights, or weights x activations; each dense and 2:4")
+      ->check(CLI::IsMember(options.schemes));
   add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
   add_list(app, "--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
   add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul and variants, each MxNxK");
@@ -99,6 +112,9 @@ class Benchmark {
       if (options_.wants("sparse") || options_.wants("dense")) {
         for (const Weight weight : options_.weights) run_layers(dtype, weight);
       }
+      if (options_.wants("quantized")) {
+        for (const Weight weight : options_.weights) run_quantized(dtype, weight);
+      }
       for (const Shape shape : options_.shapes) {
         if (options_.wants("matmul")) run_product(dtype, shape);
         if (options_.wants("variants")) run_variants(dtype, shape);
@@ -138,6 +154,37 @@ class Benchmark {
     }
   }
 
+  /// The peer is halftile's dense layer in the activations' float type.
+  void run_quantized(DType dtype, Weight weight) {
+    std::vector<std::string> kernels = options_.kernels;
+    kernels.emplace(kernels.begin());
+    Weights floats(dtype, weight, true, false);
+    for (const Scheme& scheme : kSchemes) {
+      if (!contains(options_.schemes, scheme.name)) continue;
+      const QuantizedLayer layers[]{{scheme, false, dtype, weight}, {scheme, true, dtype, weight}};
+      for (const std::int64_t tokens : options_.tokens) {
+        const Workload workload(floats, tokens);
+        auto peers = checked({halftile_implementation(workload, "")}, workload);
+        peers.front().entry.name = "our dense layer";
+        std::vector<Implementation> ours[]{layers[0].implementations(tokens, kernels),
+                                           layers[1].implementations(tokens, kernels)};
+        time_together({&ours[0], &peers, &ours[1]}, options_.effort);
+        for (const int sparse : {0, 1}) {
+          const Shape shape{weight.out, tokens, weight.in};
+          const double read_seconds = static_cast<double>(layers[sparse].weight_bytes()) / roofline_.bytes_per_second;
+          const DType multiplied = scheme.quantized_activations ? DType::bf16 : dtype;
+          report_.add({.family = concat(scheme.name, sparse == 1 ? " 2:4" : ""),
+                       .dtype = std::string(name(dtype)),
+                       .shape = shape,
+                       .ours = entries_of(ours[sparse]),
+                       .peers = entries_of(peers),
+                       .floor_seconds = std::max(issue_seconds(multiplied, shape, sparse == 1), read_seconds),
+                       .group = concat(std::setw(4), tokens, " tokens")});
+        }
+      }
+    }
+  }
+
   void run_product(DType dtype, Shape shape) {
     Weights b(dtype, {shape.n, shape.k}, false, false);
     const Workload workload(b, shape.m);
@@ -157,6 +204,11 @@ class Benchmark {
     }
   }
 
+  [[nodiscard]] double issue_seconds(DType dtype, Shape shape, bool sparse) const {
+    const double rate = std::max(roofline_.f32_flops, dtype == DType::bf16 ? roofline_.bf16_flops : 0);
+    return (sparse ? 1 : 2) * static_cast<double>(shape.m * shape.k) * static_cast<double>(shape.n) / rate;
+  }
+
   void add_row(const std::string& family, DType dtype, Shape shape, const std::vector<Implementation>& ours,
                const std::vector<Implementation>& peers) {
     if (ours.empty()) return;
@@ -165,14 +217,13 @@ class Benchmark {
     const auto elements = static_cast<double>(shape.m * shape.k);
     const double bytes =
         sparse ? static_cast<double>(packed_bytes(shape.m, shape.k, dtype)) : elements * size_of(dtype);
-    const double rate = std::max(roofline_.f32_flops, dtype == DType::bf16 ? roofline_.bf16_flops : 0);
-    const double issue_seconds = (sparse ? 1 : 2) * elements * static_cast<double>(shape.n) / rate;
     report_.add({.family = family,
                  .dtype = std::string(name(dtype)),
                  .shape = shape,
                  .ours = entries_of(ours),
                  .peers = with_best_first(entries_of(peers)),
-                 .floor_seconds = std::max(issue_seconds, is_layer ? bytes / roofline_.bytes_per_second : 0),
+                 .floor_seconds =
+                     std::max(issue_seconds(dtype, shape, sparse), is_layer ? bytes / roofline_.bytes_per_second : 0),
                  .group = is_layer ? concat(std::setw(4), shape.n, " tokens") : ""});
   }
 
