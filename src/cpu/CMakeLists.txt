@@ -10,6 +10,8 @@ halftile_add_part(halftile_cpu
   quantize/quantizer.cpp
   reduce/reducer.cpp)
 target_link_libraries(halftile_cpu PRIVATE OpenMP::OpenMP_CXX)
+# This changes no value, and lets g++ vectorise loops that choose between floats.
+set_source_files_properties(pack/prepacker.cpp quantize/quantizer.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 halftile_add_part(halftile_cpu_kernels isa/portable.cpp isa/portable_arrays.cpp isa/portable_quantized.cpp)
 # The loops are unrolled and vectorised by hand: -O3 only adds code, and without inlining they are too slow to test.

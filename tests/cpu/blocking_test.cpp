@@ -35,10 +35,12 @@ TEST(CpuBlocking, OneTokenKeeps64CoresBusy) {
 using CpuBlocks = DeviceTest;
 INSTANTIATE_TEST_SUITE_P(, CpuBlocks, every_kernel_on(Device::Kind::cpu), testing::PrintToStringParamName());
 
+constexpr std::int64_t kSide = 1'000'000;
+
+/// A query reads no operand, but refuses those that overlap.
+void* far_apart(std::uintptr_t i) { return reinterpret_cast<void*>(i << 43); }  // NOLINT(*-int-to-ptr)
+
 TEST_P(CpuBlocks, ScratchMemoryDoesNotGrowWithTheProduct) {
-  constexpr std::int64_t kSide = 1'000'000;
-  // A query reads no operand, but refuses those that overlap.
-  const auto far_apart = [](std::uintptr_t i) { return reinterpret_cast<void*>(i << 43); };  // NOLINT(*-int-to-ptr)
   const Context one_thread{.threads = 1, .kernel = context().kernel};
   for (const DType dtype : {DType::bf16, DType::f32}) {
     const ConstMatrixView dense{far_apart(1), dtype, kSide, kSide};
@@ -51,6 +53,40 @@ TEST_P(CpuBlocks, ScratchMemoryDoesNotGrowWithTheProduct) {
       }
     }
   }
+}
+
+TEST_P(CpuBlocks, ScratchMemoryDoesNotGrowWithAQuantisedProduct) {
+  const Context one_thread{.threads = 1, .kernel = context().kernel};
+  for (const bool sparse : {false, true}) {
+    const QuantizedMatrixView weight{far_apart(1), {.dtype = DType::int8, .sparse = sparse}, kSide, kSide};
+    for (const std::int64_t cols : {1, 4, 16, 24, 40, 64, 128, 264, 1'000'000}) {
+      const ConstMatrixView floats{far_apart(2), DType::bf16, kSide, cols};
+      const QuantizedView codes{
+          {far_apart(2), DType::int8, kSide, cols}, {far_apart(4), DType::f32, 1, 1}, {}, Granularity::tensor()};
+      const MatrixView d{far_apart(3), DType::f32, kSide, cols};
+      for (const Activations& b : {Activations(floats), Activations(codes)})
+        EXPECT_LT(workspace_bytes(Operation::matmul, weight, b, d, {}, one_thread), 3 << 20) << cols << " columns";
+    }
+  }
+}
+
+// Groups of 96 end elsewhere than the blocks along K do.
+TEST_P(CpuBlocks, EveryQuantisedKernelCrossesItsBlocksInEachDirection) {
+  const Cases list =
+      Cases()
+          .shapes({{35, 1, 16500}, {35, 7, 16500}, {2100, 3, 70}, {1600, 41, 70}, {70, 41, 6500}, {70, 270, 1100}})
+          .each(&Case::sparse, {false, true})
+          .any(&Case::threads, {1, 3})
+          .any_exact_epilogue();
+  const auto check_with = [&](DType a, DType b, Blocks a_blocks, Blocks b_blocks) {
+    check(Cases(list)
+              .each(&Case::types, {{a, b, DType::f32}})
+              .each(&Case::a_blocks, {a_blocks})
+              .each(&Case::b_blocks, {b_blocks}));
+  };
+  check_with(DType::int4, DType::bf16, {Granularity::group(96), true}, {});
+  check_with(DType::int8, DType::int8, {}, {Granularity::row(), true});
+  check_with(DType::fp8, DType::fp8, {{128, 128}}, {Granularity::group(128)});
 }
 
 TEST_P(CpuBlocks, EveryKernelCrossesItsBlocksInEachDirection) {

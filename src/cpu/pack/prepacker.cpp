@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 
+#include "cpu/common/runs.hpp"
 #include "cpu/pack/quantized_packing.hpp"
 #include "host/team.hpp"
 
@@ -21,16 +22,14 @@ T read(const std::byte* from) {
   return value;
 }
 
-/// Of the four-bit mask of a group's non-zeros, the metadata that `keep_two` gives. A table has no branch to
-/// mispredict.
-const std::array<std::uint8_t, 16> kMetadata = [] {
-  std::array<std::uint8_t, 16> table{};
-  for (unsigned mask = 0; mask < table.size(); ++mask) table.at(mask) = keep_two<Code>({0, 0, 0, 0}, mask).metadata;
-  return table;
-}();
-
 /// Moves the kept codes to the front, and returns the row's word of metadata.
 std::uint32_t keep_codes(DType dtype, CodeRow& codes, Code zero_point) {
+  // What `keep_two` gives for each mask of non-zeros. A table has no branch to mispredict.
+  static const auto kMetadata = [] {
+    std::array<std::uint8_t, 16> table{};
+    for (unsigned mask = 0; mask < table.size(); ++mask) table.at(mask) = keep_two<Code>({0, 0, 0, 0}, mask).metadata;
+    return table;
+  }();
   std::uint32_t word = 0;
   for (int g = 0; g < kCellGroups; ++g) {
     unsigned mask = 0;
@@ -142,48 +141,17 @@ void for_each_row(const QuantizedMatrixView& weight, const Context& context, con
                  });
 }
 
+/// How many of a cell's columns lie within a matrix.
+int cols_inside(const ConstMatrixView& matrix, std::int64_t col) {
+  return static_cast<int>(std::min<std::int64_t>(kCellCols, matrix.cols - col));
+}
+
 /// A row of a cell from a matrix, with `padding` outside it.
 CodeRow gather_row(const ConstMatrixView& from, std::int64_t row, std::int64_t col, Code padding) {
-  if (row < from.rows && col + kCellCols <= from.cols && from.col_stride == 1)
-    return read<CodeRow>(kernel::address<std::byte>(from, row, col));
   CodeRow codes;
-  for (int i = 0; i < kCellCols; ++i)
-    codes[i] = row < from.rows && col + i < from.cols ? *kernel::address<Code>(from, row, col + i) : padding;
+  codes.fill(padding);
+  if (row < from.rows) read_codes(from, row, col, cols_inside(from, col), codes.data());
   return codes;
-}
-
-/// The reverse, for elements of any type.
-template <class T>
-void scatter_row(const std::array<T, kCellCols>& elements, const MatrixView& to, std::int64_t row, std::int64_t col) {
-  if (col + kCellCols <= to.cols && to.col_stride == 1) {
-    std::memcpy(kernel::address<T>(to, row, col), elements.data(), sizeof(elements));
-    return;
-  }
-  for (int i = 0; i < kCellCols && col + i < to.cols; ++i) *kernel::address<T>(to, row, col + i) = elements[i];
-}
-
-const std::array<float, 256> kFp8Values = [] {
-  std::array<float, 256> table{};
-  for (unsigned bits = 0; bits < table.size(); ++bits) table.at(bits) = to_float(as_float8(static_cast<Code>(bits)));
-  return table;
-}();
-
-/// As `Scale::decode`, in loops that the compiler vectorises.
-std::array<float, kCellCols> decode_row(DType dtype, const CodeRow& codes, Scale scale) {
-  std::array<float, kCellCols> values;
-  if (dtype == DType::fp8) {
-    for (int i = 0; i < kCellCols; ++i) values[i] = kFp8Values[static_cast<std::uint8_t>(codes[i])] * scale.factor;
-  } else {
-    for (int i = 0; i < kCellCols; ++i) values[i] = scale.decode(DType::int8, codes[i]);
-  }
-  return values;
-}
-
-template <class T>
-std::array<std::uint16_t, kCellCols> rounded(const std::array<float, kCellCols>& values) {
-  std::array<std::uint16_t, kCellCols> bits;
-  for (int i = 0; i < kCellCols; ++i) bits[i] = kernel::from_float<T>(values[i]).bits;
-  return bits;
 }
 
 class CpuPrepacker final : public Prepacker {
@@ -216,7 +184,7 @@ class CpuPrepacker final : public Prepacker {
 
   void unpack(const QuantizedMatrixView& weight, const QuantizedTarget& target, const Context& context) const override {
     for_each_row(weight, context, [&](std::int64_t row, std::int64_t col, const CodeRow& codes, Scale scale) {
-      scatter_row(codes, target.codes, row, col);
+      write_codes(codes.data(), target.codes, row, col, cols_inside(target.codes, col));
       if (col % target.block_cols == 0 && row % target.block_rows == 0)
         target.set_scale(row / target.block_rows, col / target.block_cols, scale);
     });
@@ -224,10 +192,9 @@ class CpuPrepacker final : public Prepacker {
 
   void dequantize(const QuantizedMatrixView& weight, const MatrixView& out, const Context& context) const override {
     for_each_row(weight, context, [&](std::int64_t row, std::int64_t col, const CodeRow& codes, Scale scale) {
-      const std::array<float, kCellCols> values = decode_row(weight.format.dtype, codes, scale);
-      if (out.dtype == DType::f32) return scatter_row(values, out, row, col);
-      scatter_row(out.dtype == DType::f16 ? rounded<kernel::Half>(values) : rounded<kernel::BFloat16>(values), out, row,
-                  col);
+      float values[kCellCols];
+      decode_codes(weight.format.dtype, scale, codes.data(), kCellCols, values);
+      write_floats(values, out, row, col, cols_inside(out, col));
     });
   }
 };
