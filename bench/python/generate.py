@@ -1,6 +1,7 @@
-"""Tokens per second and peak memory of `model.generate`, sparse against dense, on Llama shapes with random weights.
+"""Tokens per second and peak memory of `model.generate`, compressed against dense, on Llama shapes with random weights.
 
-Each model has a process of its own. They warm up together, and are then timed in turns.
+The weights are 2:4, unless --weights names a quantised format. Each model has a process of its own. They warm up
+together, and are then timed in turns.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import halftile as ht
 import replay
 import torch
 import transformers
-from halftile.torch import sparsify
+from halftile.torch import QuantizedLinear, quantize, sparsify
 from transformers.initialization import no_init_weights
 
 SHAPES: dict[str, dict[str, Any]] = {
@@ -32,8 +33,8 @@ RECIPES = {
 
 
 @torch.no_grad()
-def make_model(options: argparse.Namespace, sparse: bool) -> Any:
-    """Both forms get the same pruned weights."""
+def make_model(options: argparse.Namespace, compressed: bool) -> Any:
+    """Both forms get the same pruned or rounded weights."""
     shape = SHAPES[options.shape] | ({"num_hidden_layers": options.layers} if options.layers else {})
     config = transformers.LlamaConfig(
         **shape, vocab_size=128256, num_key_value_heads=8, max_position_embeddings=8192, eos_token_id=None
@@ -48,9 +49,13 @@ def make_model(options: argparse.Namespace, sparse: bool) -> Any:
             for piece in weight.view(-1).split(len(noise)):
                 piece.copy_(noise[: len(piece)])
             noise = noise.roll(1001)
-            if ".layers." in name:
+            if ".layers." in name and (options.sparse or not options.weights):
                 weight.copy_(ht.prune(weight))
-    if sparse:
+            if ".layers." in name and options.weights and not compressed:
+                weight.copy_(QuantizedLinear.from_dense(weight, weights=options.weights).weight)
+    if compressed and options.weights:
+        quantize(model, options.weights, activations=options.activations)
+    elif compressed:
         sparsify(model)
     return model
 
@@ -58,8 +63,8 @@ def make_model(options: argparse.Namespace, sparse: bool) -> Any:
 class Runner:
     """One model. Its methods run in its own process."""
 
-    def __init__(self, options: argparse.Namespace, sparse: bool) -> None:
-        self.model = make_model(options, sparse)
+    def __init__(self, options: argparse.Namespace, compressed: bool) -> None:
+        self.model = make_model(options, compressed)
         self.device = options.device
         self.arguments: dict[str, Any] = {}
         self.fused = False
@@ -111,9 +116,9 @@ class Runner:
 runner: Runner
 
 
-def start(options: argparse.Namespace, sparse: bool) -> None:
+def start(options: argparse.Namespace, compressed: bool) -> None:
     global runner
-    runner = Runner(options, sparse)
+    runner = Runner(options, compressed)
 
 
 def call(method: Callable[..., Any], *arguments: int | str) -> Any:
@@ -125,12 +130,13 @@ def on_both(processes: list[ProcessPoolExecutor], method: Callable[..., Any], *a
     return [future.result() for future in futures]
 
 
-def check_models(processes: list[ProcessPoolExecutor]) -> None:
-    (dense_bytes, dense_logits), (sparse_bytes, sparse_logits) = on_both(processes, Runner.describe)
-    agreement = statistics.correlation(dense_logits, sparse_logits)
-    print(f"linear weights: {sparse_bytes / 1e9:.2f} of {dense_bytes / 1e9:.2f} GB, {sparse_bytes / dense_bytes:.2%}")
+def check_models(processes: list[ProcessPoolExecutor], options: argparse.Namespace) -> None:
+    (dense_bytes, dense_logits), (our_bytes, our_logits) = on_both(processes, Runner.describe)
+    agreement = statistics.correlation(dense_logits, our_logits)
+    print(f"linear weights: {our_bytes / 1e9:.2f} of {dense_bytes / 1e9:.2f} GB, {our_bytes / dense_bytes:.2%}")
     print(f"correlation of the logits: {agreement:.5f}", flush=True)
-    if not agreement > 0.99:
+    # Only one of the two rounds its activations, and a random model magnifies that.
+    if not agreement > (0.8 if options.activations else 0.99):
         raise SystemExit("the two models disagree")
 
 
@@ -140,13 +146,13 @@ def compare(processes: list[ProcessPoolExecutor], recipe: str, part: str, option
     on_both(processes, Runner.prepare, recipe, *sizes)
     warm_up = time.perf_counter() - began
     rounds = [[p.submit(call, Runner.rate, *sizes).result() for p in processes] for _ in range(options.rounds)]
-    dense, sparse = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-    ratios = [sparse_rate / dense_rate for dense_rate, sparse_rate in rounds]
-    dense_peak, sparse_peak = (peak / 1e9 for peak in on_both(processes, Runner.peak_bytes))
+    dense, ours = (statistics.median(rates) for rates in zip(*rounds, strict=True))
+    ratios = [our_rate / dense_rate for dense_rate, our_rate in rounds]
+    dense_peak, our_peak = (peak / 1e9 for peak in on_both(processes, Runner.peak_bytes))
     print(
-        f"{recipe} {part}: dense {dense:.1f}, sparse {sparse:.1f} tokens/s, "
+        f"{recipe} {part}: dense {dense:.1f}, halftile {ours:.1f} tokens/s, "
         f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); "
-        f"peak {dense_peak:.2f} and {sparse_peak:.2f} GB; warm-up {warm_up:.0f} s",
+        f"peak {dense_peak:.2f} and {our_peak:.2f} GB; warm-up {warm_up:.0f} s",
         flush=True,
     )
 
@@ -157,6 +163,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--shape", choices=SHAPES, default="8b")
     parser.add_argument("--layers", type=int, help="fewer than the shape has")
     parser.add_argument("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
+    parser.add_argument("--weights", choices=["int4", "int8", "fp8"])
+    parser.add_argument("--activations", choices=["int8", "fp8"], help="with weights of the same type")
+    parser.add_argument("--sparse", action="store_true", help="make quantised weights 2:4 too")
     recipes = "; ".join(f"{name}: {meaning}" for name, meaning in RECIPES.items())
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=["eager", "replay"], help=recipes)
     parser.add_argument("--parts", nargs="+", choices=["decode", "prefill"], default=["decode", "prefill"])
@@ -164,7 +173,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--tokens", type=int, default=32, help="tokens to decode")
     parser.add_argument("--prefill", type=int, default=2048, help="tokens in the prompt of the prefill")
     parser.add_argument("--rounds", type=int, default=5)
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.activations not in (None, options.weights):
+        parser.error(f"--activations {options.activations} needs --weights {options.activations}")
+    return options
 
 
 def main() -> None:
@@ -172,12 +184,12 @@ def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     with (
         ProcessPoolExecutor(1, spawn, start, (options, False)) as dense,
-        ProcessPoolExecutor(1, spawn, start, (options, True)) as sparse,
+        ProcessPoolExecutor(1, spawn, start, (options, True)) as ours,
     ):
-        check_models([dense, sparse])
+        check_models([dense, ours], options)
         for recipe in (recipe for recipe in RECIPES if recipe in options.recipes):
             for part in options.parts:
-                compare([dense, sparse], recipe, part, options)
+                compare([dense, ours], recipe, part, options)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A recipe for fast generation with a Llama-like model, sparse or dense.
+"""A recipe for fast generation with a Llama-like model, compressed or dense.
 
     fuse_small_operations(model)
     model.generate(prompt, max_new_tokens=100, custom_generate=Replay(model, max_length=1024))

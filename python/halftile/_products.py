@@ -119,18 +119,19 @@ def _multiply_quantized(
     if has_codes:
         if token is COLUMN and tokens._scaling.block == ROW and tokens.shape[0] > 1:
             raise ValueError("b is quantised by row, but its tokens are its columns: pass quantize(b.T, ...).T")
-        lent = tokens._lend(framework, framework.lend, tokens._token_scaling(token, device))
+        lent, scaling = tokens._lend(framework, framework.lend, tokens._token_scaling(token, device))
         if out is None and out_dtype is None:
             out_dtype = tokens._float_dtype
     elif array.itemsize == 1:
         raise TypeError(f"{name} is {array.dtype}, but codes need their scales: pass floats, or a Quantized")
     else:
-        lent = framework.lend(framework.as_rows(array), name), None
+        lent, scaling = framework.lend(framework.as_rows(array), name), None
     shape = (*array.shape[:-1], rows) if token is ROW else (rows, array.shape[1])
     result = _result(framework, array, weight, shape, out, out_dtype)
     bias, addend, activation, alpha, beta = epilogue
-    terms = *_lend_terms(framework, result, out, bias, addend), activation, *_scales(alpha, beta)
-    multiply(*lent, factor, *terms, bool(fast_accumulation), device, partial(framework.lend_workspace, array))
+    arrays = lent, scaling, factor, *_lend_terms(framework, result, out, bias, addend)
+    allocate = partial(framework.lend_workspace, array)
+    multiply(*arrays, activation, *_scales(alpha, beta), bool(fast_accumulation), device, allocate)
     return result
 
 

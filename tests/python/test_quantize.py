@@ -163,6 +163,14 @@ def test_an_emulator_gives_the_same_codes(emulator, form):
     assert_same_parts(weight.unpack(), here)
 
 
+@pytest.mark.parametrize("shape", [(0, 70), (3, 0), (3, 70)])
+@pytest.mark.parametrize("granularity", ["tensor", "row", 32])
+def test_an_emulator_takes_empty_and_broadcast_arrays(emulator, shape, granularity):
+    x = np.broadcast_to(np.float32(-2), shape)
+    here, there = (ht.quantize(x, "int8", granularity=granularity, device=device) for device in (None, emulator))
+    assert_same_parts(there, here)
+
+
 def test_plain_arrays_may_leave_out_sides_of_one():
     ones = np.ones((2, 4), np.int8)
     assert_equal(ht.Quantized(ones, np.float16([2, 3]), dtype="int8").dequantize(), ones * [[2], [3]])

@@ -106,7 +106,9 @@ def test_a_whole_model_compiles():
     torch.testing.assert_close(compiled(models.TOKENS, use_cache=False).logits, models.logits(model))
 
 
-def test_a_model_that_is_offloaded_to_the_cpu_is_right_at_every_call():
+def test_an_offloaded_model_is_right_at_every_call_or_refused(tmp_path):
+    with pytest.raises(ValueError, match="offload to disk"):
+        accelerate.disk_offload(twins("llama")[0], tmp_path, "cpu")(models.TOKENS)
     model, dense = twins("llama")
     accelerate.cpu_offload(model, "cpu")
     for _ in range(2):

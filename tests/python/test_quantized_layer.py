@@ -109,8 +109,8 @@ def test_it_copies_a_matrix_of_any_framework():
 @sparsities
 @weights
 def test_from_dense_rounds_as_quantize_does(device, form, sparse):
-    dense = nn.Linear(160, 130, device=device).requires_grad_(False)
-    source = SparseLinear.from_dense(ht.prune(dense.weight), dense.bias) if sparse else dense
+    dense = nn.Linear(160, 130).requires_grad_(False)
+    source = (SparseLinear.from_dense(ht.prune(dense.weight), dense.bias) if sparse else dense).to(device)
     options = {"granularity": form.granularity, "symmetric": not form.zero_points}
     layer = QuantizedLinear.from_dense(source, weights=form.dtype, **options)
     assert_equal(layer.weight, ht.quantize(source.weight, form.dtype, **options).dequantize())

@@ -190,7 +190,7 @@ class QuantizedLinear(CompressedLinear):
                 self._buffers[name] = buffer.to(after.device)
         return self
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         scale = state_dict.get(key := prefix + "input_scale")
         if isinstance(scale, Tensor) and not scale.is_meta and not (scale.isfinite() & (scale != 0)).all():
             *_, errors = arguments
@@ -207,7 +207,7 @@ def choose_scheme(
     if not is_real(dtype):
         raise TypeError(f"the weight must be float16, bfloat16 or float32, but is {dtype}")
     if granularity is None:
-        granularity = next((length for length in (128, 64, 32) if weights == "int4" and cols % length == 0), "row")  # type: ignore[assignment]
+        granularity = next((length for length in (128, 64, 32) if weights == "int4" and cols % length == 0), "row")
     scale_dtype = FRAMEWORK.dtype_name(_quantized_format.narrowed(dtype))
     scheme = Scheme(weights, *parse_granularity(granularity), scale_dtype, not symmetric, False)
     _quantized_format.zeros(1, cols, dtype, torch.device("meta"), scheme)  # Refuses what no kernel takes.

@@ -76,7 +76,12 @@ class CompressedWeight(Tensor):
                 "this square matrix is 2:4 down its columns, so it may be a Conv1D's, which lies the other way round: "
                 "give it to its layer through load_state_dict or SparseLinear.from_dense"
             )
-        return as_parameter(from_dense(dense)).requires_grad_(requires_grad)
+        try:
+            encoded = from_dense(dense)
+        except ValueError as error:
+            remedy = "dense values reach a quantised layer through load_state_dict, but not from an offload to disk"
+            raise ValueError(f"{error}; {remedy}") from None
+        return as_parameter(encoded).requires_grad_(requires_grad)
 
     @classmethod
     def _wrap(cls, form: Format, data: Tensor, view: View | None = None) -> CompressedWeight:
