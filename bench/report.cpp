@@ -28,7 +28,7 @@ std::string text_of(Shape shape) { return detail::concat(shape.m, "x", shape.n, 
 std::string microseconds(std::optional<double> seconds) { return seconds ? fixed(*seconds * 1e6, 1) : ""; }
 
 Table row_table() {
-  return Table({{"family", kLeft, 13},
+  return Table({{"family", kLeft, 19},
                 {"type", kLeft},
                 {"M x N x K", kLeft, 17},
                 {"µs", kRight, 7},

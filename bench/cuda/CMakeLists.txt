@@ -13,6 +13,7 @@ add_executable(halftile_bench_cuda
   implementation.cpp
   kernels.cu
   main.cpp
+  sweep.cpp
   workload.cpp)
 set_target_properties(halftile_bench_cuda PROPERTIES CUDA_ARCHITECTURES "80;90-real")
 target_include_directories(halftile_bench_cuda SYSTEM PRIVATE ${CUSPARSELT_INCLUDE_DIR})

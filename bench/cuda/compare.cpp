@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "kernels.hpp"
+#include "sweep.hpp"
 
 namespace halftile::bench {
 namespace {
@@ -37,14 +38,14 @@ Prepared prepare_halftile(const std::string& name, const Workload& workload, con
 
 /// A peer may round more than once (between slices of K, or before GELU), so only its overall error is held to account.
 Prepared prepare_peer(const Workload& workload, const Method& method) {
-  const bool sparse = workload.kind.sparse;
+  const bool sparse = workload.kind.sparse && !workload.kind.codes;
   const std::string name = sparse ? "cuSPARSELt" : "cuBLASLt";
   try {
     const auto candidates = (sparse ? cusparselt_candidates : cublaslt_candidates)(workload, method.tuning);
     std::string failure;
     for (const Implementation& implementation : fastest_of(candidates, method.effort)) {
       const measure::Verdict verdict = check(implementation, workload);
-      if (verdict.relative_error <= 8 * measure::unit_roundoff(workload.dtype())) {
+      if (verdict.relative_error <= 8 * measure::unit_roundoff(workload.dtype()) + workload.product_error()) {
         return {{name, detail::concat(implementation.note, ", the best of ", candidates.size())}, implementation};
       }
       failure = implementation.note + ": " + verdict.failure;
@@ -52,6 +53,18 @@ Prepared prepare_peer(const Workload& workload, const Method& method) {
     return not_runnable(name, failure, true);
   } catch (const Error& error) {
     return not_runnable(name, error.what(), false);
+  }
+}
+
+/// A configuration that fails makes the default's entry fail.
+void sweep_into(Entry& entry, const Workload& workload, const Method& method) {
+  std::vector<std::string> kernels = method.kernels;
+  if (kernels.empty()) kernels.emplace_back();
+  for (const std::string& kernel : kernels) {
+    const std::string failure = sweep(workload, kernel, method.sweep);
+    if (failure.empty()) continue;
+    entry.note += "; " + failure;
+    entry.failed = true;
   }
 }
 
@@ -86,6 +99,7 @@ void compare(const Workload& workload, const Method& method, Row& row) {
     as_layer.emplace(kSparseLayer, workload.weights, workload.shape, method.checks);
     all.push_back(prepare_halftile("halftile linear", *as_layer, ""));
   }
+  if (!method.sweep.empty()) sweep_into(all.front().entry, workload, method);
   time_together(all, method.effort, has_peers);
   for (std::size_t i = 0; i < all.size(); ++i) (i < ours ? row.ours : row.peers).push_back(all[i].entry);
   if (!has_peers) return;

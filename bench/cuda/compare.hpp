@@ -11,6 +11,8 @@ namespace halftile::bench {
 struct Method {
   /// Forced beside the default.
   std::vector<std::string> kernels;
+  /// If not empty, each configuration whose name matches is timed too.
+  std::string sweep;
   Tuning tuning = Tuning::best;
   bool checks = true;
   measure::Effort effort = measure::kSustained;

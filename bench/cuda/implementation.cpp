@@ -13,12 +13,6 @@ namespace {
 
 constexpr std::size_t kFinalists = 4;
 
-/// One short replay over a sixth of the rotation, which is still three times an H100's cache.
-double screen(measure::Contender job) {
-  job.copies = kernel::ceil_div(job.copies, 6);
-  return measure::time_interleaved(kGpu, {&job, 1}, {.seconds = 0, .rounds = 1}).front().seconds;
-}
-
 std::vector<Implementation> ranked(const std::multimap<double, Implementation>& by_time) {
   std::vector<Implementation> implementations;
   for (const auto& [seconds, implementation] : by_time) implementations.push_back(implementation);
@@ -39,25 +33,24 @@ std::vector<Implementation> race(const std::vector<Implementation>& finalists, m
 
 Implementation halftile_implementation(const Workload& workload, const std::string& kernel) {
   const measure::Rotation& rotation = workload.weights.rotation;
-  const bool is_layer = workload.kind.is_layer();
-  const ConstMatrixView input = workload.unpadded_input();
-  const MatrixView result = workload.output->view();
-  const Epilogue epilogue = workload.epilogue();
-  const auto query = [&](auto function) {
-    const Operand weight = rotation.operand(0);
-    return function(workload.kind.operation, is_layer ? input : weight, is_layer ? weight : input, result, epilogue,
-                    {.kernel = kernel});
-  };
-  const auto workspace = std::make_shared<Buffer>(query(workspace_bytes), kGpu);
-  const auto call = [=, &rotation](int copy, void* stream) {
-    const Context context{.stream = stream, .workspace = workspace->bytes(), .kernel = kernel};
-    if (is_layer) {
-      linear(input, rotation.operand(copy), result, epilogue, context);
+  const auto bytes = workload.ask(workload.context(kernel), [](const auto&... all) { return workspace_bytes(all...); });
+  const auto workspace = std::make_shared<Buffer>(bytes, kGpu);
+  const auto call = [&workload, &rotation, kernel, workspace](int copy, void* stream) {
+    Context context = workload.context(kernel);
+    context.stream = stream;
+    context.workspace = workspace->bytes();
+    const MatrixView result = workload.output->view();
+    if (const auto weight = rotation.quantized(copy)) {
+      linear(workload.activations(), *weight, result, workload.epilogue(), context);
+    } else if (workload.kind.is_layer()) {
+      linear(workload.unpadded_input(), rotation.operand(copy), result, workload.epilogue(), context);
     } else {
-      matmul(rotation.operand(copy), input, result, epilogue, context);
+      matmul(rotation.operand(copy), workload.unpadded_input(), result, workload.epilogue(), context);
     }
   };
-  return {query(kernel_name), {call, rotation.copies()}, workload.output};
+  return {workload.ask(workload.context(kernel), [](const auto&... all) { return kernel_name(all...); }),
+          {call, rotation.copies()},
+          workload.output};
 }
 
 std::span<std::byte> peer_workspace() {
@@ -70,7 +63,14 @@ measure::Verdict check(const Implementation& implementation, const Workload& wor
   implementation.output->poison();
   implementation.job.call(implementation.job.copies - 1, nullptr);
   synchronize(kGpu);
-  return workload.reference->check(implementation.output->download(workload.shape));
+  const ConstMatrixView result = implementation.output->download(workload.shape);
+  if (!implementation.unscaled) return workload.reference->check(result);
+  return workload.reference->check(workload.with_scales(result, *implementation.unscaled).view().transposed());
+}
+
+double screen(measure::Contender job, measure::Effort effort) {
+  job.copies = kernel::ceil_div(job.copies, 6);
+  return measure::time_interleaved(kGpu, {&job, 1}, effort).front().seconds;
 }
 
 std::vector<Implementation> fastest_of(const std::vector<Candidate>& candidates, measure::Effort effort) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ struct Implementation {
   std::string note;
   measure::Contender job;
   std::shared_ptr<Output> output;
+  /// Set if the output holds this multiple of the codes' sums, without their scales.
+  std::optional<double> unscaled{};
 };
 
 /// Prepares an implementation, or throws if the library refuses.
@@ -40,6 +43,9 @@ std::span<std::byte> peer_workspace();
 
 /// Runs once on a poisoned output. Passes if the workload has no reference.
 measure::Verdict check(const Implementation& implementation, const Workload& workload);
+
+/// The seconds of a call, from a sixth of the rotation, which is still three times an H100's cache.
+double screen(measure::Contender job, measure::Effort effort = {.seconds = 0, .rounds = 1});
 
 /// Screens every candidate briefly, races the best few, and returns them, the fastest first. If all of them refuse,
 /// it throws the last refusal.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <iterator>
 #include <map>
 #include <optional>
 
@@ -14,6 +15,8 @@
 
 namespace halftile::bench {
 namespace {
+
+constexpr std::string_view kAllQuantized = "quantized";
 
 struct Options {
   std::vector<std::string> kinds;
@@ -32,8 +35,12 @@ void add_options(CLI::App& app, Options& options) {
   for (const RowKind& kind : kRowKinds) options.kinds.emplace_back(kind.name);
   const std::map<std::string, Tuning> tunings{
       {"none", Tuning::none}, {"first", Tuning::first}, {"listed", Tuning::listed}, {"best", Tuning::best}};
-  add_list(app, "--families", options.kinds, "Kinds of row; matmul is D = A*B + X")
-      ->check(CLI::IsMember(options.kinds));
+  std::vector<std::string> families = options.kinds;
+  for (const RowKind& kind : kQuantizedRowKinds) families.emplace_back(kind.name);
+  families.emplace_back(kAllQuantized);
+  add_list(app, "--families", options.kinds,
+           "Kinds of row; matmul is D = A*B + X, int4 is a weight alone, and int8xint8 has int8 tokens too")
+      ->check(CLI::IsMember(families));
   add_list(app, "--dtype", options.dtypes, "Element types")->check(CLI::IsMember({"f16", "bf16"}));
   add_sizes<Weight, 2>(app, "--weights", options.weights, "Layers' weights, each OUTxIN");
   add_list(app, "--tokens", options.tokens, "Token counts")->check(CLI::PositiveNumber);
@@ -43,6 +50,9 @@ void add_options(CLI::App& app, Options& options) {
   app.add_option("--seed", options.seed, "Chooses the random shapes")->capture_default_str();
   add_positive(app, "--multiple", options.multiple, "Random sides are rounded down to a multiple of this");
   add_list(app, "--kernels", options.method.kernels, "Kernels to force, each beside the default");
+  app.add_option("--sweep", options.method.sweep,
+                 "Before each row, check and time each configuration that matches this regular expression, such as "
+                 "'.': those of --kernels, or else of the default");
   app.add_option_function<std::string>(
          "--peers", [&options, tunings](const std::string& tuning) { options.method.tuning = tunings.at(tuning); },
          "Tune each peer: its first algorithm, all it lists, or those and its own search (default: best). "
@@ -86,7 +96,7 @@ std::vector<Shape> shapes_of(const RowKind& kind, const Options& options) {
 
 std::string group_of(const RowKind& kind, Shape shape) {
   if (kind.addend) return shape.n % 8 == 0 && shape.k % 8 == 0 ? "aligned" : "unaligned";
-  if (kind.name != kSparseLayer.name) return "";
+  if (kind.name != kSparseLayer.name && !kind.codes) return "";
   return shape.n <= 64 ? "1-64 tokens" : shape.n < 1024 ? "65-1023 tokens" : "1024+ tokens";
 }
 
@@ -100,7 +110,7 @@ bool run_rows(const RowKind& kind, DType dtype, const Options& options, Report& 
             .group = group_of(kind, shape)};
     try {
       if (!weights || weights->host.view().rows != shape.m || weights->host.view().cols != shape.k) {
-        weights.emplace(dtype, Weight{shape.m, shape.k}, kind.sparse);
+        weights.emplace(kind, dtype, Weight{shape.m, shape.k});
       }
       compare(Workload(kind, *weights, shape, options.method.checks), options.method, row);
     } catch (const Error& error) {
@@ -116,8 +126,14 @@ bool run_rows(const RowKind& kind, DType dtype, const Options& options, Report& 
   return true;
 }
 
-const RowKind& kind_named(const std::string& name) {
-  return *std::find_if(kRowKinds.begin(), kRowKinds.end(), [&](auto kind) { return kind.name == name; });
+std::vector<RowKind> kinds_named(const std::vector<std::string>& names) {
+  std::vector<RowKind> kinds;
+  for (const std::string& name : names) {
+    std::ranges::copy_if(kRowKinds, std::back_inserter(kinds), [&](const RowKind& kind) { return kind.name == name; });
+    std::ranges::copy_if(kQuantizedRowKinds, std::back_inserter(kinds),
+                         [&](const RowKind& kind) { return kind.name == name || name == kAllQuantized; });
+  }
+  return kinds;
 }
 
 DType dtype_named(const std::string& name) { return name == "f16" ? DType::f16 : DType::bf16; }
@@ -126,8 +142,8 @@ int run(const Options& options) {
   Report report(kGpu, "cuSPARSELt " + cusparselt_version() + ", cuBLASLt " + cublaslt_version(), options.method.effort,
                 options.json_path);
   for (const std::string& dtype : options.dtypes) {
-    for (const std::string& wanted : options.kinds) {
-      if (run_rows(kind_named(wanted), dtype_named(dtype), options, report)) continue;
+    for (const RowKind& kind : kinds_named(options.kinds)) {
+      if (run_rows(kind, dtype_named(dtype), options, report)) continue;
       std::cout << "The GPU has faulted, so the run ends here.\n";
       return std::max(report.finish(), 1);
     }
