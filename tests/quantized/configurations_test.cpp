@@ -66,7 +66,7 @@ TEST_P(QuantizedConfigurations, OnTilesThatFollowEachOther) {
   check_each(any_format(cases().shapes({{4104, 1544, 40}, {4104, 1544, 330}, {2440, 3016, 1100}}))
                  .any(&Case::fast_accumulation, {false, true})
                  .any_exact_epilogue(),
-             20);
+             10);
 }
 
 TEST_P(QuantizedConfigurations, OnALongK) {
