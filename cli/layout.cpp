@@ -22,7 +22,8 @@ std::string OperandTable::col_title(int col) const {
 }
 
 std::string OperandTable::place(LaneField field) const {
-  if (bits < 16) return concat('b', field.bit, '-', field.bit + bits - 1);
+  if (bits < 8) return concat('b', field.bit, '-', field.bit + bits - 1);
+  if (bits == 8) return concat('v', field.word, ".b", field.bit / 8);
   return concat('v', field.word, bits == 32 ? "" : field.bit == 0 ? ".lo" : ".hi");
 }
 
@@ -30,22 +31,22 @@ std::string OperandTable::title() const { return concat(name, '[', row_axis, "][
 
 std::vector<OperandTable> operand_tables(const LaneMap& map) {
   const bool sparse = map.index != nullptr;
-  std::vector<OperandTable> tables{{"A", "m", "k", map.m, map.k, sparse ? 4 : 1, sparse ? 32 : 16, map.a},
-                                   {"B", "k", "n", map.k, map.n, 1, 16, map.b},
-                                   {"D", "m", "n", map.m, map.n, 1, 32, map.d}};
+  std::vector<OperandTable> tables{
+      {"A", "m", "k", map.m, map.k, sparse ? 4 : 1, sparse ? 2 * map.bits : map.bits, map.a},
+      {"B", "k", "n", map.k, map.n, 1, map.bits, map.b},
+      {"D", "m", "n", map.m, map.n, 1, 32, map.d}};
   if (sparse) tables.push_back({"index", "m", "k", map.m, map.k, 4, 4, map.index});
   return tables;
 }
 
 namespace {
 
-/// Each f16 instruction, and then its bf16 twin.
+/// Each instruction, and then its twin.
 std::vector<std::string> instruction_names() {
   std::vector<std::string> names;
   for (const LaneMap* map : kernel::kLaneMaps) {
-    std::string name = map->name;
-    names.push_back(name);
-    names.push_back(name.insert(name.rfind("f16"), "b"));
+    names.emplace_back(map->name);
+    names.emplace_back(map->twin);
   }
   return names;
 }
@@ -105,9 +106,9 @@ class Layout : public Command {
     report.json = {{"instruction", instruction_}, {"lanes", map.lanes}, {"m", map.m}, {"n", map.n}, {"k", map.k}};
     report.text = concat(instruction_, ": D += A·B on ", map.lanes, " lanes. Each cell is lane:register.\n");
     if (map.index != nullptr) {
-      report.text +=
-          "A group of four keeps positions p < q. Their values share a register of A, the first in its low\n"
-          "half, and the bits shown of the index hold p | q << 2.\n";
+      report.text += concat("A group of four keeps positions p < q. Their values share ", map.bits == 8 ? "half " : "",
+                            "a register of A, the first in its low\n", map.bits == 8 ? "byte" : "half",
+                            ", and the bits shown of the index hold p | q << 2.\n");
     }
     for (const OperandTable& table : operand_tables(map)) {
       report.json["operands"][table.name] = table_json(table);

@@ -20,7 +20,7 @@ struct OperandTable {
 
   /// "3", or "4-7" for a group.
   [[nodiscard]] std::string col_title(int col) const;
-  /// "v1", "v1.hi", or the bits of an index, "4-7".
+  /// "v1", "v1.hi", a byte, "v1.b3", or the bits of an index, "4-7".
   [[nodiscard]] std::string place(kernel::LaneField field) const;
   [[nodiscard]] std::string title() const;
 };

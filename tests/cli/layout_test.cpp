@@ -14,12 +14,13 @@ std::size_t occurrences(const std::string& text, const std::string& part) {
   return count;
 }
 
+Json element(int row, int col, int lane, int word, int bit, int bits) {
+  return {{"row", row}, {"col", col}, {"lane", lane}, {"register", word}, {"bit", bit}, {"bits", bits}};
+}
+
 TEST(LayoutCommand, GivesThePlaceOfEachElement) {
   const Scratch scratch;
   const Json operands = report_of(scratch, kSparse)["operands"];
-  const auto element = [](int row, int col, int lane, int word, int bit, int bits) {
-    return Json{{"row", row}, {"col", col}, {"lane", lane}, {"register", word}, {"bit", bit}, {"bits", bits}};
-  };
   EXPECT_EQ(operands["A"][1 * 32 + 13], element(1, 13, 17, 1, 0, 32));
   EXPECT_EQ(operands["index"][1 * 32 + 13], element(1, 13, 17, 0, 4, 4));
   EXPECT_EQ(operands["B"][23 * 16 + 1], element(23, 1, 33, 3, 16, 16));
@@ -29,10 +30,22 @@ TEST(LayoutCommand, GivesThePlaceOfEachElement) {
   for (const char* cell : {" 17:b4-7", " 33:v3.hi", " 49:v2 "}) EXPECT_EQ(occurrences(text, cell), 1) << cell;
 }
 
+TEST(LayoutCommand, GivesTheBytesOfEightBitInstructions) {
+  const Scratch scratch;
+  const std::string command = "layout v_smfmac_f32_16x16x64_fp8_fp8";
+  const Json operands = report_of(scratch, command)["operands"];
+  EXPECT_EQ(operands["A"][1 * 64 + 29], element(1, 29, 17, 1, 16, 16));
+  EXPECT_EQ(operands["index"][1 * 64 + 29], element(1, 29, 17, 0, 12, 4));
+  EXPECT_EQ(operands["B"][45 * 16 + 1], element(45, 1, 33, 3, 8, 8));
+
+  const std::string text = run_command(scratch, command).out;
+  for (const char* cell : {" 17:v1.hi", " 17:b12-15", " 33:v3.b1"}) EXPECT_EQ(occurrences(text, cell), 1) << cell;
+}
+
 TEST(LayoutCommand, DrawsACellForEachPlaceOfEachListedInstruction) {
   const Scratch scratch;
   const Names names = report_of(scratch, "layout")["instructions"];
-  EXPECT_EQ(names.size(), 12);
+  EXPECT_EQ(names.size(), 24);
   for (const std::string& name : names) {
     const Json report = report_of(scratch, "layout " + name + " --svg map.svg");
     const int m = report["m"];

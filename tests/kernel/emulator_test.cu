@@ -1,13 +1,15 @@
 // The emulator must catch each kind of kernel bug, under every order of waves, and pass the same kernel once mended.
 // Built for both emulated devices.
+#include <cmath>
 #include <numeric>
 #include <set>
 
 #include <halftile/emulator.hpp>
+#include <halftile/kernel/arch/float8.hpp>
 #include <halftile/kernel/arch/simt.hpp>
 
 #if defined(HALFTILE_CDNA)
-#include <halftile/kernel/arch/cdna.hpp>
+#include <halftile/kernel/arch/cdna_bytes.hpp>
 #else
 #include <halftile/kernel/arch/sm80.hpp>
 #endif
@@ -245,10 +247,11 @@ TEST(HALFTILE_TARGET, RefusesALaunchThatTheGpuWould) {
 
 #if defined(HALFTILE_CDNA)
 
+constexpr std::uint32_t kPatterns[] = {0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b1110};
+
 // gfx908 and gfx90a get this in place of SMFMAC.
 template <class T, int kSide>
 void expect_same_as_smfmac(int lane) {
-  constexpr std::uint32_t kPatterns[] = {0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b1110};
   const auto four = [&](int salt) {
     const auto value = [&](int i) { return static_cast<float>((7 * lane + 5 * i + 3 * salt) % 13 - 6); };
     return cdna::Four{{pack_pair<T>(value(0), value(1)), pack_pair<T>(value(2), value(3))}};
@@ -269,6 +272,65 @@ TEST(HALFTILE_TARGET, ExpandingToMfmaGivesWhatSmfmacDoes) {
     expect_same_as_smfmac<BFloat16, 32>(lane);
   });
   EXPECT_EQ(counts.matrix_instructions, 4 * (1 + 2));
+}
+
+/// Eight bytes that differ by lane and salt. As fp8 they are from 2 to 30 in magnitude, so that sums are exact.
+cdna::Four some_bytes(int lane, int salt) {
+  std::uint64_t bytes = 0;
+  for (int i = 0; i < 8; ++i) bytes = bytes << 8 | 0x40 | ((37 * lane + 91 * i + 53 * salt) & 0x9f);
+  return bit_cast<cdna::Four>(bytes);
+}
+
+template <class Sum, int kSide>
+void expect_same_as_byte_smfmac(int lane) {
+  std::uint32_t index = 0xabcd0000;
+  for (int group = 0; group < 4; ++group) index |= kPatterns[(lane / (1 + group) + group) % 6] << (4 * group);
+  const cdna::Eight b{{some_bytes(lane, 1), some_bytes(lane, 2)}};
+  Sum native[kSide * kSide / 64] = {1};
+  Sum expanded[kSide * kSide / 64] = {1};
+  cdna::byte_smfmac<kSide>(native, some_bytes(lane, 0), b, index);
+  cdna::expanded_byte_smfmac<kSide>(expanded, some_bytes(lane, 0), b, index);
+  EXPECT_TRUE(std::equal(std::begin(native), std::end(native), expanded)) << "lane " << lane << " of " << kSide;
+}
+
+TEST(HALFTILE_TARGET, ExpandingToMfmaGivesWhatEightBitSmfmacDoes) {
+  const auto counts = run<kWaveLanes>([](int lane) {
+    expect_same_as_byte_smfmac<int, 16>(lane);
+    expect_same_as_byte_smfmac<int, 32>(lane);
+    expect_same_as_byte_smfmac<float, 16>(lane);
+    expect_same_as_byte_smfmac<float, 32>(lane);
+  });
+  EXPECT_EQ(counts.matrix_instructions, 4 * (1 + 2));
+}
+
+/// Multiplies OCP's fp8 as gfx942 does and as gfx90a does. Both must agree, and this returns the first sum.
+template <int kSide>
+float multiply_fp8(cdna::Four a, cdna::Four b) {
+  const auto native = [](cdna::Four bytes) {
+    return cdna::Four{{cdna::native_fp8<true>(bytes.words[0]), cdna::native_fp8<true>(bytes.words[1])}};
+  };
+  cdna::Sums<kSide> quarters = {};
+  cdna::Sums<kSide> expanded = {};
+  cdna::byte_mfma<kSide>(quarters, native(a), native(b));
+  cdna::expanded_fp8_mfma<kSide>(expanded, a, b);
+  for (int i = 0; i < kSide * kSide / 64; ++i) {
+    EXPECT_TRUE(std::isnan(expanded[i]) ? std::isnan(quarters[i]) : expanded[i] == 4 * quarters[i]) << expanded[i];
+  }
+  return expanded[0];
+}
+
+TEST(HALFTILE_TARGET, EveryFp8CodeKeepsItsValueOnEveryChip) {
+  run<kWaveLanes>([](int lane) {
+    multiply_fp8<16>(some_bytes(lane, 0), some_bytes(lane, 1));
+    multiply_fp8<32>(some_bytes(lane, 0), some_bytes(lane, 1));
+    // Ones times columns that hold one code each, in every byte of a lane in turn.
+    for (int first = 0; first < 256; first += 32) {
+      const Float8 code{static_cast<std::uint8_t>(first + lane % 32)};
+      const std::uint64_t bytes = lane < 32 ? std::uint64_t{code.bits} << (first / 4) : 0;
+      const float got = multiply_fp8<32>({{0x38383838, 0x38383838}}, bit_cast<cdna::Four>(bytes));
+      EXPECT_TRUE(code.is_nan() ? std::isnan(got) : got == to_float(code)) << int{code.bits} << " gives " << got;
+    }
+  });
 }
 
 #endif

@@ -40,12 +40,13 @@ int compare_with_table(const LaneMap& map, const std::string& name) {
 
 TEST(LaneMaps, MatchAmdsTablesElementByElement) {
   if (!std::filesystem::exists(amd_tables())) GTEST_SKIP() << "HALFTILE_CDNA3_LAYOUTS does not name AMD's tables";
-  for (const LaneMap& map : {kMfma16, kMfma32, kSmfmac16, kSmfmac32}) {
+  for (const LaneMap& map :
+       {kMfma16, kMfma32, kSmfmac16, kSmfmac32, kByteMfma16, kByteMfma32, kByteSmfmac16, kByteSmfmac32}) {
     // A, B and D, and then the index or C.
     const int elements = map.m * map.k + map.k * map.n + map.m * map.n + map.m * (map.index ? map.k : map.n);
-    std::string name = map.name;
-    EXPECT_EQ(compare_with_table(map, name), elements);
-    EXPECT_EQ(compare_with_table(map, name.insert(name.rfind("f16"), "b")), elements);
+    EXPECT_EQ(compare_with_table(map, map.name), elements);
+    if (map.bits == 8) continue;  // The tables are for int8 alone.
+    EXPECT_EQ(compare_with_table(map, map.twin), elements);
   }
 }
 
@@ -65,8 +66,9 @@ bool fills_registers(const LaneMap& map, LaneMap::Locate locate, int rows, int c
 TEST(LaneMaps, GiveEachElementAPlaceOfItsOwn) {
   for (const LaneMap* map : kLaneMaps) {
     const bool sparse = map->index != nullptr;
-    EXPECT_TRUE(fills_registers(*map, map->a, map->m, map->k, sparse ? 4 : 1, sparse ? 32 : 16)) << map->name;
-    EXPECT_TRUE(fills_registers(*map, map->b, map->k, map->n, 1, 16)) << map->name;
+    EXPECT_TRUE(fills_registers(*map, map->a, map->m, map->k, sparse ? 4 : 1, (sparse ? 2 : 1) * map->bits))
+        << map->name;
+    EXPECT_TRUE(fills_registers(*map, map->b, map->k, map->n, 1, map->bits)) << map->name;
     EXPECT_TRUE(fills_registers(*map, map->d, map->m, map->n, 1, 32)) << map->name;
   }
 }

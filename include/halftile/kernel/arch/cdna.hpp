@@ -1,5 +1,5 @@
-// The matrix instructions of AMD CDNA. T is Half or BFloat16, and kSide is 16 or 32. lane_map.hpp says which lane holds
-// what.
+// The 16-bit matrix instructions of AMD CDNA. T is Half or BFloat16, and kSide is 16 or 32. lane_map.hpp says which
+// lane holds what.
 #pragma once
 
 #include <cstdint>
@@ -48,9 +48,9 @@ HALFTILE_DEVICE auto operand(const Registers& registers) {
 }
 
 /// d = instruction(d), as a vector.
-template <int kCount, class Instruction>
-HALFTILE_DEVICE void update(float (&d)[kCount], Instruction instruction) {
-  hip_detail::Vector<float, kCount> acc;
+template <class Sum, int kCount, class Instruction>
+HALFTILE_DEVICE void update(Sum (&d)[kCount], Instruction instruction) {
+  hip_detail::Vector<Sum, kCount> acc;
   HALFTILE_UNROLL
   for (int i = 0; i < kCount; ++i) acc[i] = d[i];
   acc = instruction(acc);

@@ -1,4 +1,4 @@
-// The warp-level matrix instructions of sm_80 and later. T is Half or BFloat16.
+// The 16-bit warp-level matrix instructions of sm_80 and later. T is Half or BFloat16.
 #pragma once
 
 #include <cstdint>

@@ -70,8 +70,8 @@ HALFTILE_API std::uint32_t shuffle(std::uint32_t value, int lane, Site site);
 /// One lane's registers in a matrix instruction.
 struct MatrixOperands {
   const kernel::LaneMap* map;
-  DType dtype;
-  float* d;
+  DType dtype;  ///< Of the inputs. On CDNA3, fp8 is that chip's own fnuz.
+  void* d;      ///< i32 for int8, and else f32.
   const std::uint32_t* a;
   const std::uint32_t* b;
   std::uint32_t index = 0;
