@@ -130,6 +130,16 @@ class FusedEpilogue {
   /// tile.
   template <int kThreads, class Read>
   HALFTILE_DEVICE void finish_tile(std::int64_t row, std::int64_t col, Position size, int thread, Read read) const {
+    for_each_run<kThreads>(row, col, size, thread, [&](Position at, const detail::Run& run) {
+      detail::Run::Values values;
+      read(at, values);
+      finish(run, values);
+    });
+  }
+
+  /// The two parts of `finish_tile`, for a kernel that has more to do with a run: `visit(position, run)`, and `finish`.
+  template <int kThreads, class Visit>
+  HALFTILE_DEVICE void for_each_run(std::int64_t row, std::int64_t col, Position size, int thread, Visit visit) const {
     const unsigned runs_down = runs_down_ ? size.row / detail::Run::kLength : size.row;
     const unsigned runs_across = runs_down_ ? size.col : size.col / detail::Run::kLength;
     const unsigned inner = column_major_ ? runs_down : runs_across;
@@ -143,15 +153,11 @@ class FusedEpilogue {
       const std::int64_t cols_left = terms_.d.cols - col - at.col;
       if (rows_left <= 0 || cols_left <= 0) continue;
       const std::int64_t left = runs_down_ ? rows_left : cols_left;
-      detail::Run::Values values;
-      read(at, values);
-      finish({row + at.row, col + at.col, static_cast<int>(left < detail::Run::kLength ? left : detail::Run::kLength),
-              runs_down_},
-             values);
+      const auto count = static_cast<int>(left < detail::Run::kLength ? left : detail::Run::kLength);
+      visit(at, detail::Run{row + at.row, col + at.col, count, runs_down_});
     }
   }
 
- private:
   HALFTILE_DEVICE void finish(const detail::Run& run, detail::Run::Values& values) const {
     const detail::EpilogueFormula<Function> formula{terms_.alpha, terms_.beta, terms_.function};
     HALFTILE_UNROLL
@@ -161,6 +167,7 @@ class FusedEpilogue {
     run.store(terms_.d, values);
   }
 
+ private:
   Terms terms_;
   bool column_major_;
   bool runs_down_;
