@@ -13,6 +13,11 @@ SHARED_BYTES = 64 * 1024
 MATMUL = re.compile(
     r"Tile<(?P<tile>[\d, ]+)>, \S+::(?P<policy>SparseMfma|Mfma)<\S+::(?P<type>Half|BFloat16), (?P<side>\d+)>"
 )
+# The activations' type decides the instruction.
+QUANTIZED = re.compile(
+    r"QuantizedMatmul<\S+Tile<(?P<tile>[\d, ]+)>, \S+Mfma<(?:\(\S+\)(?P<code>\d+), )?"
+    r"(?:\S+::)?(?P<type>Half|BFloat16|Float8|signed char), (?P<side>\d+), (?P<sparse>true|false)>"
+)
 
 
 # A kernel's name holds the number of its ByteFunction.
@@ -39,14 +44,21 @@ def read_kernels(llvm, code_object):
     return [(name, record, code[symbol]) for name, record, symbol in zip(names, records, symbols, strict=True)]
 
 
-def expected_opcode(chip, sparse, bf16, side):
+def expected_opcode(chip, sparse, element, side):
     depth = 256 // side
     if chip in ("gfx908", "gfx90a"):
-        if bf16 and chip == "gfx908":
+        if element == "signed char":
+            return f"v_mfma_i32_{side}x{side}x{depth}i8"
+        if element == "BFloat16" and chip == "gfx908":
             return f"v_mfma_f32_{side}x{side}x{depth // 2}bf16"
-        return f"v_mfma_f32_{side}x{side}x{depth}{'bf16_1k' if bf16 else 'f16'}"
-    kind = "bf16" if bf16 else "f16"
-    return f"v_smfmac_f32_{side}x{side}x{2 * depth}_{kind}" if sparse else f"v_mfma_f32_{side}x{side}x{depth}_{kind}"
+        return f"v_mfma_f32_{side}x{side}x{depth}{'bf16_1k' if element == 'BFloat16' else 'f16'}"
+    sums, kind, depth = {
+        "Half": ("f32", "f16", depth),
+        "BFloat16": ("f32", "bf16", depth),
+        "Float8": ("f32", "fp8_fp8", 2 * depth),
+        "signed char": ("i32", "i8", 2 * depth),
+    }[element]
+    return f"v_{'smfmac' if sparse else 'mfma'}_{sums}_{side}x{side}x{2 * depth if sparse else depth}_{kind}"
 
 
 def resource_faults(chip, record):
@@ -58,10 +70,10 @@ def resource_faults(chip, record):
         yield f"{record['vgpr_count']} registers do not fit {waves_per_simd} waves on a SIMD"
 
 
-def matmul_faults(chip, match, record, code):
-    rows, cols, depth, waves_down, waves_across, stages, waves_along = map(int, match["tile"].split(","))
-    sparse, side = match["policy"] == "SparseMfma", int(match["side"])
-    opcode = expected_opcode(chip, sparse, match["type"] == "BFloat16", side)
+def main_loop_faults(chip, match, sparse, code):
+    rows, cols, depth, waves_down, waves_across, _, waves_along = map(int, match["tile"].split(","))
+    side = int(match["side"])
+    opcode = expected_opcode(chip, sparse, match["type"], side)
     # Exactly one step of K: fewer would mean that part of the product was compiled away.
     step = int(re.search(r"x\d+x(\d+)", opcode)[1])
     wanted = {opcode: rows * cols * depth // (waves_down * waves_across * waves_along * side * side * step)}
@@ -73,6 +85,12 @@ def matmul_faults(chip, match, record, code):
             yield f"has no {name}"
     if any(name.startswith("flat_") for name in code):
         yield "has flat memory accesses, which stall those of shared memory"
+
+
+def matmul_faults(chip, match, record, code):
+    rows, cols, depth, _, _, stages, _ = map(int, match["tile"].split(","))
+    sparse = match["policy"] == "SparseMfma"
+    yield from main_loop_faults(chip, match, sparse, code)
     shared = int(record["group_segment_fixed_size"]) + stages * depth * (rows * (9 / 8 if sparse else 2) + 2 * cols)
     if shared > SHARED_BYTES:
         yield f"needs {shared} bytes of shared memory"
@@ -104,11 +122,15 @@ def nan_faults(chip, kernels):
 def chip_faults(llvm, chip, code_objects):
     kernels = [kernel for code_object in code_objects for kernel in read_kernels(llvm, code_object)]
     policies = set()
+    quantized = set()
     for name, record, code in kernels:
         faults = list(resource_faults(chip, record))
         if match := MATMUL.search(name):
             policies.add(match.group("policy", "type", "side"))
             faults += matmul_faults(chip, match, record, code)
+        if match := QUANTIZED.search(name):
+            quantized.add(match.group("code", "type", "side", "sparse"))
+            faults += main_loop_faults(chip, match, match["sparse"] == "true", code)
         if "ExpandKernel" in name and not (code["global_store_dwordx4"] >= 8 and code["global_load_dwordx2"] >= 8):
             faults.append("does not load 8 bytes and store 16 for each of its eight rows")
         yield from (f"{chip}: {name}: {fault}" for fault in faults)
@@ -116,6 +138,8 @@ def chip_faults(llvm, chip, code_objects):
     yield from nan_faults(chip, kernels)
     if len(policies) != 8:
         yield f"{chip}: has only {sorted(policies)}, not both sizes of both instructions for both types"
+    if len(quantized) != 2 * 16:
+        yield f"{chip}: has {len(quantized)} quantised kernels, not both sizes for each of the 16 pairs of formats"
     registers = max(int(record["vgpr_count"]) for _, record, _ in kernels)
     print(f"{chip}: {len(kernels)} kernels, at most {registers} vector registers")
 

@@ -13,6 +13,7 @@ template <>
 detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<detail::Runtime> runtime, const Chip& chip,
                                               KernelTable preferred) {
   for_each_index<0, kPortableParts>([&]<int kPart>() { add_portable_kernels<kPart>(preferred); });
+  for_each_index<0, kQuantizedParts>([&]<int kPart>() { add_quantized_kernels<kPart>(preferred); });
   detail::Backend backend{};
   backend.packer = make_packer(*runtime, chip);
   backend.multiplier = std::make_unique<Multiplier>(*runtime, chip, std::move(preferred), copy_rows);

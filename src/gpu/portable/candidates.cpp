@@ -15,19 +15,25 @@ std::int64_t count_tiles(const Problem& problem, PortableTile tile) {
 void portable_candidates(const Chip& chip, const Problem& problem, PortableTile tile, const VisitConfig& visit) {
   constexpr std::int64_t kMaxCount = 1 << 30;
   constexpr int kMaxSplits = 32;
+  constexpr int kMaxArrivals = 4095;  // What the counter of a tile's blocks holds.
   constexpr std::int64_t kMaxScratchBytes = 64'000'000;
   const std::int64_t tiles = count_tiles(problem, tile);
   const std::int64_t steps = ceil_div(problem.k(), tile.depth);
   if (tiles > kMaxCount || steps > kMaxCount) return;
+  if (problem.formats().a.is_quantized() && problem.k() / 32 > kMaxCount) return;  // Its groups are counted in an int.
+  // A block's int8 sums have 32 bits, so a long K is always split.
+  const std::int64_t fewest = problem.b.dtype == DType::int8 ? ceil_div(problem.k(), detail::kMaxInt8Depth) : 1;
+  if (fewest > kMaxArrivals || tiles * fewest > kMaxCount) return;
   // A tile of 16 rows that reads as much of A as of B pays only while it leaves processors idle.
   const auto [a, b] = problem.formats();
   if (tile.rows == 16 && a.bytes_per_element() >= b.bytes_per_element() && tiles > chip.processors) return;
 
-  for (int splits = 1; splits <= kMaxSplits; splits += std::max(1, splits / 3)) {
+  for (auto splits = static_cast<int>(fewest); splits == fewest || splits <= kMaxSplits;
+       splits += std::max(1, splits / 3)) {
     // Splitting only helps to fill the chip, which also keeps the partial sums within a few tiles for each processor.
-    if (splits > 1 && (tiles * splits > std::int64_t{5} * chip.processors || splits > steps)) break;
+    if (splits > fewest && (tiles * splits > std::int64_t{5} * chip.processors || splits > steps)) break;
     // Tiles whose waves divide K have several partial sums for each element, but are too small to come near this.
-    if (splits > 1 && tiles * splits * (4 * tile.rows * tile.cols + 8) > kMaxScratchBytes) break;
+    if (splits > fewest && tiles * splits * (4 * tile.rows * tile.cols + 8) > kMaxScratchBytes) break;
     visit({tile.rows, tile.cols, tile.stages, splits});
   }
 }

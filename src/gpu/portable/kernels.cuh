@@ -7,7 +7,7 @@
 #include <halftile/kernel/matmul.hpp>
 
 #include "gpu/common/grid_parts.hpp"
-#include "gpu/portable/candidates.hpp"
+#include "gpu/portable/entry.hpp"
 #include "gpu/portable/kernels.hpp"
 #include "gpu/select/format_traits.hpp"
 #include "gpu/select/tile_order.hpp"
@@ -23,28 +23,10 @@ namespace halftile::gpu::inline HALFTILE_TARGET {
 template <class Kernels, class Tile, class Instruction, Layout kLayoutA, Layout kLayoutB>
 class PortableEntry {
  public:
-  static KernelEntry make(Formats formats) {
-    return {{Kernels::kName, formats}, candidates, cost, launch, scratch_bytes, /*reads_whole_chunks=*/true};
-  }
+  static KernelEntry make(Formats formats) { return portable_entry<Kernels, Tile, Kernel>(formats, launch); }
 
  private:
   using Kernel = kernel::Matmul<Tile, Instruction, kLayoutA, kLayoutB>;
-  static_assert(Kernel::kSharedBytes <= Kernels::kMaxSharedBytes,
-                "the stages do not fit in shared memory: lower kStages or kK");
-  static constexpr PortableTile kTile{Tile::kM, Tile::kN, Tile::kK, Tile::kStages};
-
-  static void candidates(const Chip& chip, const Problem& problem, const VisitConfig& visit) {
-    portable_candidates(chip, problem, kTile, visit);
-  }
-
-  static double cost(const Chip& chip, const Problem& problem, const Config& config) {
-    return portable_cost(chip, problem, kTile, config.splits);
-  }
-
-  static std::size_t scratch_bytes(const Problem& problem, const Config& config) {
-    const std::int64_t tiles = ceil_div(problem.m(), Tile::kM) * ceil_div(problem.n(), Tile::kN);
-    return Kernel::scratch_bytes(static_cast<int>(tiles), config.splits);
-  }
 
   static void launch([[maybe_unused]] const Chip& chip, const Problem& problem, const Config& config,
                      std::byte* scratch, void* stream) {

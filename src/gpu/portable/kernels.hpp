@@ -4,11 +4,16 @@
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-/// The build reads this number, and generates one source for each part, so that none is slow to compile.
+/// The build reads these numbers, and generates one source for each part, so that none is slow to compile.
 inline constexpr int kPortableParts = 4;
+inline constexpr int kQuantizedParts = 3;
 
 /// Appends the portable kernel's entries for one part of `kGpuFormats`.
 template <int kPart>
 void add_portable_kernels(KernelTable& table);
+
+/// The same for `kQuantizedGpuFormats`.
+template <int kPart>
+void add_quantized_kernels(KernelTable& table);
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

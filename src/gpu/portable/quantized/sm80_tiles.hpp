@@ -1,0 +1,30 @@
+// The instructions and tiles that the quantised kernel is built with for NVIDIA GPUs.
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+
+#include "gpu/portable/quantized/mma_policies.hpp"
+#include "gpu/portable/sm80_tiles.hpp"
+
+namespace halftile::gpu::inline HALFTILE_TARGET {
+
+/// Tiles are for many and for few tokens, and are chosen to fit registers and shared memory. None was timed.
+struct QuantizedSm80Kernels : Sm80Kernels {
+  template <DType kCode, class T, bool kSparse>
+  using Expanding = ExpandingMma<kCode, T, kSparse>;
+  template <bool kSparse>
+  using Int8 = ByteMma<std::int8_t, kSparse>;
+  template <bool kSparse>
+  using Fp8 = Fp8Mma<kSparse>;
+
+  /// Waves do not stand side by side, so each code is expanded once.
+  template <DType kCode>
+  using ExpandingTiles =
+      std::tuple<Tile<128, 128, 64, 4, 1, 3>, Tile<64, 16, 256, 2, 1, kCode == DType::int4 ? 4 : 3, 4>>;
+  using ByteTiles = std::tuple<Tile<128, 128, 128, 4, 2, 3>, Tile<64, 16, 256, 4, 1, 4, 2>>;
+};
+
+using QuantizedKernels = std::tuple<QuantizedSm80Kernels>;
+
+}  // namespace halftile::gpu::inline HALFTILE_TARGET
