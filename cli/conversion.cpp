@@ -29,6 +29,12 @@ std::uint64_t total_bytes(std::span<const TensorInfo> tensors) {
   return bytes;
 }
 
+std::uint64_t total_bytes(const Reader& input) {
+  std::uint64_t bytes = 0;
+  for (const TensorInfo& tensor : input.tensors()) bytes += input.bytes_of(tensor);
+  return bytes;
+}
+
 }  // namespace
 
 void Conversion::declare(Arguments& arguments) {
@@ -40,6 +46,10 @@ void Conversion::declare(Arguments& arguments) {
 Reader Conversion::open() {
   Reader input = open_model(input_);
   if (packs_) refuse_adapter(input);
+  if (packs_ && input.is_quantized()) {
+    checkpoint::refuse(input.path(), "the model is quantised, and needs no packing: halftile loads it as it is, and ",
+                       "gives each weight whose values are 2:4 the sparse kernel. To prune it, decompress it first");
+  }
   old_files_ = checkpoint::check_destination(input, {input, packs_}, {output_, force_});
   return input;
 }
@@ -50,10 +60,10 @@ void Conversion::write(const Reader& input, std::span<const TensorInfo> tensors,
     if (std::signal(signal, SIG_IGN) != SIG_IGN) std::signal(signal, note_signal);  // Under nohup, it stays ignored.
   }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
-  Progress progress("Writing", total_bytes(input.tensors()));
+  Progress progress("Writing", total_bytes(input));
   old_files_ = checkpoint::rewrite(input, {output_, force_, stop_if_signalled}, tensors, dtype, [&](std::size_t i) {
     Tensor tensor = change(i, input.read(input.tensors()[i].name));
-    progress.advance(checkpoint::stored_bytes(input.tensors()[i]));
+    progress.advance(input.bytes_of(input.tensors()[i]));
     return tensor;
   });
 }
@@ -72,7 +82,7 @@ void Conversion::describe(const Reader& input, std::span<const TensorInfo> tenso
   list("replaced_files", "Replaced in the output", old_files_.replaced);
   list("removed_files", "Removed from the output, as old weights", old_files_.removed);
   list("kept_files", "Kept in the output", old_files_.kept);
-  const std::uint64_t before = total_bytes(input.tensors());
+  const std::uint64_t before = total_bytes(input);
   const std::uint64_t after = total_bytes(tensors);
   report.json.update(
       {{"input", input_}, {"output", output_}, {"written", written}, {"input_bytes", before}, {"output_bytes", after}});

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "checkpoint/destination.hpp"
+#include "checkpoint/quantized_writer.hpp"
 #include "checkpoint/reader.hpp"
 #include "checkpoint/staging.hpp"
 #include "checkpoint/tensor.hpp"
@@ -38,7 +39,8 @@ struct CheckpointWriter::State {
 CheckpointWriter::CheckpointWriter(const std::filesystem::path& path, std::span<const TensorInfo> tensors,
                                    const WriteOptions& options)
     : state_(with_io_errors([&] {
-        if (std::ranges::any_of(tensors, &TensorInfo::sparse)) checkpoint::refuse_standard_name({path});
+        const auto is_compressed = [](const TensorInfo& tensor) { return tensor.sparse || tensor.quantized; };
+        if (std::ranges::any_of(tensors, is_compressed)) checkpoint::refuse_standard_name({path});
         return std::make_unique<State>(path, tensors, options.overwrite);
       })) {}
 
@@ -69,12 +71,27 @@ void CheckpointWriter::write(std::string_view name, SparseView matrix, const Con
   state_->writer.write(std::move(tensor));
 }
 
+void CheckpointWriter::write(std::string_view name, const QuantizedView& values) { state_->writer.write(name, values); }
+
+void CheckpointWriter::write(std::string_view name, const QuantizedMatrixView& weight, const Context& context) {
+  const Quantized values = unpack(weight, context);
+  weight.device == Device{} ? write(name, values) : write(name, values.to({}, context));
+}
+
 void CheckpointWriter::commit() {
   state_->writer.check_complete();
   with_io_errors([&] {
     state_->staging.finish();
     state_->staging.commit();
   });
+}
+
+std::vector<Tensor> quantized_parts(const TensorInfo& info, const QuantizedView& values) {
+  return checkpoint::encode_parts(info, values);
+}
+
+std::string quantization_config(std::span<const TensorInfo> tensors) {
+  return checkpoint::describe_quantization(tensors);
 }
 
 }  // namespace halftile

@@ -6,34 +6,23 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/json.hpp"
+#include "core/types.hpp"
 
 namespace halftile::checkpoint {
 namespace {
 
-constexpr const char* kMethod = "compressed-tensors";
 constexpr const char* kFormat = "sparse-24-bitmask";
 constexpr const char* kOwnMethod = "halftile";
 constexpr const char* kUnstructuredFormat = "sparse-bitmask";
 constexpr const char* kWeightsKey = "transformers_weights";
 constexpr const char* kCompressionKeys[] = {"quantization_config", "compression_config"};
 
-std::string string_at(const Json& object, const char* key) {
-  const Json& value = member(object, key);
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
-/// Checks a quantization_config, and says whether it declares a bitmask form.
+/// Checks a quantization_config apart from its schemes, and says whether it declares a bitmask form.
 bool check_compression(const Json& compression, const fs::path& path) {
   const std::string method = string_at(compression, "quant_method");
-  const bool ours = method.empty() || method == kMethod || method == kOwnMethod || method == "sparseml";
-  const bool has_bits = compression.contains("bits") || compression.contains("load_in_8bit");
-  if (!ours || has_bits || !member(compression, "config_groups").empty()) {
-    const std::string format = string_at(compression, "format");
-    refuse(path, "the model is quantised", method.empty() ? "" : " by " + quote(method),
-           format.empty() ? "" : " as " + quote(format), "; use the unquantised model that it was made from");
-  }
   if (!member(compression, "transform_config").empty()) {
-    refuse(path, "the model's weights are transformed (transform_config); use the model that it was made from");
+    refuse(path, "the model's weights are transformed (transform_config), as by rotations, which halftile cannot run; ",
+           kUseUnquantised);
   }
   const std::string format =
       string_at(method == kOwnMethod ? compression : member(compression, "sparsity_config"), "format");
@@ -86,7 +75,15 @@ Config Config::read(const fs::path& path) {
   const Json object = parse_python_object(text, path);
   Config config{path, std::move(text), Model(string_at(object, "model_type")), string_at(object, kWeightsKey)};
   const auto check = [&](const Json& model) {
-    for (const char* key : kCompressionKeys) config.declares_bitmask |= check_compression(member(model, key), path);
+    for (const char* key : kCompressionKeys) {
+      config.schemes.add(member(model, key), path);
+      config.declares_bitmask |= check_compression(member(model, key), path);
+    }
+    detail::for_each_dtype([&](DType dtype) {
+      const bool is_named =
+          string_at(model, member(model, "dtype").is_string() ? "dtype" : "torch_dtype") == torch_name(dtype);
+      if (is_named && detail::is_standard_float(dtype) && !config.dtype) config.dtype = dtype;
+    });
   };
   check(object);
   for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
@@ -95,6 +92,14 @@ Config Config::read(const fs::path& path) {
     check(value);
   }
   return config;
+}
+
+void Config::add_gptq_config() {
+  const fs::path own = path.parent_path() / kGptqConfigName;
+  if (!fs::exists(own)) return;
+  Json object = parse_python_object(read_json_text(own), own);
+  object.emplace("quant_method", "gptq");
+  schemes.add(object, own);
 }
 
 std::string Config::text_for(const std::string& packed_weights, std::optional<DType> dtype) const {

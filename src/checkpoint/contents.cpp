@@ -31,6 +31,11 @@ bool is_rewritten(const Reader& input, const fs::path& name) {
          std::ranges::count(input.shards(), name, &Reader::Shard::name) != 0;
 }
 
+/// No output is quantised.
+bool describes_quantization(const Reader& input, const fs::path& name) {
+  return input.is_quantized() && (name == kGptqConfigName || name == kAwqConfigName);
+}
+
 bool is_record(const fs::path& name) {
   return name == ".git" || name == ".cache" || name.filename().string().starts_with(kPartialPrefix);
 }
@@ -60,7 +65,8 @@ Contents::Contents(const Reader& input, bool packed)
       entry.disable_recursion_pending();
     } else if (entry->is_directory() || is_rewritten(input, name)) {
       continue;
-    } else if ((name.extension() == ".gguf" ? conversions : copies).is_copy(name)) {
+    } else if (describes_quantization(input, name) ||
+               (name.extension() == ".gguf" ? conversions : copies).is_copy(name)) {
       left_out.push_back(name);
     } else {
       File::open(entry->path());  // A broken link or a pipe is reported before any work is done.

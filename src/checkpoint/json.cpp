@@ -97,6 +97,11 @@ const Json& member(const Json& object, const char* key) {
   return found == object.end() ? kNull : *found;
 }
 
+std::string string_at(const Json& object, const char* key) {
+  const Json& value = member(object, key);
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
 std::string member_text(const std::string& key, const Json& value) {
   const std::string object = Json{{key, value}}.dump(2);
   return object.substr(1, object.size() - 3);

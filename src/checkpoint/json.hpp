@@ -37,6 +37,9 @@ std::string read_json_text(const fs::path& path);
 /// The member of that name, or null if there is none or `object` is no object.
 const Json& member(const Json& object, const char* key);
 
+/// Empty unless that member is a string.
+std::string string_at(const Json& object, const char* key);
+
 /// `"key": value` on a line of its own, as a member of an outermost object that is indented by two.
 std::string member_text(const std::string& key, const Json& value);
 

@@ -99,7 +99,8 @@ void check_fit(const TensorInfo& original, const TensorInfo& mask, const fs::pat
     refuse(source, "the mask ", quote(mask.name), " is ", to_string(found), ", but its tensor ", quote(original.name),
            " is ", to_string(wanted));
   }
-  if (loader_for(mask.dtype) == nullptr || loader_for(original.dtype) == nullptr) {
+  if (mask.quantized || original.quantized || loader_for(mask.dtype) == nullptr ||
+      loader_for(original.dtype) == nullptr) {
     refuse(source, "the mask ", quote(mask.name), " of ", mask.dtype, " cannot be applied to ", original.dtype);
   }
 }

@@ -1,5 +1,6 @@
 #include "checkpoint/parts.hpp"
 
+#include "checkpoint/quantized_writer.hpp"
 #include "checkpoint/tensor.hpp"
 #include "core/groups.hpp"
 
@@ -11,6 +12,7 @@ std::string_view module_of(std::string_view name) {
 }
 
 std::vector<Entry> parts_of(const TensorInfo& tensor) {
+  if (tensor.quantized) return quantized_parts_of(tensor);
   const Entry dense{tensor.name, tensor.dtype, tensor.shape};
   static_cast<void>(dense.bytes());  // Bounds the sizes.
   if (!tensor.sparse) return {dense};

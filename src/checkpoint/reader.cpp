@@ -4,16 +4,17 @@
 #include <set>
 #include <utility>
 
+#include <nlohmann/json.hpp>
+
 #include "checkpoint/folder.hpp"
 #include "checkpoint/index.hpp"
+#include "checkpoint/name_pattern.hpp"
 #include "checkpoint/orientation.hpp"
 #include "checkpoint/tensor.hpp"
 #include "checkpoint/unstructured.hpp"
 
 namespace halftile::checkpoint {
 namespace {
-
-constexpr const char* kUseUnquantised = "use the unquantised model that it was made from";
 
 const TensorInfo& find_tensor(const std::vector<TensorInfo>& sorted, std::string_view name, const fs::path& source) {
   const auto info = std::ranges::lower_bound(sorted, name, {}, &TensorInfo::name);
@@ -82,10 +83,84 @@ void Reader::add_shard(const fs::path& name) {
   shards_.push_back({name, std::move(file), std::move(header.metadata)});
 }
 
+EntrySource Reader::entry_source() const {
+  const auto find = [this](const std::string& name) -> const Entry* {
+    const auto found = entries_.find(name);
+    return found == entries_.end() ? nullptr : &found->second;
+  };
+  return {find, [this](const Entry& entry) { return read_entry(entry.name); }, path_};
+}
+
+const StoredWeight& Reader::add_quantized(const std::string& module, const Scheme& scheme,
+                                          std::set<std::string>& parts) {
+  StoredWeight weight(module, scheme, entry_source());
+  for (const Entry& part : weight.parts()) parts.insert(part.name);
+  TensorInfo info = weight.info();
+  const Metadata& metadata = shards_[entries_.at(weight.parts().front().name).shard].metadata;
+  info.transposed = metadata.contains(concat(kTransposedKey, module));
+  if (metadata.contains(concat(kUnsuffixedKey, module)) && module_of(module) == module) info.name = module;
+  if (!info.transposed && model().role_of(info.name) == Role::transposed_linear) {
+    if (scheme.method != Method::gptq && scheme.method != Method::awq) {
+      refuse(path_, "tensor ", quote(info.name), " is a Conv1D's, and nothing says which way round it was quantised; ",
+             kUseUnquantised);
+    }
+    info.transposed = true;
+  }
+  stored_.push_back(info);
+  return quantized_.emplace(info.name, std::move(weight)).first->second;
+}
+
+std::set<std::string> Reader::join_by_config(const Schemes& schemes) {
+  std::set<std::string> modules;
+  for (const auto& [name, entry] : entries_) modules.emplace(quantized_module(name));
+  modules.erase("");
+  std::set<std::string> parts;
+  std::int64_t steps_left = kMaxPatternSteps;
+  for (const std::string& module : modules) add_quantized(module, schemes.of(module, steps_left, path_), parts);
+
+  std::set<std::string> others;
+  for (const auto& [name, entry] : entries_) {
+    if (parts.contains(name)) continue;
+    refuse_stray_part(entry, entry_source());
+    if (!name.ends_with(".bias")) others.insert(name);
+  }
+  for (const std::string& module : modules) {
+    const auto other = others.lower_bound(module + '.');
+    if (other == others.end() || !other->starts_with(module + '.')) continue;
+    refuse(path_, "tensor ", quote(*other), " may change the meaning of a quantised layer, but halftile cannot ",
+           "apply it; ", kUseUnquantised);
+  }
+  return parts;
+}
+
+/// Our writer names each quantised layer, so other tensors stay plain whatever they are called.
+std::set<std::string> Reader::join_by_headers() {
+  Schemes schemes;
+  for (const Shard& shard : shards_) {
+    const auto config = shard.metadata.find(kQuantizationKey);
+    if (config != shard.metadata.end()) schemes.add(parse_object(config->second, shard.file.path()), shard.file.path());
+  }
+  std::set<std::string> parts;
+  for (const auto& [module, scheme] : schemes.by_target()) {
+    const StoredWeight& weight = add_quantized(module, scheme, parts);
+    const std::vector<Entry> written = parts_of(weight.info());
+    for (const Entry& part : weight.parts()) {
+      if (std::ranges::count(written, part.name, &Entry::name) != 0) continue;
+      refuse(path_, "tensor ", quote(part.name), " is named as a part of the quantised ", quote(module));
+    }
+  }
+  return parts;
+}
+
 void Reader::list_tensors() {
+  const auto is_gptq = [](const auto& entry) { return entry.first.ends_with(".qweight"); };
+  if (config_ && config_->schemes.empty() && std::ranges::any_of(entries_, is_gptq)) config_->add_gptq_config();
+  const bool by_config = config_ && !config_->schemes.empty();
+  const std::set<std::string> quantized_parts = by_config ? join_by_config(config_->schemes) : join_by_headers();
   std::set<std::string> sparse_modules;
   std::set<std::string> unstructured_modules;
   for (const auto& [name, entry] : entries_) {
+    if (quantized_parts.contains(name)) continue;
     const std::size_t dot = std::min(name.rfind('.'), name.size());
     const std::string module = name.substr(0, dot);
     const std::string suffix = name.substr(dot);
@@ -100,7 +175,7 @@ void Reader::list_tensors() {
   for (const std::string& module : sparse_modules) stored_.push_back(describe_sparse(module));
   std::ranges::sort(stored_, {}, &TensorInfo::name);
   const auto twin = std::ranges::adjacent_find(stored_, {}, &TensorInfo::name);
-  if (twin != stored_.end()) refuse(path_, "tensor ", quote(twin->name), " is stored twice, dense or sparse");
+  if (twin != stored_.end()) refuse(path_, "tensor ", quote(twin->name), " is stored twice, in two forms");
 }
 
 /// One such name alone may be chance, unless the config says that the model is sparse.
@@ -124,7 +199,7 @@ TensorInfo Reader::describe_sparse(const std::string& module) const {
   const auto stored = [&](Part part) -> const Stored& { return part_of(module, part, name); };
   const Stored& values = stored(kData);
   if (!float_type(values.dtype) || entries_.contains(module + ".weight_scale")) {
-    wrong("is quantised (", values.dtype, " values); ", kUseUnquantised);
+    wrong("is quantised (", values.dtype, " values), but no config says how; name its folder, or ", kUseUnquantised);
   }
   const Stored& shape = stored(kShape);
   if (shape.dtype != "I64" || shape.bytes() != 2 * sizeof(std::int64_t)) {
@@ -188,6 +263,7 @@ void Reader::read_entry(const std::string& name, std::span<std::byte> bytes) con
 }
 
 std::size_t Reader::shard_of(const TensorInfo& tensor) const {
+  if (tensor.quantized) return entries_.at(quantized_.at(tensor.name).parts().front().name).shard;
   const auto masked = masked_.find(tensor.name);
   const TensorInfo& stored = masked == masked_.end() ? tensor : find_tensor(stored_, masked->second.original, path_);
   const auto module = unstructured_.find(stored.name);
@@ -195,8 +271,20 @@ std::size_t Reader::shard_of(const TensorInfo& tensor) const {
   return entries_.at(parts_of(stored)[kData].name).shard;
 }
 
+std::uint64_t Reader::bytes_of(const TensorInfo& tensor) const {
+  if (!tensor.quantized) return stored_bytes(tensor);
+  std::uint64_t bytes = 0;
+  for (const Entry& part : quantized_.at(tensor.name).parts()) bytes += part.bytes();
+  return bytes;
+}
+
 Tensor Reader::read_stored(std::string_view name) const {
   const TensorInfo& info = find_tensor(stored_, name, path_);
+  if (info.quantized) {
+    Tensor tensor = quantized_.at(info.name).read(entry_source());
+    tensor.info = info;
+    return tensor;
+  }
   if (const auto module = unstructured_.find(info.name); module != unstructured_.end()) {
     const auto part = [&](Part which) { return read_entry(part_of(module->second, which, info.name).name); };
     return expand_unstructured(info, part(kData), part(kBitmask));

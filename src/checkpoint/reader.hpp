@@ -13,6 +13,7 @@
 #include "checkpoint/config.hpp"
 #include "checkpoint/masks.hpp"
 #include "checkpoint/parts.hpp"
+#include "checkpoint/quantized_reader.hpp"
 #include "checkpoint/safetensors.hpp"
 
 namespace halftile::checkpoint {
@@ -38,6 +39,7 @@ class Reader {
   [[nodiscard]] const Model& model() const;
   /// The folder also holds a PEFT adapter, which `tensors` leaves out.
   [[nodiscard]] bool has_adapter() const { return has_adapter_; }
+  [[nodiscard]] bool is_quantized() const { return !quantized_.empty(); }
 
   /// Sorted by name.
   [[nodiscard]] const std::vector<TensorInfo>& tensors() const { return tensors_; }
@@ -45,6 +47,8 @@ class Reader {
   [[nodiscard]] const std::map<std::string, Masked>& masked() const { return masked_; }
   /// The shard that holds a tensor's elements or kept values.
   [[nodiscard]] std::size_t shard_of(const TensorInfo& tensor) const;
+  /// The size of a tensor's parts.
+  [[nodiscard]] std::uint64_t bytes_of(const TensorInfo& tensor) const;
   [[nodiscard]] Tensor read(std::string_view name) const;
   /// Whether a dense float matrix is 2:4. One that is not is seldom read past its first rows.
   [[nodiscard]] bool holds_two_of_four(const TensorInfo& matrix, bool transposed) const;
@@ -58,6 +62,11 @@ class Reader {
   void open_index();
   void add_shard(const fs::path& name);
   void list_tensors();
+  [[nodiscard]] EntrySource entry_source() const;
+  /// Both return the names of the entries that became parts.
+  std::set<std::string> join_by_config(const Schemes& schemes);
+  std::set<std::string> join_by_headers();
+  const StoredWeight& add_quantized(const std::string& module, const Scheme& scheme, std::set<std::string>& parts);
   [[nodiscard]] bool is_sparse_module(const std::string& module) const;
   [[nodiscard]] const Stored& part_of(const std::string& module, Part part, const std::string& tensor) const;
   [[nodiscard]] TensorInfo describe_sparse(const std::string& module) const;
@@ -80,6 +89,7 @@ class Reader {
   std::vector<TensorInfo> tensors_;
   /// From a stored tensor in the unstructured form to P, the name that its parts share.
   std::map<std::string, std::string> unstructured_;
+  std::map<std::string, StoredWeight> quantized_;
   std::map<std::string, Masked> masked_;
 };
 

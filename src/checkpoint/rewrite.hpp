@@ -10,7 +10,8 @@
 
 namespace halftile::checkpoint {
 
-/// `tensors[i]` is what `input.tensors()[i]` becomes, and `produce(i)` makes it. `dtype` goes into the config.
+/// `tensors[i]` is what `input.tensors()[i]` becomes, and `produce(i)` makes it. None may be quantised, as the
+/// config is written without its quantisation. `dtype` goes into the config.
 OldFiles rewrite(const Reader& input, const Destination& output, std::span<const TensorInfo> tensors,
                  std::optional<DType> dtype, const std::function<Tensor(std::size_t)>& produce);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "checkpoint/parts.hpp"
+#include "core/codes.hpp"
 #include "core/groups.hpp"
 #include "core/types.hpp"
 #include "host/team.hpp"
@@ -110,6 +111,10 @@ std::string_view spelling_of(DType dtype) {
   return detail::info_of(dtype).safetensors_name;
 }
 
+std::string_view code_spelling(DType dtype) {
+  return detail::info_of(dtype == DType::int4 ? DType::int8 : dtype).safetensors_name;
+}
+
 bool is_float_matrix(const TensorInfo& info) { return info.shape.size() == 2 && float_type(info.dtype); }
 
 TensorInfo sparse_info(TensorInfo info, bool transposed) {
@@ -137,6 +142,47 @@ MatrixView weight_view(Tensor& dense, bool transposed) {
 }
 
 bool is_two_of_four(ConstMatrixView weight) { return !copy_groups({weight, {}, weight.cols}, {}); }
+
+bool is_two_of_four(const QuantizedView& weight) {
+  const detail::QuantizedSource source(weight);
+  for (std::int64_t row = 0; row < weight.codes.rows; ++row) {
+    int non_zeros = 0;
+    for (std::int64_t col = 0; col < weight.codes.cols; ++col) {
+      if (col % 4 == 0) non_zeros = 0;
+      const detail::Code zero_point = weight.zero_points ? source.scale_at(row, col).zero_point : detail::Code{0};
+      if (!detail::is_zero(weight.codes.dtype, source.code(row, col), zero_point) && ++non_zeros > 2) return false;
+    }
+  }
+  return true;
+}
+
+const char* range_fault(const QuantizedView& weight) {
+  if (weight.codes.dtype != DType::int4) return nullptr;
+  const auto is_outside = [](const ConstMatrixView& codes) {
+    std::uint8_t seen = 0;  // Only -8 to 7 leave the upper half clear.
+    for (std::int64_t row = 0; row < codes.rows; ++row) {
+      const auto* first = kernel::address<std::uint8_t>(codes, row, 0);
+      for (std::int64_t col = 0; col < codes.cols; ++col) seen |= first[col * codes.col_stride] + 8;
+    }
+    return seen > 15;
+  };
+  if (is_outside(weight.codes)) return "a code outside int4's range of -8 to 7";
+  return weight.zero_points && is_outside(*weight.zero_points) ? "a zero point outside int4's range of -8 to 7"
+                                                               : nullptr;
+}
+
+TensorInfo dequantized_info(TensorInfo info, DType dtype) {
+  if (!info.quantized) return info;
+  return dense_info({info.name, std::string(spelling_of(dtype)), info.shape, false, info.transposed});
+}
+
+Tensor dequantized(Tensor tensor, DType dtype) {
+  if (!tensor.info.quantized) return tensor;
+  // Through f32, so that `convert` sees a value that is too large for f16.
+  Tensor dense = allocate(dequantized_info(tensor.info, dtype == DType::f16 ? DType::f32 : dtype));
+  dequantize(tensor.quantized_view(), weight_view(dense, tensor.info.transposed));
+  return convert(std::move(dense), dtype);
+}
 
 void prune_in_place(Tensor& dense, bool transposed) {
   const MatrixView weight = weight_view(dense, transposed);
@@ -196,6 +242,20 @@ BitmaskView Tensor::sparse_view() const {
   return {{data.data(), checkpoint::checked_float_type(info), info.shape[0], parts[checkpoint::kData].shape[1]},
           {bitmask.data(), DType::u8, info.shape[0], parts[checkpoint::kBitmask].shape[1]},
           info.shape[1]};
+}
+
+QuantizedView Tensor::quantized_view() const {
+  if (!info.quantized || info.shape.size() != 2) {
+    detail::fail(Error::Kind::value, "tensor ", checkpoint::quote(info.name), " is not quantised");
+  }
+  const QuantizedFormat& format = *info.quantized;
+  const std::int64_t rows = format.granularity.scale_rows(info.shape[0]);
+  const std::int64_t cols = format.granularity.scale_cols(info.shape[1]);
+  QuantizedView view{.codes = {data.data(), format.dtype, info.shape[0], info.shape[1]},
+                     .scales = {scales.data(), format.scale_dtype, rows, cols},
+                     .granularity = format.granularity};
+  if (format.zero_points) view.zero_points = {zero_points.data(), DType::int8, rows, cols};
+  return view;
 }
 
 }  // namespace halftile

@@ -14,6 +14,9 @@ std::optional<DType> float_type(std::string_view spelling);
 
 std::string_view spelling_of(DType dtype);
 
+/// Of codes in a byte each.
+std::string_view code_spelling(DType dtype);
+
 bool is_float_matrix(const TensorInfo& info);
 
 /// What `to_sparse` and `to_dense` make of a tensor. One that has that form already stays as it is.
@@ -27,6 +30,14 @@ Tensor allocate(const TensorInfo& info);
 MatrixView weight_view(Tensor& dense, bool transposed);
 
 bool is_two_of_four(ConstMatrixView weight);
+bool is_two_of_four(const QuantizedView& weight);
+
+/// Says what is outside int4's range, if anything is.
+const char* range_fault(const QuantizedView& weight);
+
+/// A quantised tensor's values in this type, as its model holds the dense weight. Any other tensor stays as it is.
+TensorInfo dequantized_info(TensorInfo info, DType dtype);
+Tensor dequantized(Tensor tensor, DType dtype);
 
 /// Keeps the two largest of each group.
 void prune_in_place(Tensor& dense, bool transposed);

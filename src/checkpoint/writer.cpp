@@ -1,8 +1,10 @@
 #include "checkpoint/writer.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "checkpoint/parts.hpp"
+#include "checkpoint/quantized_writer.hpp"
 
 namespace halftile::checkpoint {
 
@@ -14,10 +16,13 @@ Writer::Writer(const fs::path& path, std::span<const TensorInfo> tensors, Metada
       fail(Error::Kind::value, "the tensor name ", quote(tensor.name), " is taken");
     }
     for (Entry& part : parts_of(tensor)) header.entries.push_back(std::move(part));
-    if (!tensor.sparse) continue;
+    if (!tensor.sparse && !tensor.quantized) continue;
     const std::string_view module = module_of(tensor.name);
     if (tensor.transposed) header.metadata[concat(kTransposedKey, module)] = "true";
     if (module == tensor.name) header.metadata[concat(kUnsuffixedKey, module)] = "true";
+  }
+  if (std::ranges::any_of(tensors, [](const TensorInfo& tensor) { return tensor.quantized.has_value(); })) {
+    header.metadata[kQuantizationKey] = describe_quantization(tensors);
   }
   // transformers refuses metadata that does not name a framework.
   if (!header.metadata.empty()) header.metadata.emplace("format", "pt");
@@ -35,6 +40,7 @@ const TensorInfo& Writer::pending(std::string_view name) const {
 
 void Writer::write(std::string_view name, std::span<const std::byte> data, std::span<const std::byte> bitmask) {
   const TensorInfo& info = pending(name);
+  if (info.quantized) fail(Error::Kind::value, "tensor ", quote(name), " was declared as quantised");
   const std::span<const std::byte> contents[] = {data, bitmask, std::as_bytes(std::span(info.shape))};
   const std::vector<Entry> parts = parts_of(info);
   for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -47,10 +53,16 @@ void Writer::write(std::string_view name, std::span<const std::byte> data, std::
   pending_.erase(pending_.find(name));
 }
 
+void Writer::write(std::string_view name, const QuantizedView& values) {
+  for (Tensor& part : encode_parts(pending(name), values)) file_.write(offsets_.at(part.info.name), part.data.bytes());
+  pending_.erase(pending_.find(name));
+}
+
 void Writer::write(Tensor tensor) {
   if (tensor.info != pending(tensor.info.name)) {
     fail(Error::Kind::value, "tensor ", quote(tensor.info.name), " was declared with another type, shape or form");
   }
+  if (tensor.info.quantized) return write(tensor.info.name, tensor.quantized_view());
   write(tensor.info.name, tensor.data.bytes(), tensor.bitmask.bytes());
 }
 

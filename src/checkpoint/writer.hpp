@@ -22,6 +22,7 @@ class Writer {
   [[nodiscard]] const TensorInfo& pending(std::string_view name) const;
 
   void write(std::string_view name, std::span<const std::byte> data, std::span<const std::byte> bitmask);
+  void write(std::string_view name, const QuantizedView& values);
   void write(Tensor tensor);
 
   void check_complete() const;

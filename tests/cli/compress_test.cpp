@@ -265,6 +265,33 @@ TEST_F(Compress, NeverHarmsTheInputOrOtherFolders) {
   EXPECT_EQ(scratch.read("papers/thesis"), "years of work");
 }
 
+TEST_F(Compress, ShowsAndDequantisesAQuantisedModel) {
+  const RawTensor scale = floats(DType::f16, {1, 1}, {0.5});
+  const RawTensor zero{"I32", {1, 1}, "wwww"};
+  write_model("gpt2", {{"h.0.c_fc.qweight", {"I32", {1, 1}, "\x98\x68\x8b\x08"}},
+                       {"h.0.c_fc.qzeros", zero},
+                       {"h.0.c_fc.scales", scale},
+                       {"h.1.c_fc.qweight", zero},
+                       {"h.1.c_fc.qzeros", zero},
+                       {"h.1.c_fc.scales", scale}});
+  const std::string config = scratch.read("in/config.json");
+  scratch.write("in/config.json", R"({"quantization_config": {"quant_method": "gptq", "bits": 4},)" + config.substr(1));
+  scratch.write("in/quantize_config.json", R"({"bits": 4})");
+  const Json tensors = report_of(scratch, "inspect in").at("tensors");
+  EXPECT_EQ(tensors.at(0).at("form"), "quantised 2:4");
+  EXPECT_EQ(tensors.at(0).at("bytes"), 10);
+  EXPECT_EQ(tensors.at(0).at("quantization").at("dtype"), "int4");
+  EXPECT_EQ(tensors.at(1).at("form"), "quantised");
+  EXPECT_TRUE(says("inspect in", 0, {"2 weights: int4 in groups of 128 with zero points"}));
+  EXPECT_TRUE(says("compress in out --prune", 1, {"quantised", "decompress it first"}));
+
+  EXPECT_EQ(names("decompress in out", "dequantized"), (Names{"h.0.c_fc.weight", "h.1.c_fc.weight"}));
+  EXPECT_EQ(read("out/model.safetensors").at("h.0.c_fc.weight"),
+            floats(DType::f32, {8, 1}, {0, 0.5, 0, -1, 1.5, 0, 0, -4}));
+  EXPECT_EQ(scratch.read("out/config.json"), config);
+  EXPECT_EQ(scratch.list("out"), (Names{"config.json", "model.safetensors"}));
+}
+
 TEST_F(Compress, WritesNothingThatItCouldNotReadBack) {
   for (const auto& [name, cause] : {std::pair("grid.shape", "grid.compressed"), {"p.weight_scale", "quantised"}}) {
     write_model("novel", {{"p.weight", weight(DType::f16, 4, 8, true)}, {name, {"U8", {1}, "x"}}});

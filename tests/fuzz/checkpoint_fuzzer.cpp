@@ -1,6 +1,7 @@
 // Any files are either refused with an `Error`, or can be read, packed, written again and read back unchanged.
 // Run it in a folder of its own as `halftile_checkpoint_fuzzer corpus`; it writes its seeds there.
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <optional>
 #include <stdexcept>
@@ -8,6 +9,7 @@
 #include "checkpoint/parts.hpp"
 #include "checkpoint/rewrite.hpp"
 #include "checkpoint/tensor.hpp"
+#include "checkpoint/writer.hpp"
 #include "fuzz/input.hpp"
 
 namespace halftile::test {
@@ -33,7 +35,9 @@ bool succeeds(const Action& action) {
 
 bool same(Tensor a, Tensor b) {
   return a.info == b.info && std::ranges::equal(a.data.bytes(), b.data.bytes()) &&
-         std::ranges::equal(a.bitmask.bytes(), b.bitmask.bytes());
+         std::ranges::equal(a.bitmask.bytes(), b.bitmask.bytes()) &&
+         std::ranges::equal(a.scales.bytes(), b.scales.bytes()) &&
+         std::ranges::equal(a.zero_points.bytes(), b.zero_points.bytes());
 }
 
 bool is_named_as_a_part(const TensorInfo& info) {
@@ -48,6 +52,17 @@ void use_matrix(const Reader& reader, const TensorInfo& info) {
     checkpoint::prune_in_place(dense, transposed);
     checkpoint::check_bitmask(checkpoint::to_sparse(std::move(dense), transposed));
   }
+}
+
+/// Whatever form it had, it comes back the same from the form that we write.
+void use_quantized(Tensor tensor, const fs::path& file) {
+  static_cast<void>(checkpoint::is_two_of_four(tensor.quantized_view()));
+  succeeds([&] { prepack(tensor.quantized_view()); });
+  tensor.info.name = "p.weight";
+  checkpoint::Writer(file, std::array{tensor.info}, {}).write(tensor.info.name, tensor.quantized_view());
+  Tensor copy = Reader(file).read(tensor.info.name);
+  require(same(std::move(copy), std::move(tensor)), "the quantised copy differs");
+  fs::remove(file);
 }
 
 /// Whether the files were accepted.
@@ -67,18 +82,21 @@ bool exercise(std::string_view input) {
   }
   for (const TensorInfo& info : reader.tensors()) {
     if (checkpoint::is_float_matrix(info)) use_matrix(reader, info);
+    if (info.quantized) use_quantized(reader.read(info.name), scratch / "quantized");
   }
 
   // `rewrite` may refuse such a model, since the config that it writes makes that tensor a part. So may a name that the
   // reader derived from a mask or from the unstructured form.
   const bool has_derived_names = !reader.masked().empty() || input.find(".row_offsets") != std::string_view::npos;
   if ((reader.config() || has_derived_names) && std::ranges::any_of(reader.tensors(), is_named_as_a_part)) return true;
-  const auto read = [&](std::size_t i) { return reader.read(reader.tensors()[i].name); };
-  checkpoint::rewrite(reader, {scratch / "copy"}, reader.tensors(), DType::f16, read);
+  std::vector<TensorInfo> tensors;
+  for (const TensorInfo& info : reader.tensors()) tensors.push_back(checkpoint::dequantized_info(info, DType::f32));
+  const auto read = [&](std::size_t i) { return checkpoint::dequantized(reader.read(tensors[i].name), DType::f32); };
+  checkpoint::rewrite(reader, {scratch / "copy"}, tensors, DType::f16, read);
   const Reader copy(scratch / "copy");
-  require(copy.tensors() == reader.tensors(), "the copy lists other tensors");
-  for (const TensorInfo& info : reader.tensors()) {
-    require(same(copy.read(info.name), reader.read(info.name)), "the copy holds other values");
+  require(copy.tensors() == tensors, "the copy lists other tensors");
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    require(same(copy.read(tensors[i].name), read(i)), "the copy holds other values");
   }
   return true;
 }

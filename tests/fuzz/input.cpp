@@ -30,6 +30,57 @@ std::string folder(const std::vector<std::string>& files) {
   return text;
 }
 
+RawTensor filled(const char* dtype, const std::vector<std::int64_t>& shape, int element_bytes, char byte) {
+  std::size_t bytes = element_bytes;
+  for (const std::int64_t size : shape) bytes *= size;
+  return {dtype, shape, std::string(bytes, byte)};
+}
+
+std::vector<std::string> quantized_seeds() {
+  const auto model = [](const RawTensors& tensors, const std::string& config) {
+    return folder(
+        {shard(tensors), R"({"model_type": "gpt2", "dtype": "float16", "quantization_config": {)" + config + "}}"});
+  };
+  const auto scales = [](const std::vector<std::int64_t>& shape) { return filled("F16", shape, 2, 0x3c); };
+  const auto words = [](const std::vector<std::int64_t>& shape) { return filled("I32", shape, 4, 0x77); };
+  const RawTensors packed{{"p.weight_packed", words({2, 1})},
+                          {"p.weight_shape", shape_part(2, 7)},
+                          {"p.weight_scale", scales({2, 2})},
+                          {"p.weight_zero_point", words({1, 2})}};
+  RawTensors mixed{{"q1.compressed", filled("I8", {1, 2}, 1, -128)},
+                   {"q1.bitmask", {"U8", {1, 1}, "\5"}},
+                   {"q1.shape", shape_part(1, 4)},
+                   {"q1.weight_scale", scales({1})},
+                   {"q1.input_scale", scales({})},
+                   {"q1.input_zero_point", {"I8", {1}, "\3"}}};
+  mixed.insert(packed.begin(), packed.end());
+  const std::string groups = R"("format": "pack-quantized", "config_groups": {
+"a": {"targets": ["p"], "weights": {"num_bits": 4, "symmetric": false, "strategy": "group", "group_size": 4}})";
+  const std::string second = R"x(, "b": {"targets": ["re:^(?!x)(?:[p-r]|\\.)+\\d?.*$"], "format": "int-quantized",
+"weights": {"type": "int"}, "input_activations": {"symmetric": false, "strategy": "tensor", "dynamic": false}})x";
+  std::string escaped;
+  for (const char c : groups) escaped += c == '"' ? "\\\"" : c == '\n' ? "" : std::string(1, c);
+  return {
+      model(mixed, groups + second + '}'),
+      shard(packed, R"({"halftile.quantization_config":"{)" + escaped + R"(}}"})"),
+      model(
+          {{"p.weight_packed", words({1, 128})},
+           {"p.meta", filled("I16", {1, 128}, 2, 0x4d)},
+           {"p.scale_packed", scales({1, 64})}},
+          R"("format": "marlin-24", "config_groups": {"a": {"targets": ["Linear"], "weights": {"num_bits": 4, "group_size": -1}}})"),
+      model(
+          {{"h.0.c_fc.qweight", words({1, 2})},
+           {"h.0.c_fc.qzeros", words({1, 1})},
+           {"h.0.c_fc.scales", scales({1, 2})},
+           {"h.0.c_fc.g_idx", filled("I32", {8}, 4, 0)}},
+          R"("quant_method": "gptq", "bits": 4, "group_size": 32, "sym": false, "meta": {"quantizer": ["gptqmodel:1"]})"),
+      model({{"p.qweight", words({3, 1})}, {"p.qzeros", words({2, 1})}, {"p.scales", scales({2, 8})}},
+            R"("quant_method": "awq", "bits": 4, "group_size": 2, "version": "gemm")"),
+      model(
+          {{"p.weight", filled("F8_E4M3", {2, 3}, 1, 0x38)}, {"p.weight_scale_inv", filled("F8_E8M0", {1, 1}, 1, 126)}},
+          R"("quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128])")};
+}
+
 }  // namespace
 
 fs::path unpack(std::string_view input, const Scratch& scratch) {
@@ -80,15 +131,17 @@ std::vector<std::string> seed_inputs() {
                           {"decoder.0.c_fc.bias", floats(DType::f16, {1}, {1})}};
   const std::string own_config = R"({"decoder": {"model_type": "gpt2", "compression_config": {}}, "quantization_config":
 {"quant_method": "halftile", "format": "sparse-24-bitmask"}, "transformers_weights": "model.halftile"})";
-  return {to_safetensors(dense),
-          shard(masked),
-          shard(unstructured),
-          folder({"", own_config, "", "", shard(nested, R"({"halftile.stem":"unet"})")}),
-          shard(dense),
-          shard(empty),
-          shard(ragged, R"({"halftile.transposed.p":"true","halftile.unsuffixed.p":"true"})"),
-          folder({shard(dense), "\xef\xbb\xbf{\r\n\"model_type\": \"llama\"\r\n}"}),
-          folder({shard(values), config, index, shard(rest)})};
+  std::vector<std::string> seeds{to_safetensors(dense),
+                                 shard(masked),
+                                 shard(unstructured),
+                                 folder({"", own_config, "", "", shard(nested, R"({"halftile.stem":"unet"})")}),
+                                 shard(dense),
+                                 shard(empty),
+                                 shard(ragged, R"({"halftile.transposed.p":"true","halftile.unsuffixed.p":"true"})"),
+                                 folder({shard(dense), "\xef\xbb\xbf{\r\n\"model_type\": \"llama\"\r\n}"}),
+                                 folder({shard(values), config, index, shard(rest)})};
+  for (const std::string& seed : quantized_seeds()) seeds.push_back(seed);
+  return seeds;
 }
 
 }  // namespace halftile::test
