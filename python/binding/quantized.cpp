@@ -1,28 +1,11 @@
 #include "quantized.hpp"
 
-#include <tuple>
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
 namespace halftile::python {
 namespace {
-
-/// A `Scheme` of _prepacked.py.
-using Scheme = std::tuple<std::string_view, std::int64_t, std::int64_t, std::string_view, bool, bool>;
-
-DType parse_code(std::string_view spelling) {
-  for (const DType dtype : {DType::int4, DType::int8, DType::fp8}) {
-    if (name(dtype) == spelling) return dtype;
-  }
-  throw Error(Error::Kind::value, "codes must be int4, int8 or fp8, but are " + std::string(spelling));
-}
-
-QuantizedFormat parse_scheme(const Scheme& scheme) {
-  const auto& [dtype, block_rows, block_cols, scale_dtype, zero_points, sparse] = scheme;
-  return {parse_code(dtype), {block_rows, block_cols}, parse_dtype(scale_dtype, "scales"), zero_points, sparse};
-}
 
 std::size_t prepacked_size(std::int64_t rows, std::int64_t cols, const Scheme& scheme, std::string_view device) {
   return packed_bytes(rows, cols, parse_scheme(scheme), find_device(device));
@@ -91,6 +74,18 @@ void expand_weight(const Prepacked& weight, nb::handle out) {
 }
 
 }  // namespace
+
+DType parse_code(std::string_view spelling) {
+  for (const DType dtype : {DType::int4, DType::int8, DType::fp8}) {
+    if (name(dtype) == spelling) return dtype;
+  }
+  throw Error(Error::Kind::value, "codes must be int4, int8 or fp8, but are " + std::string(spelling));
+}
+
+QuantizedFormat parse_scheme(const Scheme& scheme) {
+  const auto& [dtype, block_rows, block_cols, scale_dtype, zero_points, sparse] = scheme;
+  return {parse_code(dtype), {block_rows, block_cols}, parse_dtype(scale_dtype, "scales"), zero_points, sparse};
+}
 
 MutableQuantizedView quantized_view(const Call& call, const Array& codes, nb::handle scaling) {
   const auto fields = nb::cast<nb::tuple>(scaling);

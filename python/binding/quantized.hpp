@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tuple>
+
 #include "call.hpp"
 
 namespace halftile::python {
@@ -9,6 +11,12 @@ struct Prepacked {
   nb::object owner;
   QuantizedMatrixView view;
 };
+
+/// A `Scheme` of _prepacked.py.
+using Scheme = std::tuple<std::string_view, std::int64_t, std::int64_t, std::string_view, bool, bool>;
+
+DType parse_code(std::string_view spelling);
+QuantizedFormat parse_scheme(const Scheme& scheme);
 
 /// `scaling` is the tuple that `Quantized._lend` in _quantized.py gives beside the codes.
 MutableQuantizedView quantized_view(const Call& call, const Array& codes, nb::handle scaling);

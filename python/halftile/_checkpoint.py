@@ -1,12 +1,17 @@
-"""safetensors checkpoints, with 2:4 matrices in the `sparse-24-bitmask` form."""
+"""safetensors checkpoints, with 2:4 and quantised matrices in the forms of compressed-tensors."""
 
+import contextlib
 import os
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from . import _core
 from ._devices import find_device
 from ._frameworks import Framework, find_framework, framework_of, memory_of
+from ._prepacked import QuantizedMatrix, Scheme, prepack
+from ._quantized import CodeType, Quantized, name_granularity, scales_shape
 from ._sparse import SparseMatrix, as_operand, bitmask_shapes, pack
 
 DTYPES = {
@@ -25,32 +30,87 @@ DTYPES = {
 _SPELLINGS = {dtype: spelling for spelling, dtype in DTYPES.items()}
 
 
+class StoredInputs(NamedTuple):
+    """How a layer quantises its input: `InputQuantization` in C++."""
+
+    dtype: CodeType
+    block_rows: int
+    block_cols: int
+    zero_points: bool
+    scale: float | None  # None if each input gets its own.
+    zero_point: int
+
+
 def load(
     path: str | os.PathLike[str], *, framework: Literal["numpy", "torch", "cupy"] = "numpy", device: str = "cpu"
 ) -> dict[str, Any]:
     """Reads a safetensors file or a model folder, sharded or not, as arrays of a framework on a device.
 
-    A tensor in the bitmask form becomes a `SparseMatrix` of shape (out, in), under the name of its dense weight.
-    Raises ValueError for a damaged or quantised checkpoint, and OSError for one that cannot be read.
+    A tensor in the bitmask form becomes a `SparseMatrix` of shape (out, in), under the name of its dense weight. A
+    quantised one becomes a `QuantizedMatrix` likewise, packed as 2:4 if its values are. If its layer has a static scale
+    for inputs, that is the array `LAYER.input_scale`, with `LAYER.input_zero_point` if it has one.
+
+    Raises ValueError for a checkpoint that is damaged or that halftile cannot run, and OSError for one that cannot be
+    read.
     """
     chosen = find_framework(framework)
     name = find_device(device, chosen)
     reader = _core.Reader(path)
     tensors = {}
     for info in reader.tensors():
-        tensor, bitmask = read(reader, info, chosen, memory_of(name))
-        if info.sparse:
-            tensor = pack(tensor, bitmask, info.shape[1], name)
-            tensor._transposed = info.transposed
+        if info.scheme:
+            with naming(info):
+                tensor = prepack(read_quantized(reader, info, chosen, memory_of(name)), device=name)
+        else:
+            tensor, bitmask = read(reader, info, chosen, memory_of(name))
+            tensor = pack(tensor, bitmask, info.shape[1], name) if info.sparse else tensor
+        if info.transposed:
+            tensor._transposed = True
         tensors[info.name] = tensor
+        tensors.update(_static_inputs(info, chosen, memory_of(name)))
     return tensors
+
+
+@contextlib.contextmanager
+def naming(info: _core.TensorInfo) -> Iterator[None]:
+    """Says which tensor an error is about, unless it does so itself."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(str(error) if info.name in str(error) else f"tensor {info.name!r}: {error}") from None
+
+
+def _static_inputs(info: _core.TensorInfo, framework: Framework, device: str) -> Iterator[tuple[str, Any]]:
+    inputs = StoredInputs(*info.inputs) if info.inputs else None
+    if inputs is None or inputs.scale is None:
+        return
+    parts = [("input_scale", inputs.scale, "float32"), ("input_zero_point", inputs.zero_point, "int8")]
+    for suffix, value, dtype in parts[: 1 + inputs.zero_points]:
+        array = framework.from_bytes(np.array([value], dtype).view(np.uint8), dtype, (1,), device)
+        yield f"{info.name.removesuffix('.weight')}.{suffix}", array
+
+
+def read_quantized(reader: _core.Reader, info: _core.TensorInfo, framework: Framework, device: str) -> Quantized:
+    assert info.scheme
+    scheme, shape = Scheme(*info.scheme), tuple(info.shape)
+    codes, _, scales, zero_points = reader.read(info.name)
+    blocks = scales_shape(shape, scheme.block)
+    result = Quantized(
+        framework.from_bytes(codes, "uint8" if scheme.dtype == "fp8" else "int8", shape, device),
+        framework.from_bytes(scales, scheme.scale_dtype, blocks, device),
+        framework.from_bytes(zero_points, "int8", blocks, device) if scheme.zero_points else None,
+        dtype=scheme.dtype,
+        granularity=name_granularity(scheme.block, shape),
+    )
+    result._float_dtype = scheme.scale_dtype
+    return result
 
 
 def read(reader: _core.Reader, info: _core.TensorInfo, framework: Framework, device: str) -> tuple[Any, Any]:
     """A dense tensor and None, or the kept values of a sparse one and its bitmask."""
     if info.dtype not in DTYPES:
         raise ValueError(f"tensor {info.name!r} is {info.dtype}, for which {framework.name} has no type")
-    data, bitmask = reader.read(info.name)
+    data, bitmask, *_ = reader.read(info.name)
     if not info.sparse:
         return framework.from_bytes(data, DTYPES[info.dtype], info.shape, device), None
     values_shape, bitmask_shape = bitmask_shapes(*info.shape)
@@ -59,7 +119,7 @@ def read(reader: _core.Reader, info: _core.TensorInfo, framework: Framework, dev
 
 
 def save(tensors: Mapping[str, Any], path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Writes arrays and sparse matrices from any device to one safetensors file.
+    """Writes arrays, and sparse and quantised matrices, from any device to one safetensors file.
 
     The file appears only once it is whole. An existing one is refused unless `overwrite` is set.
     """
@@ -69,6 +129,8 @@ def save(tensors: Mapping[str, Any], path: str | os.PathLike[str], *, overwrite:
         for name, tensor in tensors.items():
             if isinstance(tensor, SparseMatrix):
                 writer.write_sparse(name, tensor._view)
+            elif isinstance(tensor, QuantizedMatrix):
+                writer.write_quantized(name, tensor._view)
             else:
                 writer.write_dense(name, framework_of(tensor, name).to_bytes(tensor))
         writer.commit()
@@ -76,9 +138,18 @@ def save(tensors: Mapping[str, Any], path: str | os.PathLike[str], *, overwrite:
         del writer  # Removes an unfinished file now: a traceback would keep the writer alive.
 
 
+def describe_quantized(
+    name: str, shape: tuple[int, ...], scheme: Scheme, inputs: StoredInputs | None = None, transposed: bool = False
+) -> _core.TensorInfo:
+    codes = "F8_E4M3" if scheme.dtype == "fp8" else "I8"
+    return _core.TensorInfo(name, codes, shape, False, transposed, scheme._replace(sparse=False), inputs)
+
+
 def _describe(name: object, tensor: Any) -> _core.TensorInfo:
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a string, but is {name!r}")
+    if isinstance(tensor, QuantizedMatrix):
+        return describe_quantized(name, tensor.shape, tensor._scheme, transposed=tensor._transposed)
     sparse = isinstance(tensor, SparseMatrix)
     framework = tensor._framework if sparse else framework_of(tensor, f"tensor {name!r}")
     dtype = framework.dtype_name(tensor.dtype)

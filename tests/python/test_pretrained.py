@@ -316,7 +316,7 @@ def test_the_dense_weights_are_never_all_on_the_gpu(gpu, tmp_path):
     assert torch.cuda.max_memory_allocated() - start < 0.65 * dense.get_memory_footprint()
 
 
-def test_a_quantised_model_is_refused_with_its_parent(tmp_path):
+def test_a_quantisation_that_cannot_run_is_refused_with_its_parent(tmp_path):
     twins("llama")[0].save_pretrained(tmp_path)
     groups = {"group_0": {"targets": ["Linear"]}}
     edit_config(tmp_path, quantization_config={"format": "float-quantized", "config_groups": groups})
@@ -347,7 +347,7 @@ def run_oracle(*arguments):
 def test_it_reads_what_compressed_tensors_writes(tmp_path):
     sparse, dense = twins("llama")
     dense.save_pretrained(tmp_path / "dense")
-    run_oracle(tmp_path / "dense", tmp_path / "packed")
+    run_oracle("pack", tmp_path / "dense", tmp_path / "packed")
     assert isinstance(ht.load(tmp_path / "packed")["model.layers.0.mlp.up_proj.weight"], ht.SparseMatrix)
     assert_same_model(from_pretrained(tmp_path / "packed"), sparse)
 

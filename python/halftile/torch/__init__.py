@@ -1,5 +1,6 @@
 """Quantised and 2:4-sparse layers for PyTorch 2.10 and later, and the means to put them into a model."""
 
+from . import _saving as _saving  # It registers a hook.
 from ._linear import CompressedLinear, SparseLinear
 from ._parallel import ColumnParallelLinear, RowParallelLinear
 from ._pretrained import from_pretrained

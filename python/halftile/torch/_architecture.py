@@ -69,4 +69,5 @@ def _blank(info: _core.TensorInfo) -> torch.Tensor:
     """A tensor of the stored shape, with the memory of one element."""
     dtype = getattr(torch, _checkpoint.DTYPES.get(info.dtype, "float32"))
     shape = info.shape[::-1] if info.transposed else info.shape
-    return torch.zeros((), dtype=torch.float32 if dtype.is_floating_point else dtype, device="cpu").expand(shape)
+    is_float = dtype.is_floating_point or info.scheme
+    return torch.zeros((), dtype=torch.float32 if is_float else dtype, device="cpu").expand(shape)

@@ -1,7 +1,7 @@
-"""Builds a Hugging Face model from a checkpoint, without ever holding its 2:4 weights dense.
+"""Builds a Hugging Face model from a checkpoint, without ever holding its 2:4 or quantised weights dense.
 
-transformers builds the model and places the tensors, as only it knows each architecture's renamings and ties. For a 2:4
-weight it is given a placeholder of one element, which is then found in the model by its address and replaced.
+transformers builds the model and places the tensors, as only it knows each architecture's renamings and ties. For such
+a weight it is given a placeholder of one element, which is then found in the model by its address and replaced.
 """
 
 from __future__ import annotations
@@ -15,10 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from .. import _checkpoint, _core
+from .._quantized import name_granularity
 from . import _bitmask, _formats
 from ._candidates import EXPANDED, find_expanded_layers, find_layers
 from ._linear import is_conv1d
 from ._ops import FRAMEWORK
+from ._quantized_format import from_quantized
+from ._quantized_linear import Activations
 from ._sparsify import replace, swap_if_two_of_four
 
 #: Makes a model from a state dict, and gives transformers' loading info with it.
@@ -38,12 +41,16 @@ class _PackedWeight:
 def assemble(
     reader: _core.Reader, build: Build, dtype: torch.dtype, device: torch.device
 ) -> tuple[Any, dict[str, Any]]:
-    """The model on the device, and the loading info. Its `dense_keys` has the reason for each 2:4 weight left dense."""
+    """The model on the device, and the loading info. Its `dense_keys` says why compressed weights run dense."""
     state: dict[str, Tensor] = {}
     weights: dict[int, _PackedWeight] = {}
     for info in reader.tensors():
-        tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
-        weight = _pack(info, tensor, bitmask, dtype, device) if is_float_matrix(info) else None
+        weight: _PackedWeight | None
+        if info.scheme:
+            weight = _prepack(reader, info, dtype, device)
+        else:
+            tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
+            weight = _pack(info, tensor, bitmask, dtype, device) if is_float_matrix(info) else None
         state[info.name] = tensor if weight is None else weight.placeholder
         if weight is not None:
             weights[weight.placeholder.data_ptr()] = weight
@@ -63,17 +70,17 @@ def assemble(
         # These went elsewhere than into a layer that can be swapped, so the model needs their values.
         for address in weights.keys() - places.keys():
             info = weights.pop(address).info
-            state[info.name] = _read_dense(reader, info)
+            state[info.name] = _read_dense(reader, info, dtype)
             if address in obstacles:
                 dense[info.name] = obstacles[address]
-            elif info.sparse:
+            elif _is_compressed(info):
                 converted.append(info)
         model, loading_info = build(state)
 
     for address, name in places.items():
-        encoded = weights.pop(address).encoded
-        assert encoded is not None  # Without a kernel, no layer is free.
-        replace(model, name, encoded)
+        weight = weights.pop(address)
+        assert weight.encoded is not None  # Without a kernel, no layer is free.
+        replace(model, name, weight.encoded, _activations(weight.info))
     model.to(device)
     # A weight that was split, joined or cast on its way in may still have become that of a layer.
     late = [name for name, why in reasons.items() if not why and name not in places.values()]
@@ -115,23 +122,50 @@ def is_float_matrix(info: _core.TensorInfo) -> bool:
     return len(info.shape) == 2 and info.dtype in ("F16", "BF16", "F32")
 
 
+def _is_compressed(info: _core.TensorInfo) -> bool:
+    return info.sparse or info.scheme is not None
+
+
+def _placeholder(shape: list[int], transposed: bool, dtype: torch.dtype) -> Tensor:
+    return torch.zeros(1, 1, dtype=dtype, device="cpu").expand(shape[::-1] if transposed else shape)
+
+
+def _prepack(reader: _core.Reader, info: _core.TensorInfo, dtype: torch.dtype, device: torch.device) -> _PackedWeight:
+    encoded = None
+    if _formats.has_kernel(dtype, device):
+        with _checkpoint.naming(info):
+            encoded = from_quantized(_checkpoint.read_quantized(reader, info, FRAMEWORK, str(device)), dtype)
+    return _PackedWeight(info, encoded, _placeholder(info.shape, info.transposed, dtype), info.transposed)
+
+
+def _activations(info: _core.TensorInfo) -> Activations | None:
+    if info.inputs is None:
+        return None
+    dtype, rows, cols, zero_points, scale, zero_point = info.inputs
+    is_fixed = zero_points and scale is not None
+    return Activations(
+        dtype, name_granularity((rows, cols), ()), not zero_points, scale, zero_point if is_fixed else None
+    )
+
+
 def _pack(
     info: _core.TensorInfo, tensor: Tensor, bitmask: Tensor | None, dtype: torch.dtype, device: torch.device
 ) -> _PackedWeight | None:
     """None if the matrix is 2:4 neither along its rows nor, as in a Conv1D, down its columns."""
-    blank = torch.zeros(1, 1, dtype=dtype, device="cpu")
     has_kernel = _formats.has_kernel(dtype, device)
     if bitmask is not None:
         encoded = (
             _formats.from_bitmask(tensor.to(device, dtype), bitmask.to(device), info.shape[1]) if has_kernel else None
         )
-        return _PackedWeight(info, encoded, blank.expand(info.shape[:: -1 if info.transposed else 1]), info.transposed)
+        return _PackedWeight(info, encoded, _placeholder(info.shape, info.transposed, dtype), info.transposed)
     for transposed in (False, True):
         matrix = tensor.t() if transposed else tensor
         with contextlib.suppress(ValueError):
             _formats.from_dense(matrix[:16])  # Most dense matrices fail here, before they are copied.
             encoded = _formats.from_dense(matrix.to(device, dtype) if has_kernel else matrix)
-            return _PackedWeight(info, encoded if has_kernel else None, blank.expand(info.shape), transposed)
+            return _PackedWeight(
+                info, encoded if has_kernel else None, _placeholder(info.shape, False, dtype), transposed
+            )
     return None
 
 
@@ -146,12 +180,16 @@ def _find_places(
         if weight is None:
             continue
         if leaf != "weight" or name not in reasons:
-            if weight.info.sparse:
+            if _is_compressed(weight.info):
                 obstacles[address] = "it is not the weight of a linear layer"
         elif reason := reasons[name]:
             obstacles[address] = reason
         elif weight.transposed == is_conv1d(model.get_submodule(name)) and held.shape == weight.placeholder.shape:
             places[address] = name
+        elif weight.info.scheme:
+            raise ValueError(
+                f"nothing says which way round the quantised tensor {weight.info.name!r} lies in its layer"
+            )
         elif weight.info.sparse:
             obstacles[address] = "it is 2:4 along its outputs, not its inputs"
     return places, obstacles
@@ -171,10 +209,11 @@ def _explain(
     return dense | {info.name: _CONVERTED for info in lost}
 
 
-def _read_dense(reader: _core.Reader, info: _core.TensorInfo) -> Tensor:
-    parts: tuple[Tensor, Tensor | None] = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
-    tensor, bitmask = parts
-    if bitmask is None:
-        return tensor
-    dense = _bitmask.scatter(tensor, bitmask, info.shape[1])
+def _read_dense(reader: _core.Reader, info: _core.TensorInfo, dtype: torch.dtype) -> Tensor:
+    dense: Tensor
+    if info.scheme:
+        dense = _checkpoint.read_quantized(reader, info, FRAMEWORK, "cpu").dequantize(dtype)
+    else:
+        dense, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
+        dense = dense if bitmask is None else _bitmask.scatter(dense, bitmask, info.shape[1])
     return dense.t().contiguous() if info.transposed else dense

@@ -1,4 +1,4 @@
-"""Loads a Hugging Face model with sparse layers."""
+"""Loads a Hugging Face model with sparse and quantised layers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .._devices import find_device
 from . import _formats, _hub
 from ._architecture import find_class
 from ._assembly import assemble, check_loaded, is_float_matrix
-from ._linear import SparseLinear
+from ._linear import CompressedLinear
 from ._ops import FRAMEWORK
 from ._sparsify import group_by_reason
 
@@ -39,11 +39,12 @@ def from_pretrained(
     output_loading_info: bool = False,
     **options: Any,
 ) -> Any:
-    """Loads a Hugging Face model in evaluation mode, with a `SparseLinear` for each layer whose weight is 2:4.
+    """Loads a Hugging Face model in evaluation mode, onto `SparseLinear` and `QuantizedLinear` layers.
 
-    The checkpoint is safetensors: dense with zeros or with pruning masks, or packed by `halftile compress`. Each weight
-    is packed as it is read, so the dense model never exists. Every weight comes from the file, or this raises
-    ValueError, as it does for a quantised checkpoint. A warning names the 2:4 weights that run dense.
+    The checkpoint is safetensors: dense with zeros or with pruning masks, packed by `halftile compress`, or quantised
+    as compressed-tensors, GPTQ, AWQ or fp8. A layer quantises its input if the checkpoint says so. Each weight is
+    packed as it is read, so the dense model never exists. Every weight comes from the file, or this raises ValueError,
+    as it does for a quantisation that halftile cannot run. A warning names the compressed weights that run dense.
 
     Args:
         id_or_path: A folder, or the name of a model on the Hub. A PEFT adapter in the folder is applied.
@@ -53,7 +54,7 @@ def from_pretrained(
         subfolder: Where the model lies within `id_or_path`.
         variant: Such as "fp16", for model.fp16.safetensors.
         output_loading_info: Also returns transformers' loading info. Its further entry `dense_keys` gives the reason
-            for each 2:4 weight that runs dense.
+            for each 2:4 or quantised weight that runs dense.
         options: `token`, `cache_dir`, `local_files_only` and `force_download` govern the download. The rest are for the
             model class's own `from_pretrained`, such as `attn_implementation`.
     """
@@ -88,9 +89,10 @@ def from_pretrained(
         _apply_adapter(model, folder)
     if dense := loading_info["dense_keys"]:
         lines = "".join(f"\n  {line}" for line in group_by_reason(dense))
-        warnings.warn(f"{id_or_path} has 2:4 weights that run dense:{lines}", stacklevel=2)
-    elif not any(isinstance(layer, SparseLinear) for layer in model.modules()):
-        warnings.warn(f"{id_or_path} has no 2:4 layer, so it stays dense: see sparsify(prune=True)", stacklevel=2)
+        kind = "quantised" if any(info.scheme for info in reader.tensors() if info.name in dense) else "2:4"
+        warnings.warn(f"{id_or_path} has {kind} weights that run dense:{lines}", stacklevel=2)
+    elif not any(isinstance(layer, CompressedLinear) for layer in model.modules()):
+        warnings.warn(f"{id_or_path} has no 2:4 layer, so it stays dense: see quantize and sparsify", stacklevel=2)
     return (model, loading_info) if output_loading_info else model
 
 
