@@ -62,6 +62,16 @@ def test_int32_holds_the_sums_of_the_codes(place, inputs):
     assert_equal(y, (host(x.codes) - (host(x.zero_points) if inputs.zero_points else 0)) @ host(weight.codes).T)
 
 
+@sparsities
+def test_an_emulator_runs_them(emulator, sparse):
+    for form, inputs in [(Form("int4", 32, True), None), (Form("int8"), Form("int8")), (Form("fp8"), Form("fp8"))]:
+        quantized, values = codes.make(NUMPY, form, 20, 70, sparse)
+        x, tokens = codes.make(NUMPY, inputs or form, 3, 70, seed=3)
+        x = x if inputs else NUMPY(tokens)
+        assert_equal(ht.linear(x, ht.prepack(quantized, device=emulator)), tokens @ values.T)
+        assert_equal(ht.linear(x, ht.prepack(quantized), device=emulator), tokens @ values.T)
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize(
     ("dtype", "options"),
