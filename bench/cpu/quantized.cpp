@@ -16,6 +16,10 @@ QuantizedLayer::QuantizedLayer(Scheme scheme, bool sparse, DType floats, Weight 
                                         1 / std::sqrt(static_cast<float>(shape.in)))),
       rotation_(prepack(weight_, sparse)) {}
 
+QuantizedMatrixView QuantizedLayer::packed(int copy) const {
+  return *rotation_.quantized(copy);  // NOLINT(bugprone-unchecked-optional-access): it was made from one.
+}
+
 std::vector<Implementation> QuantizedLayer::implementations(std::int64_t tokens,
                                                             const std::vector<std::string>& kernels) const {
   const ConstMatrixView codes = weight_.view().codes;
@@ -34,10 +38,9 @@ std::vector<Implementation> QuantizedLayer::implementations(std::int64_t tokens,
     y->poison();
     // `floats` and `quantized` own the memory of x.
     const auto call = [this, floats, quantized, x, y, kernel](int copy, void* /*stream*/) {
-      linear(x, rotation_.quantized(copy).value(), y->view(), {}, {.kernel = kernel});
+      linear(x, packed(copy), y->view(), {}, {.kernel = kernel});
     };
-    const std::string ran =
-        kernel_name(Operation::linear, rotation_.quantized(0).value(), x, y->view(), {}, {.kernel = kernel});
+    const std::string ran = kernel_name(Operation::linear, packed(0), x, y->view(), {}, {.kernel = kernel});
     result.push_back({{kernel.empty() ? "halftile" : kernel, ran}, {call, rotation_.copies()}, y});
     result.back().check(reference);
   }

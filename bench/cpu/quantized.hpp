@@ -33,6 +33,8 @@ class QuantizedLayer {
   [[nodiscard]] std::size_t weight_bytes() const { return rotation_.bytes(); }
 
  private:
+  [[nodiscard]] QuantizedMatrixView packed(int copy) const;
+
   Scheme scheme_;
   DType floats_;
   Quantized weight_;

@@ -37,7 +37,7 @@ Range range_of(const float* values, int count) {
   std::int32_t low = 0;
   std::int32_t high = 0;
   for (int i = 0; i < count; ++i) {
-    const std::int32_t bits = kernel::bit_cast<std::int32_t>(values[i]);
+    const auto bits = kernel::bit_cast<std::int32_t>(values[i]);
     const std::int32_t magnitude = (bits & INT32_MAX) < 0x7f800000 ? bits & INT32_MAX : 0;
     low = std::max(low, magnitude & bits >> 31);
     high = std::max(high, magnitude & ~(bits >> 31));
