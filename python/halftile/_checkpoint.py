@@ -58,6 +58,7 @@ def load(
     reader = _core.Reader(path)
     tensors = {}
     for info in reader.tensors():
+        tensor: Any
         if info.scheme:
             with naming(info):
                 tensor = prepack(read_quantized(reader, info, chosen, memory_of(name)), device=name)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "checkpoint/tensor.hpp"
@@ -21,8 +22,8 @@ bool is_all_zero(const Buffer& buffer) {
 std::vector<std::int64_t> read_integers(const Entry& entry, const EntrySource& source) {
   const Buffer bytes = source.read(entry);
   const auto widen = [&]<class Integer>(Integer) {
-    const auto* first = reinterpret_cast<const Integer*>(bytes.data());
-    return std::vector<std::int64_t>(first, first + bytes.size() / sizeof(Integer));
+    const std::span stored(reinterpret_cast<const Integer*>(bytes.data()), bytes.size() / sizeof(Integer));
+    return std::vector<std::int64_t>(stored.begin(), stored.end());
   };
   return entry.dtype == "I32" ? widen(std::int32_t{}) : widen(std::int64_t{});
 }
@@ -173,7 +174,7 @@ void StoredWeight::find_scales(const EntrySource& source) {
                              source);
   scales_ = scales;
   const std::optional<DType> dtype = float_type(scales.dtype);
-  if (!dtype && !(scheme_.method == Method::fp8 && is_power_of_two_type(scales.dtype))) {
+  if (!dtype && (scheme_.method != Method::fp8 || !is_power_of_two_type(scales.dtype))) {
     wrong("has scales of ", scales.dtype, ", not of F16, BF16 or F32");
   }
   scheme_.weights.scale_dtype = dtype.value_or(DType::f32);

@@ -102,11 +102,13 @@ def _encode_layers(
         return list(dict.fromkeys([*names, *saved]))
 
     config: dict[str, Any] = json.loads(_core.quantization_config(infos))
-    groups = list(config["config_groups"].values())
+    groups = sorted(config["config_groups"].values(), key=lambda group: len(group["targets"]))
     for group in groups:
         group["targets"] = with_saved_names(group["targets"])
-    # The usual way to say it, which also suits a loader that joins layers under new names.
-    max(groups, key=lambda group: len(group["targets"]))["targets"] = ["Linear"]
+    # The usual way to say it, which also suits a loader that joins layers under new names. It comes last, or
+    # compressed-tensors would warn that the other groups match nothing.
+    groups[-1]["targets"] = ["Linear"]
+    config["config_groups"] = {f"group_{number}": group for number, group in enumerate(groups)}
     linear = (name for name, layer in model.named_modules(remove_duplicate=False) if isinstance(layer, nn.Linear))
     config["ignore"] = with_saved_names([name for name in linear if name in dense or name not in layers])
     return config
