@@ -3,6 +3,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 add_library(halftile_cli_objects OBJECT
   bench.cpp
+  bench_results.cpp
   compress.cpp
   conversion.cpp
   decompress.cpp

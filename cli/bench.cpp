@@ -1,80 +1,177 @@
 #include <algorithm>
-#include <array>
+#include <cmath>
+#include <deque>
 #include <map>
 #include <tuple>
 
 #include <nlohmann/json.hpp>
 
+#include "bench_results.hpp"
 #include "checkpoint/tensor.hpp"
 #include "input.hpp"
+#include "measure/quantized.hpp"
 #include "measure/random.hpp"
-#include "measure/reference.hpp"
-#include "measure/table.hpp"
 #include "product.hpp"
 #include "progress.hpp"
 #include "selection.hpp"
 #include "target.hpp"
-#include "text.hpp"
 
 namespace halftile::cli {
 namespace {
 
 using checkpoint::Reader;
 using checkpoint::Role;
-using detail::concat;
-using measure::fixed;
 using measure::Matrix;
-using measure::Table;
 
 constexpr measure::Effort kEffort{0.1};
-constexpr const char* kUnclear = "unclear";
-constexpr std::array kForms{"dense", "sparse"};
 
-/// The model's layers of one shape and type. One of them is timed.
-struct LayerGroup {
-  std::int64_t out = 0;
-  std::int64_t in = 0;
-  DType dtype = DType::f32;
-  std::size_t count = 0;
-  const TensorInfo* example = nullptr;
-  bool transposed = false;
-  bool needs_pruning = true;
-};
-
-struct Result {
-  std::string kernel;
-  measure::Verdict verdict;
-  measure::Timing timing;
-};
-
-struct Row {
-  LayerGroup group;
-  std::int64_t tokens;
-  std::array<Result, kForms.size()> results;
-};
-
-/// The example's weight as a 2:4 matrix of out x in, with its zeros.
+/// The example's values as a matrix of out x in.
 Matrix load_weight(const Reader& input, const LayerGroup& group) {
-  Tensor tensor = input.read(group.example->name);
-  if (group.needs_pruning) checkpoint::prune_in_place(tensor, group.transposed);
-  tensor = checkpoint::convert(checkpoint::to_sparse(std::move(tensor), group.transposed), group.dtype);
-  Matrix weight(group.dtype, group.out, group.in);
-  decompress(compress(tensor.sparse_view()), weight.view());
-  return weight;
+  Tensor tensor = checkpoint::dequantized(input.read(group.example->name), group.dtype);
+  tensor = checkpoint::convert(checkpoint::to_dense(std::move(tensor)), group.dtype);
+  return measure::contiguous(checkpoint::weight_view(tensor, group.transposed));
+}
+
+/// The checkpoint's own format if it has these codes and a kernel takes it, and else the usual one.
+QuantizedFormat weight_format(const LayerFormat& format, DType codes, const LayerGroup& group) {
+  QuantizedFormat own = group.example->quantized.value_or(measure::usual_format(codes, group.dtype));
+  own.sparse = format.sparse;
+  const bool suits_tokens =
+      !format.quantized_tokens || codes == DType::fp8 || (own.granularity.cols == 0 && !own.zero_points);
+  return own.dtype == codes && suits_tokens ? own : measure::usual_format(codes, group.dtype, format.sparse);
+}
+
+/// By token, or in the groups that the checkpoint asks for.
+QuantizedFormat token_format(DType codes, const LayerGroup& group) {
+  const auto& own = group.example->inputs;
+  return {codes, own && own->dtype == codes && own->granularity.cols != 0 ? own->granularity : Granularity::row()};
+}
+
+/// One of the model's weights, in each of the formats.
+class Layer {
+ public:
+  Layer(const Reader& input, const LayerGroup& group, std::span<const LayerFormat> formats, Device device)
+      : group_(group), formats_(formats), device_(device), dense_(load_weight(input, group)), pruned_(dense_.to({})) {
+    prune(pruned_.view(), pruned_.view());
+    for (const LayerFormat& format : formats) weights_.push_back(&find_or_store(format));
+  }
+
+  [[nodiscard]] LayerResults check_and_time(std::int64_t tokens, const Context& context) const {
+    const Matrix x = measure::random_normal(group_.dtype, tokens, group_.in, 1);
+    const Matrix input = x.to(device_);
+    Matrix y(group_.dtype, tokens, group_.out, device_);
+    std::deque<Quantized> codes;
+    std::deque<Product> products;
+    std::vector<measure::Contender> contenders;
+    LayerResults row{group_, tokens, {}};
+    for (std::size_t i = 0; i < formats_.size(); ++i) {
+      const Stored& weight = *weights_[i];
+      if (!weight.rotation) {
+        row.results.push_back({weight.bytes, "", {weight.refusal}, {NAN, NAN}});
+        continue;
+      }
+      const Quantized* quantized = nullptr;
+      if (formats_[i].quantized_tokens) {
+        quantized = &codes.emplace_back(tokens, group_.in, token_format(weight.format.dtype, group_), device_);
+      }
+      Product& product = products.emplace_back(Operation::linear, *weight.rotation,
+                                               quantized != nullptr ? Activations(quantized->view()) : input.view(),
+                                               y.view(), Epilogue{}, context);
+      if (quantized != nullptr) product.quantize_first(input.view(), codes.back().view());
+      y.poison();
+      product.run_and_wait();
+      const measure::Verdict verdict = reference(weight, x, quantized).check(y.to({}).view());
+      row.results.push_back({weight.bytes, product.kernel(), verdict});
+      contenders.push_back(product.contender());
+    }
+    const std::vector<measure::Timing> timings = measure::time_interleaved(device_, contenders, kEffort);
+    for (std::size_t i = 0, next = 0; i < formats_.size(); ++i) {
+      if (weights_[i]->rotation) row.results[i].timing = timings[next++];
+    }
+    return row;
+  }
+
+ private:
+  struct Stored {
+    /// Its type is a float one if it is not quantised.
+    QuantizedFormat format;
+    std::size_t bytes = 0;
+    std::optional<Quantized> codes{};
+    /// Absent if the weight cannot be quantised, for the reason below.
+    std::optional<measure::Rotation> rotation{};
+    std::string refusal{};
+  };
+
+  /// Formats that differ only in their tokens share their weights.
+  const Stored& find_or_store(const LayerFormat& wanted) {
+    const QuantizedFormat format = wanted.codes ? weight_format(wanted, *wanted.codes, group_)
+                                                : QuantizedFormat{.dtype = group_.dtype, .sparse = wanted.sparse};
+    if (const auto found = std::ranges::find(stored_, format, &Stored::format); found != stored_.end()) return *found;
+    Stored& stored = stored_.emplace_back(Stored{format});
+    const Matrix& values = format.sparse ? pruned_ : dense_;
+    if (!wanted.codes) {
+      stored.bytes = format.sparse ? packed_bytes(group_.out, group_.in, group_.dtype, device_) : values.bytes().size();
+      stored.rotation = rotate(values, format.sparse, device_, measure::Fill::small);
+      return stored;
+    }
+    stored.bytes = packed_bytes(group_.out, group_.in, format, device_);
+    try {
+      stored.codes = quantize(values.view(), format);
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::value) throw;
+      stored.refusal = error.what();
+      return stored;
+    }
+    stored.rotation = rotate(*stored.codes, format.sparse, device_, measure::Fill::small);
+    return stored;
+  }
+
+  /// `tokens` is null, or what a call made of `x`.
+  [[nodiscard]] measure::Reference reference(const Stored& weight, const Matrix& x, const Quantized* tokens) const {
+    if (!weight.codes) return {x.view(), (weight.format.sparse ? pruned_ : dense_).view().transposed()};
+    const Matrix values = measure::dequantized(*weight.codes);
+    const Matrix input = tokens != nullptr ? measure::dequantized(tokens->to({})) : x.to({});
+    const DType dtype = tokens != nullptr ? weight.format.dtype : group_.dtype;
+    return {input.view(), values.view().transposed(), {}, measure::product_error(dtype, group_.in, device_)};
+  }
+
+  LayerGroup group_;
+  std::span<const LayerFormat> formats_;
+  Device device_;
+  Matrix dense_;
+  Matrix pruned_;
+  std::deque<Stored> stored_;
+  std::vector<const Stored*> weights_;  ///< For each format.
+};
+
+/// The type that a tensor is multiplied in by default. Only its scales tell that of a quantised one.
+std::optional<DType> own_type(const TensorInfo& tensor) {
+  if (!tensor.quantized) return checkpoint::float_type(tensor.dtype);
+  return tensor.quantized->scale_dtype == DType::f16 ? DType::f16 : DType::bf16;
+}
+
+bool holds_two_of_four(const Reader& input, const TensorInfo& tensor, bool transposed) {
+  if (tensor.quantized) return checkpoint::is_two_of_four(input.read(tensor.name).quantized_view());
+  return tensor.sparse || input.holds_two_of_four(tensor, transposed);
 }
 
 class Bench : public Command {
   void declare(Arguments& arguments) override {
-    arguments.positional("CHECKPOINT", path_, "A safetensors file or a model folder, pruned or not");
+    arguments.positional("CHECKPOINT", path_, "A safetensors file or a model folder, in any format");
     arguments.counts("--tokens", tokens_, "Rows of the layers' input (default: 1,16,512)");
+    std::vector<std::string> names;
+    names.reserve(kLayerFormats.size());
+    for (const LayerFormat& format : kLayerFormats) names.emplace_back(format.name);
+    arguments.choices("--formats", formats_, names, "Time only these beside dense, such as 2:4,int4,fp8xfp8-2:4");
     arguments.dtype(dtype_, "The type to multiply in (default: the weights' own); a GPU needs f16 or bf16");
     target_.declare(arguments);
     selection_.declare(arguments);
     arguments.explain(
-        "Does 2:4 pay for this model on this machine? For each shape of linear layer and each token count, checks and\n"
-        "times halftile's dense and sparse product on one of the model's own weights, read from memory and not from\n"
-        "a cache. A weight that is not 2:4 is pruned for the timing; the checkpoint is never changed.\n\n"
-        "Example: halftile bench model-24 --tokens 1,64 --dtype bf16");
+        "Which format is fastest for this model on this machine? For each shape of linear layer and each token count,\n"
+        "checks and times one of the model's own weights in every format, read from memory and not from a cache.\n"
+        "int8xint8 and fp8xfp8 quantise the tokens too, which is counted. Weights are pruned and quantised for the\n"
+        "timing only; the checkpoint is never changed.\n\n"
+        "Example: halftile bench model --tokens 1,64 --dtype bf16");
   }
 
   [[nodiscard]] std::vector<LayerGroup> find_groups(const Reader& input, Device device) const {
@@ -82,16 +179,18 @@ class Bench : public Command {
     std::map<std::tuple<std::int64_t, std::int64_t, DType>, LayerGroup> by_shape;
     for (std::size_t i = 0; i < roles.size(); ++i) {
       const TensorInfo& tensor = input.tensors()[i];
-      const std::optional<DType> stored = checkpoint::float_type(tensor.dtype);
+      const std::optional<DType> stored = own_type(tensor);
       if (roles[i] == Role::other || !stored || std::ranges::count(tensor.shape, 0) != 0) continue;
       const bool transposed = roles[i] == Role::transposed_linear;
-      const checkpoint::Shape shape = checkpoint::sparse_info(tensor, transposed).shape;
+      const checkpoint::Shape shape =
+          tensor.quantized ? tensor.shape : checkpoint::sparse_info(tensor, transposed).shape;
       const DType dtype = dtype_.value_or(*stored);
       check_dtype(dtype, device);
       LayerGroup& group = by_shape[{shape[0], shape[1], dtype}];
       ++group.count;
       if (!group.needs_pruning) continue;  // A weight that is 2:4 as it stands is the best example.
-      const bool needs_pruning = !tensor.sparse && !input.holds_two_of_four(tensor, transposed);
+      if (tensor.quantized && group.example != nullptr) continue;  // To tell, it would be read whole.
+      const bool needs_pruning = !holds_two_of_four(input, tensor, transposed);
       if (group.example == nullptr || !needs_pruning) {
         group = {shape[0], shape[1], dtype, group.count, &tensor, transposed, needs_pruning};
       }
@@ -103,101 +202,13 @@ class Bench : public Command {
     return groups;
   }
 
-  [[nodiscard]] Row time_layer(const LayerGroup& group, const Matrix& weight, std::span<const measure::Rotation> forms,
-                               std::int64_t tokens, Device device) const {
-    const Matrix x = measure::random_normal(group.dtype, tokens, group.in, 1);
-    const measure::Reference reference(x.view(), weight.view().transposed());
-    const Matrix input = x.to(device);
-    Matrix y(group.dtype, tokens, group.out, device);
-    const auto prepare = [&](const measure::Rotation& weights) {
-      return Product(Operation::linear, weights, input.view(), y.view(), {}, target_.context());
-    };
-    const std::array products{prepare(forms[0]), prepare(forms[1])};
-    const std::vector<measure::Timing> timings =
-        measure::time_interleaved(device, std::array{products[0].contender(), products[1].contender()}, kEffort);
-    Row row{group, tokens, {}};
-    for (std::size_t form = 0; form < kForms.size(); ++form) {
-      y.poison();
-      products[form].run_and_wait();
-      row.results[form] = {products[form].kernel(), reference.check(y.to({}).view()), timings[form]};
+  [[nodiscard]] std::vector<LayerFormat> chosen_formats() const {
+    std::vector<LayerFormat> formats;
+    for (const LayerFormat& format : kLayerFormats) {
+      if (formats.empty() || formats_.empty() || std::ranges::count(formats_, format.name) != 0)
+        formats.push_back(format);
     }
-    return row;
-  }
-
-  [[nodiscard]] std::vector<Row> time_all(const Reader& input, Device device) const {
-    const std::vector<LayerGroup> groups = find_groups(input, device);
-    Progress progress("Timing", groups.size() * tokens_.size());
-    std::vector<Row> rows;
-    for (const LayerGroup& group : groups) {
-      const Matrix weight = load_weight(input, group);
-      const std::array forms{rotate(weight, false, device), rotate(weight, true, device)};
-      for (const std::int64_t tokens : tokens_) {
-        rows.push_back(time_layer(group, weight, forms, tokens, device));
-        progress.advance(1);
-      }
-    }
-    return rows;
-  }
-
-  /// Puts both times, their ratio, their spread and the verdict into the JSON, and returns the first four as cells.
-  static Table::Cells compare(measure::Timing dense, measure::Timing sparse, Json& json) {
-    const double speedup = dense.seconds / sparse.seconds;
-    const double spread = std::max(dense.spread, sparse.spread);
-    const bool clear = measure::differ_clearly(dense, sparse);
-    json.update({{"dense_microseconds", dense.seconds * 1e6},
-                 {"sparse_microseconds", sparse.seconds * 1e6},
-                 {"speedup", speedup},
-                 {"spread", spread},
-                 {"verdict", clear ? Json(speedup > 1 ? "faster" : "slower") : Json()}});
-    return {fixed(dense.seconds * 1e6, 1), fixed(sparse.seconds * 1e6, 1), clear ? fixed(speedup, 2) + "x" : kUnclear,
-            fixed(100 * spread, 0) + "%"};
-  }
-
-  static Table::Cells describe_row(const Row& row, Report& report) {
-    const auto& [group, tokens, results] = row;
-    const auto& [dense, sparse] = results;
-    const bool passed = dense.verdict.passed() && sparse.verdict.passed();
-    Json json = {{"out", group.out},
-                 {"in", group.in},
-                 {"dtype", name(group.dtype)},
-                 {"count", group.count},
-                 {"weight", group.example->name},
-                 {"pruned_for_timing", group.needs_pruning},
-                 {"tokens", tokens},
-                 {"passed", passed}};
-    for (std::size_t form = 0; form < kForms.size(); ++form) {
-      json[concat(kForms[form], "_kernel")] = results[form].kernel;
-      if (results[form].verdict.passed() || !report.failure.empty()) continue;
-      report.failure = concat(kForms[form], " product of ", checkpoint::quote(group.example->name), " at ",
-                              count_text(tokens, "token"), ": ", results[form].verdict.failure);
-    }
-    const Table::Cells times = compare(dense.timing, sparse.timing, json);
-    report.json["layers"].push_back(json);
-    return {concat(group.out, 'x', group.in),
-            concat(name(group.dtype)),
-            concat(group.count),
-            concat(tokens),
-            times[0],
-            times[1],
-            times[2],
-            times[3],
-            passed ? "passed" : "FAILED"};
-  }
-
-  static Table::Cells describe_total(std::span<const Row> rows, std::int64_t tokens, Report& report) {
-    std::size_t count = 0;
-    measure::Timing dense;
-    measure::Timing sparse;
-    for (const Row& row : rows) {
-      if (row.tokens != tokens) continue;
-      count += row.group.count;
-      dense = measure::add_calls(dense, row.results[0].timing, row.group.count);
-      sparse = measure::add_calls(sparse, row.results[1].timing, row.group.count);
-    }
-    Json json = {{"count", count}, {"tokens", tokens}};
-    const Table::Cells times = compare(dense, sparse, json);
-    report.json["totals"].push_back(json);
-    return {"all", "", concat(count), concat(tokens), times[0], times[1], times[2], times[3]};
+    return formats;
   }
 
   void run(Report& report) override {
@@ -206,39 +217,32 @@ class Bench : public Command {
     const Device device = target_.device();
     const Reader input = open_model(path_);
     refuse_adapter(input);
-    const std::vector<Row> rows = time_all(input, device);
+    const std::vector<LayerFormat> formats = chosen_formats();
+    const std::vector<LayerGroup> groups = find_groups(input, device);
+    std::vector<LayerResults> rows;
+    {
+      Progress progress("Timing", groups.size() * tokens_.size());
+      for (const LayerGroup& group : groups) {
+        const Layer layer(input, group, formats, device);
+        for (const std::int64_t tokens : tokens_) {
+          rows.push_back(layer.check_and_time(tokens, target_.context()));
+          progress.advance(1);
+        }
+      }
+    }
 
     report.json = {{"path", path_}, {"device", name(device)}, {"hardware", describe(device)}};
-    std::vector<Table::Cells> cells;
-    cells.reserve(rows.size() + 1 + tokens_.size());
-    for (const Row& row : rows) cells.push_back(describe_row(row, report));
-    cells.emplace_back();
-    for (const std::int64_t tokens : tokens_) cells.push_back(describe_total(rows, tokens, report));
-    report.json["passed"] = report.failure.empty();
-    const Table table({{"out x in"},
-                       {"type"},
-                       {"layers"},
-                       {"tokens"},
-                       {"dense µs"},
-                       {"2:4 µs"},
-                       {"speedup"},
-                       {"spread"},
-                       {"check", Table::Align::left}});
-    report.text =
-        device_text(device) + "\n\n" + table.render(cells) +
-        "\n\"all\" adds up the linear layers, once each. Attention and the rest of the model are not timed.\n";
-    if (std::ranges::any_of(cells, [](const Table::Cells& row) { return std::ranges::count(row, kUnclear) != 0; })) {
-      report.text += concat('"', kUnclear,
-                            "\" means that the times differ by less than their spread; a quieter machine may tell.\n");
-    }
+    report.text = device_text(device) + "\n\n";
+    report_timings(formats, tokens_, rows, report);
     report_masks(input, report);
-    if (std::ranges::any_of(rows, [](const Row& row) { return row.group.needs_pruning; })) {
+    if (std::ranges::any_of(groups, &LayerGroup::needs_pruning) && std::ranges::any_of(formats, &LayerFormat::sparse)) {
       report.text += "Weights that are not 2:4 were pruned for this timing only.\n";
     }
   }
 
   std::string path_;
   std::vector<std::int64_t> tokens_{1, 16, 512};
+  std::vector<std::string> formats_;
   std::optional<DType> dtype_;
   Target target_;
   Selection selection_;

@@ -17,7 +17,7 @@ constexpr CommandEntry kCommands[] = {
     {"inspect", "List a checkpoint's tensors, and say which are 2:4", make_inspect},
     {"compress", "Pack a checkpoint's 2:4 weights, pruning them on request", make_compress},
     {"decompress", "Unpack a checkpoint to dense weights that any tool opens", make_decompress},
-    {"bench", "Time a model's own layers, dense against 2:4", make_bench},
+    {"bench", "Time a model's own layers in every format", make_bench},
     {"layout", "Show which lane holds each element of a matrix instruction", make_layout},
 };
 

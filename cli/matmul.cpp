@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
+#include "measure/quantized.hpp"
 #include "measure/random.hpp"
 #include "measure/reference.hpp"
 #include "measure/table.hpp"
@@ -34,44 +35,97 @@ class Matmul : public Command {
     arguments.positional("N", n_, "Columns of B and X");
     arguments.positional("K", k_, "Columns of A, and rows of B");
     arguments.flag("--sparse", sparse_, "Make A 2:4, and multiply it packed");
-    arguments.dtype(dtype_, "The type of all matrices (default: f16)");
+    arguments.type("--weights", weights_, {DType::int4, DType::int8, DType::fp8},
+                   "Quantise A: int4 in groups of 128, and the others by row");
+    arguments.type("--activations", activations_, {DType::int8, DType::fp8},
+                   "Quantise B too, by column, to the type of --weights");
+    arguments.needs("--activations", "--weights");
+    arguments.dtype(dtype_, "The type of the matrices that are not quantised (default: f16)");
     arguments.choice("--activation", activation_, {"none", "relu", "gelu", "gelu_tanh", "silu"},
                      "none (the default), relu, gelu, gelu_tanh or silu");
     target_.declare(arguments);
     arguments.explain(
         "Computes X = activation(A·B + X) in place on seeded random data, checks it against f64, and times it.\n"
         "A failed check gives exit status 1.\n\n"
-        "Example: halftile matmul 4096 16 4096 --sparse --dtype bf16");
+        "Example: halftile matmul 4096 16 4096 --weights int4 --sparse --dtype bf16");
   }
 
   [[nodiscard]] DType dtype() const { return dtype_.value_or(DType::f16); }
 
-  [[nodiscard]] Outcome multiply(Device device) const {
-    // The product then has the deviation of X, so neither hides an error in the other.
-    const float deviation = 1 / std::sqrt(std::max(static_cast<float>(k_) / (sparse_ ? 2.0F : 1.0F), 1.0F));
-    const Matrix a = (sparse_ ? measure::random_sparse : measure::random_normal)(dtype(), m_, k_, 1, deviation);
-    const Matrix b = measure::random_normal(dtype(), k_, n_, 2);
-    const Matrix x = measure::random_normal(dtype(), m_, n_, 3);
-    const Activation activation = find_activation(activation_);
-    const measure::Reference reference(a.view(), b.view(), {.addend = x.view(), .activation = activation});
+  /// The product then has the deviation of X, so neither hides an error in the other.
+  [[nodiscard]] float deviation() const {
+    return 1 / std::sqrt(std::max(static_cast<float>(k_) / (sparse_ ? 2.0F : 1.0F), 1.0F));
+  }
 
-    const measure::Rotation weights = rotate(a, sparse_, device);
-    const Matrix input = b.to(device);
+  [[nodiscard]] Epilogue epilogue(ConstMatrixView x) const {
+    return {.addend = x, .activation = find_activation(activation_)};
+  }
+
+  /// `b` is on the weights' device, and `x` on the host. With `by_columns`, `x` holds the transpose of X.
+  [[nodiscard]] Outcome check_and_time(const measure::Rotation& weights, const Activations& b, const Matrix& x,
+                                       bool by_columns, const measure::Reference& reference, Device device) const {
+    const auto oriented = [&](MatrixView view) { return by_columns ? view.transposed() : view; };
     Matrix result = x.to(device);
-    const Product product(Operation::matmul, weights, input.view(), result.view(),
-                          {.addend = result.view(), .activation = activation}, target_.context());
+    const MatrixView d = oriented(result.view());
+    const Product product(Operation::matmul, weights, b, d, epilogue(d), target_.context());
     product.run_and_wait();
-    const measure::Verdict verdict = reference.check(result.to({}).view());
+    const measure::Verdict verdict = reference.check(oriented(result.to({}).view()));
     const measure::Timing timing =
         measure::time_interleaved(device, std::array{product.contender()}, kMatmulEffort).front();
-    const std::size_t a_bytes = sparse_ ? packed_bytes(m_, k_, dtype(), device) : a.bytes().size();
-    return {product.kernel(), verdict, timing, a_bytes + b.bytes().size() + 2 * x.bytes().size()};
+    return {product.kernel(), verdict, timing, 2 * x.bytes().size()};
+  }
+
+  [[nodiscard]] Outcome multiply(Device device) const {
+    const Matrix a = (sparse_ ? measure::random_sparse : measure::random_normal)(dtype(), m_, k_, 1, deviation());
+    const Matrix b = measure::random_normal(dtype(), k_, n_, 2);
+    const Matrix x = measure::random_normal(dtype(), m_, n_, 3);
+    const measure::Reference reference(a.view(), b.view(), epilogue(x.view()));
+    const Matrix input = b.to(device);
+    Outcome outcome = check_and_time(rotate(a, sparse_, device), input.view(), x, false, reference, device);
+    outcome.bytes += (sparse_ ? packed_bytes(m_, k_, dtype(), device) : a.bytes().size()) + b.bytes().size();
+    return outcome;
+  }
+
+  /// B and X lie as a layer's input and output do, with a token in each contiguous column.
+  [[nodiscard]] Outcome multiply_quantized(DType codes, Device device) const {
+    const QuantizedFormat format = measure::usual_format(codes, dtype(), sparse_);
+    const Quantized a = measure::random_quantized(format, m_, k_, 1, deviation());
+    const Matrix x = measure::random_normal(dtype(), n_, m_, 3);
+    Matrix b = measure::random_normal(dtype(), n_, k_, 2);
+    const Matrix floats = b.to(device);
+    Activations input = floats.view().transposed();
+    std::size_t b_bytes = b.bytes().size();
+    std::optional<Quantized> tokens;
+    if (activations_) {
+      tokens = quantize(floats.view(), measure::usual_format(*activations_, dtype()));
+      input = QuantizedView(*tokens).transposed();
+      b = measure::dequantized(tokens->to({}));
+      b_bytes = n_ * (k_ + size_of(tokens->view().scales.dtype));
+    }
+    const measure::Reference reference(measure::dequantized(a).view(), b.view().transposed(),
+                                       epilogue(x.view().transposed()),
+                                       measure::product_error(activations_.value_or(dtype()), k_, device));
+    Outcome outcome = check_and_time(rotate(a, sparse_, device), input, x, true, reference, device);
+    outcome.bytes += packed_bytes(m_, k_, format, device) + b_bytes;
+    return outcome;
+  }
+
+  /// Such as ", A is 2:4 int8, B is int8".
+  [[nodiscard]] std::string factors_text() const {
+    std::string text = sparse_ || weights_ ? ", A is" : "";
+    if (sparse_) text += " 2:4";
+    if (weights_) text += concat(' ', name(*weights_));
+    if (activations_) text += concat(", B is ", name(*activations_));
+    return text;
   }
 
   void run(Report& report) override {
     const Device device = target_.device();
     check_dtype(dtype(), device);
-    const auto [kernel, verdict, timing, bytes] = multiply(device);
+    if (activations_ && activations_ != weights_) {
+      detail::fail(Error::Kind::type, "--activations ", name(*activations_), " needs --weights ", name(*activations_));
+    }
+    const auto [kernel, verdict, timing, bytes] = weights_ ? multiply_quantized(*weights_, device) : multiply(device);
     const double microseconds = timing.seconds * 1e6;
     const double flops = 2 * static_cast<double>(m_) * static_cast<double>(n_) * static_cast<double>(k_);
     const double tflops = flops / timing.seconds / 1e12;
@@ -81,6 +135,8 @@ class Matmul : public Command {
                    {"n", n_},
                    {"k", k_},
                    {"sparse", sparse_},
+                   {"weights", weights_ ? Json(name(*weights_)) : Json()},
+                   {"activations", activations_ ? Json(name(*activations_)) : Json()},
                    {"dtype", name(dtype())},
                    {"activation", activation_},
                    {"device", name(device)},
@@ -95,7 +151,7 @@ class Matmul : public Command {
                    {"gbytes_per_s", gbytes_per_s}};
     std::string& text = report.text;
     text += concat("problem  X = ", activation_ == "none" ? "A·B + X" : activation_ + "(A·B + X)", ", ", m_, 'x', n_,
-                   'x', k_, ", ", name(dtype()), sparse_ ? ", A is 2:4\n" : "\n");
+                   'x', k_, ", ", name(dtype()), factors_text(), '\n');
     text += concat("device   ", device_text(device), "\nkernel   ", kernel, '\n');
     text += concat("check    ", verdict.passed() ? "passed" : "FAILED", ", relative error ", std::scientific,
                    std::setprecision(1), verdict.relative_error, '\n');
@@ -108,6 +164,8 @@ class Matmul : public Command {
   std::int64_t n_ = 0;
   std::int64_t k_ = 0;
   bool sparse_ = false;
+  std::optional<DType> weights_;
+  std::optional<DType> activations_;
   std::optional<DType> dtype_;
   std::string activation_ = "none";
   Target target_;

@@ -58,6 +58,15 @@ void Arguments::choice(const char* name, std::string& value, const std::vector<s
   command_.add_option(name, value, help)->check(CLI::IsMember(choices))->option_text("NAME");
 }
 
+void Arguments::choices(const char* name, std::vector<std::string>& values, const std::vector<std::string>& choices,
+                        const char* help) {
+  command_.add_option(name, values, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(choices))
+      ->option_text("NAME,NAME,...");
+}
+
 void Arguments::patterns(const char* name, std::vector<std::string>& values, const char* help) {
   command_.add_option(name, values, help)->allow_extra_args(false)->option_text("PATTERN");
 }
@@ -71,23 +80,33 @@ void Arguments::counts(const char* name, std::vector<std::int64_t>& values, cons
 }
 
 void Arguments::dtype(std::optional<DType>& value, const char* help) {
-  std::map<std::string, DType> types;
-  std::string choices;
+  std::vector<DType> floats;
   detail::for_each_dtype([&](DType dtype) {
-    if (!detail::is_standard_float(dtype)) return;
-    types.emplace(name(dtype), dtype);
-    choices.append(choices.empty() ? "" : "|").append(name(dtype));
+    if (detail::is_standard_float(dtype)) floats.push_back(dtype);
   });
+  type("--dtype", value, floats, help);
+}
+
+void Arguments::type(const char* name, std::optional<DType>& value, const std::vector<DType>& choices,
+                     const char* help) {
+  std::map<std::string, DType> types;
+  std::string text;
+  for (const DType dtype : choices) {
+    types.emplace(halftile::name(dtype), dtype);
+    text.append(text.empty() ? "" : "|").append(halftile::name(dtype));
+  }
   command_
       .add_option_function<std::string>(
-          "--dtype", [&value, types](const std::string& chosen) { value = types.at(chosen); }, help)
+          name, [&value, types](const std::string& chosen) { value = types.at(chosen); }, help)
       ->check(CLI::IsMember(types))
-      ->option_text(choices);
+      ->option_text(text);
 }
+
+void Arguments::needs(const char* name, const char* other) { command_.get_option(name)->needs(other); }
 
 Invocation parse(int argc, const char* const* argv, std::span<const CommandEntry> commands) {
   Invocation invocation;
-  CLI::App app("2:4-sparse and fused matrix multiplication, and the checkpoints that it runs.", "halftile");
+  CLI::App app("Matrix products with 2:4 and quantised weights, and the checkpoints that hold them.", "halftile");
   app.set_version_flag("--version", "halftile " HALFTILE_VERSION);
   app.require_subcommand(1);
   app.failure_message(usage_error);

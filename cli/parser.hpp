@@ -32,11 +32,18 @@ class Arguments {
   void flag(const char* name, bool& value, const char* help);
   void option(const char* name, const char* placeholder, std::string& value, const char* help);
   void choice(const char* name, std::string& value, const std::vector<std::string>& choices, const char* help);
+  /// Some of the choices, between commas.
+  void choices(const char* name, std::vector<std::string>& values, const std::vector<std::string>& choices,
+               const char* help);
   /// May be given many times.
   void patterns(const char* name, std::vector<std::string>& values, const char* help);
   /// Positive numbers between commas.
   void counts(const char* name, std::vector<std::int64_t>& values, const char* help);
   void dtype(std::optional<DType>& value, const char* help);
+  /// One of these types, by its name.
+  void type(const char* name, std::optional<DType>& value, const std::vector<DType>& choices, const char* help);
+  /// Makes it wrong usage to give the first option without the second.
+  void needs(const char* name, const char* other);
 
  private:
   CLI::App& command_;

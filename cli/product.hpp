@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <halftile/halftile.hpp>
@@ -10,16 +11,20 @@
 
 namespace halftile::cli {
 
-/// Copies of a host weight on a device, packed or dense.
-measure::Rotation rotate(const measure::Matrix& weight, bool packed, Device device);
+/// Copies of a host weight on a device, 2:4 or dense.
+measure::Rotation rotate(const measure::Matrix& weight, bool sparse, Device device, measure::Fill fill = {});
+measure::Rotation rotate(const Quantized& weight, bool sparse, Device device, measure::Fill fill = {});
 
 /// A call that is ready to be checked and timed, with a workspace of its own so that a GPU can record it in a graph.
 /// The weights, and the memory behind the views, must outlive it.
 class Product {
  public:
   /// The weight is A of `matmul`, or the weight of `linear`; `input` is the other operand.
-  Product(Operation operation, const measure::Rotation& weights, ConstMatrixView input, MatrixView result,
+  Product(Operation operation, const measure::Rotation& weights, const Activations& input, MatrixView result,
           const Epilogue& epilogue, const Context& context);
+
+  /// Makes each call quantise `floats` first, by row or in groups, into the codes that are its input.
+  void quantize_first(ConstMatrixView floats, const MutableQuantizedView& codes) { quantizing_ = {floats, codes}; }
 
   [[nodiscard]] const std::string& kernel() const { return kernel_; }
 
@@ -27,11 +32,17 @@ class Product {
   [[nodiscard]] measure::Contender contender() const;
 
  private:
+  struct Quantizing {
+    ConstMatrixView floats;
+    MutableQuantizedView codes;
+  };
+
   void queue(int copy, void* stream) const;
 
   Operation operation_;
   const measure::Rotation& weights_;
-  ConstMatrixView input_;
+  Activations input_;
+  std::optional<Quantizing> quantizing_;
   MatrixView result_;
   Epilogue epilogue_;
   Context context_;

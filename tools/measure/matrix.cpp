@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <vector>
 
+#include <halftile/kernel/element.hpp>
+
 #include "core/fail.hpp"
+#include "core/types.hpp"
 
 namespace halftile::measure {
 namespace {
@@ -44,6 +47,19 @@ void Matrix::poison() {
   const std::vector nans(std::min(storage_.size(), kSeedBytes), std::byte{0xff});  // NaN in every float type.
   storage_.copy_from(nans);
   repeat_prefix(storage_, nans.size());
+}
+
+Matrix contiguous(ConstMatrixView view) {
+  Matrix copy(view.dtype, view.rows, view.cols);
+  const MatrixView out = copy.view();
+  detail::with_float_bits(view.dtype, "a copy", [&]<class Bits>(Bits) {
+    for (std::int64_t row = 0; row < view.rows; ++row) {
+      for (std::int64_t col = 0; col < view.cols; ++col) {
+        *kernel::address<Bits>(out, row, col) = *kernel::address<Bits>(view, row, col);
+      }
+    }
+  });
+  return copy;
 }
 
 void repeat_prefix(Buffer& buffer, std::size_t period) {

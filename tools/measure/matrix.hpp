@@ -31,6 +31,9 @@ class Matrix {
   MatrixView view_;
 };
 
+/// A copy of host floats with any strides.
+Matrix contiguous(ConstMatrixView view);
+
 /// Fills a buffer with repeats of its first `period` bytes, without leaving its device.
 void repeat_prefix(Buffer& buffer, std::size_t period);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -10,16 +11,19 @@
 
 namespace halftile::measure {
 
+/// How much memory the copies take: 300 MB on a CPU, and on a GPU 1 GB or, where many weights share it, 300 MB too.
+enum class Fill : std::uint8_t { usual, small };
+
 /// Copies of a weight, so that timed calls read it from memory and not from a cache, as a whole model's layers do.
-/// They fill 1 GB on a GPU and 300 MB on a CPU, but there are at most 1024.
+/// There are at most 1024.
 class Rotation {
  public:
   /// `bytes` lie on the host or on `device`.
-  Rotation(std::span<const std::byte> bytes, Device device);
+  Rotation(std::span<const std::byte> bytes, Device device, Fill fill = {});
   /// `weight` lies on the host or on `device`.
-  Rotation(const Matrix& weight, Device device);
-  explicit Rotation(const SparseMatrix& weight);
-  explicit Rotation(const QuantizedMatrix& weight);
+  Rotation(const Matrix& weight, Device device, Fill fill = {});
+  explicit Rotation(const SparseMatrix& weight, Fill fill = {});
+  explicit Rotation(const QuantizedMatrix& weight, Fill fill = {});
 
   [[nodiscard]] int copies() const { return copies_; }
   /// Of one copy, with its padding to 256.
