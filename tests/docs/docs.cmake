@@ -31,8 +31,9 @@ take_page(docs/reductions.md reductions.inc)
 target_sources(halftile_tests PRIVATE docs/docs_test.cpp docs/formats_test.cpp)
 set_property(SOURCE docs/docs_test.cpp PROPERTY INCLUDE_DIRECTORIES ${snippets})
 
-# A whole program, and what it prints.
-take_page(docs/cpp.md cpp.cpp)
+# A whole program and what it prints, and then a fragment.
+take_page(docs/cpp.md cpp.cpp quantized.inc)
+file(READ ${PROJECT_SOURCE_DIR}/docs/cpp.md text)
 take_block(text cpp.txt)
 file(READ ${snippets}/cpp.txt output)
 add_executable(halftile_docs_example ${snippets}/cpp.cpp)

@@ -29,6 +29,20 @@ TEST(Manual, TheReadmeRunsALayer) {
   EXPECT_NEAR(outputs[1], activate(Activation::gelu, 27), 27e-6);
 }
 
+TEST(Manual, AQuantizedLayerTakesFloatsOrCodes) {
+  // Each row's largest magnitude is 127 times a power of two, so only the 0.5 is rounded: to the even 0.
+  const float weights[2][4] = {{127, -3, 2, 1}, {2, 0, -254, 4}};
+  const float inputs[4] = {1, 127, 2, 0.5};
+  float outputs[2][2] = {};
+  const ConstMatrixView weight{weights, DType::f32, 2, 4};
+  const ConstMatrixView x{inputs, DType::f32, 1, 4};
+  const MatrixView y{outputs[0], DType::f32, 1, 2};
+  const MatrixView y_of_codes{outputs[1], DType::f32, 1, 2};
+#include "quantized.inc"
+  EXPECT_EQ(std::to_array(outputs[0]), (std::array{-249.5F, -504.0F}));
+  EXPECT_EQ(std::to_array(outputs[1]), (std::array{-250.0F, -506.0F}));
+}
+
 TEST(Manual, EachSparseWeightGetsAFile) {
   const Scratch scratch;
   fs::copy(HALFTILE_SOURCE_DIR "/tests/model-0.1.0", scratch / "model-24");

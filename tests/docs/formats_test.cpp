@@ -61,7 +61,7 @@ TEST(Manual, ListsTheFormatsOfEachDevicePresent) {
   for (const Device device : devices()) {
     Products built;
     for (const detail::KernelRow& row : detail::backend(device).multiplier->table()) {
-      if (!row.formats.a.is_quantized()) built.insert(spell(row.formats));
+      built.insert(spell(row.formats));
     }
     EXPECT_EQ(documented(split(name(device), ':').front()), built) << name(device);
   }
@@ -70,6 +70,7 @@ TEST(Manual, ListsTheFormatsOfEachDevicePresent) {
 TEST(Manual, ListsTheFormatsOfGpusThatAreAbsent) {
   Products built;
   for (const detail::Formats& formats : gpu::kGpuFormats) built.insert(spell(formats));
+  for (const detail::Formats& formats : gpu::kQuantizedGpuFormats) built.insert(spell(formats));
   EXPECT_EQ(documented("cuda"), built);
   EXPECT_EQ(documented("hip"), built);
 }
