@@ -44,6 +44,13 @@ class QuantizedAnswers : public QuantizedTest {
   static Matrix::Function<double> kept(double value, double zero = 0) {
     return [=](std::int64_t, std::int64_t col) { return kind().sparse && col % 4 >= 2 ? zero : value; };
   }
+  static bool affords_a_long_k() {
+#if defined(__SANITIZE_ADDRESS__)
+    return !on_emulator();
+#else
+    return true;
+#endif
+  }
   static double kept_share() { return kind().sparse ? 0.5 : 1; }
 };
 
@@ -141,6 +148,7 @@ TEST_P(QuantizedInt8Answers, TheLowestCodesDoNotSaturate) {
 
 // With zero points, the longest K that i32 takes comes within 1% of overflow. The odd sum needs all 31 bits.
 TEST_P(QuantizedInt8Answers, TheLargestSumsAreExact) {
+  if (!affords_a_long_k()) GTEST_SKIP() << "too much work for an emulator under a sanitizer";
   constexpr std::int64_t kDepth = detail::kMaxInt8Depth;
   QuantizedArrays weight(device(), 1, kDepth, {int8});
   QuantizedArrays x(device(), 1, kDepth, {.dtype = int8, .zero_points = true});
@@ -150,6 +158,7 @@ TEST_P(QuantizedInt8Answers, TheLargestSumsAreExact) {
 }
 
 TEST_P(QuantizedInt8Answers, SumsPast32BitsAreSplit) {
+  if (!affords_a_long_k()) GTEST_SKIP() << "too much work for an emulator under a sanitizer";
   const std::int64_t depth = kind().sparse ? 135'168 : 67'584;
   QuantizedArrays weight(device(), 1, depth, {int8});
   QuantizedArrays x(device(), 1, depth, {.dtype = int8, .zero_points = true});
@@ -187,6 +196,7 @@ double half_normal(std::uint64_t seed, std::int64_t row, std::int64_t col) {
 
 // Truncation costs most if all terms have one sign.
 TEST_P(QuantizedFp8Answers, SumsDoNotDrift) {
+  if (!affords_a_long_k()) GTEST_SKIP() << "too much work for an emulator under a sanitizer";
   constexpr std::int64_t kDepth = 14'336;
   for (const std::int64_t side : on_gpu() ? std::vector<std::int64_t>{8, 136} : std::vector<std::int64_t>{2}) {
     QuantizedArrays weight(device(), side, kDepth, {fp8});

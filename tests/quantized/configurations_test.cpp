@@ -13,7 +13,7 @@ namespace {
 class QuantizedConfigurations : public QuantizedTest {
  protected:
   static void check_each(const Cases& list, std::size_t count, const std::string& preferred = "") {
-    check(list, [&](Trial& trial) { return faulty_configurations(trial, on_emulator() ? 6 : count, preferred); });
+    check(list, [&](Trial& trial) { return faulty_configurations(trial, on_emulator() ? 3 : count, preferred); });
   }
 };
 

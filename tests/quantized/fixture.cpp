@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/find_backend.hpp"
+#include "support/configurations.hpp"
 
 namespace halftile::test {
 
@@ -70,6 +71,7 @@ std::vector<Blocks> token_blocks(DType tokens) {
 Targets with_kinds(const std::vector<Target>& targets, std::optional<DType> tokens) {
   std::vector<Target> all;
   for (const Target& target : targets) {
+    if (target.device.kind == Device::Kind::emulator && is_group_of_kernels(target)) continue;
     for (const bool quantized_tokens : {false, true}) {
       for (const DType weight : {DType::int4, DType::int8, DType::fp8}) {
         if (quantized_tokens && weight == DType::int4) continue;

@@ -38,7 +38,8 @@ Matrix::Function<double> constant(double value);
 std::vector<Blocks> weight_blocks(DType weight, bool quantized_tokens);
 std::vector<Blocks> token_blocks(DType tokens);
 
-/// Each target with each kind of product, or with only those whose tokens are codes of this type.
+/// Each target with each kind of product, or with only those whose tokens are codes of this type. Emulators are
+/// slow, so a name that only stands for their other kernels is left out.
 Targets with_kinds(const std::vector<Target>& targets, std::optional<DType> tokens = {});
 std::vector<Target> listed(const Targets& targets);
 

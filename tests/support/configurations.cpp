@@ -44,11 +44,15 @@ std::string faulty_configurations(Trial& trial, std::size_t count, const std::st
                         "): ", detail::join(passed));
 }
 
+bool is_group_of_kernels(const Target& target) {
+  const auto is_member = [&](const std::string& kernel) { return kernel.starts_with(target.kernel + "-"); };
+  return std::ranges::any_of(kernels(target.device), is_member);
+}
+
 std::vector<Target> gpu_kernels() {
   std::vector<Target> targets;
   for (const Target& target : every_kernel()) {
-    const auto is_member = [&](const std::string& kernel) { return kernel.starts_with(target.kernel + "-"); };
-    if (target.device != Device{} && std::ranges::none_of(kernels(target.device), is_member)) targets.push_back(target);
+    if (target.device != Device{} && !is_group_of_kernels(target)) targets.push_back(target);
   }
   return targets;
 }

@@ -13,7 +13,10 @@ namespace halftile::test {
 /// Says what is wrong with the first that fails, and which others do; empty if none does.
 std::string faulty_configurations(Trial& trial, std::size_t count, const std::string& preferred = "");
 
-/// Leaves out a name such as "hopper" that only stands for other names.
+/// Whether its name, such as "hopper", only stands for other names.
+bool is_group_of_kernels(const Target& target);
+
+/// Without such groups.
 std::vector<Target> gpu_kernels();
 
 }  // namespace halftile::test

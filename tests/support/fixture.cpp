@@ -26,7 +26,7 @@ constexpr std::int64_t kSampleMillions = 150;
 constexpr std::int64_t kWholeMillions = 1000;
 #endif
 // A quantised list runs once for each of ten kinds of product.
-constexpr std::int64_t kQuantizedMillions = std::max<std::int64_t>(kSampleMillions / 20, 3);
+constexpr std::int64_t kQuantizedMillions = std::max<std::int64_t>(kSampleMillions / 20, 2);
 
 std::int64_t emulated_cost(const Case& one) {
   const auto padded = [](std::int64_t size) { return std::max<std::int64_t>(1, (size + 63) / 64) * 64; };
