@@ -56,11 +56,12 @@ void Selection::declare(Arguments& arguments) {
 }
 
 Role Selection::role_of(const Reader& input, const TensorInfo& tensor) const {
-  if (!checkpoint::is_float_matrix(tensor) || any_matches(exclude_, tensor)) return Role::other;
+  const bool is_packed = tensor.sparse || tensor.quantized;
+  if (!(is_packed || checkpoint::is_float_matrix(tensor)) || any_matches(exclude_, tensor)) return Role::other;
   const Role usual = input.model().role_of(tensor.name);
-  if (include_.empty() ? usual == Role::other && !tensor.sparse : !any_matches(include_, tensor)) return Role::other;
+  if (include_.empty() ? usual == Role::other && !is_packed : !any_matches(include_, tensor)) return Role::other;
   const bool transposed =
-      tensor.sparse ? tensor.transposed : usual == Role::transposed_linear || any_matches(transposed_, tensor);
+      is_packed ? tensor.transposed : usual == Role::transposed_linear || any_matches(transposed_, tensor);
   return transposed ? Role::transposed_linear : Role::linear;
 }
 

@@ -14,8 +14,8 @@ class Selection {
  public:
   void declare(Arguments& arguments);
 
-  /// The role of each of the input's tensors; `other` if it is not chosen. A sparse tensor counts as linear. Throws if
-  /// a pattern matches nothing, or nothing is chosen.
+  /// The role of each of the input's tensors; `other` if it is not chosen. A sparse or quantised tensor counts as
+  /// linear. Throws if a pattern matches nothing, or nothing is chosen.
   [[nodiscard]] std::vector<checkpoint::Role> roles(const checkpoint::Reader& input) const;
 
  private:
