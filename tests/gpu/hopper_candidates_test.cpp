@@ -24,6 +24,19 @@ Problem layer(std::int64_t m, std::int64_t n, std::int64_t k, bool sparse) {
   return problem;
 }
 
+Problem quantized_layer(std::int64_t m, std::int64_t n, std::int64_t k, Formats formats) {
+  Problem problem = layer(m, n, k, false);
+  const Granularity granularity = formats.a.scaling == Scaling::rows ? Granularity::row()
+                                  : formats.a.element == DType::fp8  ? Granularity{128, 128}
+                                                                     : Granularity::group(32);
+  problem.quantization.a = {formats.a.element, granularity, DType::f32, false, formats.a.sparsity != Sparsity::dense};
+  problem.a = detail::Factor(problem.weight());
+  problem.b.dtype = formats.b.element;
+  if (!formats.b.is_quantized()) problem.d.dtype = formats.b.element;
+  if (formats.b.element == DType::int8) problem.quantization.b_zero_points = problem.b;  // Their table is the largest.
+  return problem;
+}
+
 template <class Check>
 void for_each_problem(Check check) {
   for (const std::int64_t m : {1, 72, 4104, 1 << 22}) {
@@ -37,6 +50,8 @@ void for_each_problem(Check check) {
           problem.b.col_stride = 1;
           check(problem);
         }
+        if (k > detail::kMaxInt8Depth) continue;
+        for (const Formats formats : kQuantizedGpuFormats) check(quantized_layer(m, n, k, formats));
       }
     }
   }
@@ -46,7 +61,7 @@ template <std::size_t kCount>
 void visit_all(const std::array<Variant, kCount>& variants, decltype(tiled_candidates) candidates, const Chip& chip,
                const Problem& problem, const VisitConfig& visit) {
   for (const Variant& variant : variants) {
-    if (variant.formats != problem.formats()) continue;
+    if (!takes(variant.formats, problem.formats())) continue;
     candidates(chip, problem, variant, [&](const Config& config) {
       ASSERT_TRUE(config.cols % variant.col_step == 0 && config.cols <= variant.max_cols) << config.cols;
       visit(config);
@@ -76,7 +91,7 @@ TEST(HopperCandidates, HaveACostAndAnActiveCluster) {
 TEST(HopperCandidates, LeaveTiledResultsRoom) {
   for_each_problem([](const Problem& problem) {
     visit_all(kTiledVariants, tiled_candidates, kWhole, problem, [&](const Config& config) {
-      const tiled::EpilogueBuffers buffers(problem.formats(), config);
+      const tiled::EpilogueBuffers buffers(problem, config);
       ASSERT_GE(config.stages, 2);
       ASSERT_GE(buffers.own_boxes, tiled::kMinBoxes);
       ASSERT_LT(buffers.reused_stages, config.stages);

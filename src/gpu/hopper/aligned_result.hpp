@@ -14,10 +14,10 @@ struct AlignedResult {
   bool column_major;
 };
 
-/// Empty unless the result has the type of the operands, and it and the addend are made of whole 16-byte chunks. Only
+/// Empty unless the result has a 16-bit type, and it and the addend are made of whole 16-byte chunks. Only
 /// such a result is written by TMA or in chunks.
 inline std::optional<AlignedResult> aligned_result(const Problem& problem) {
-  if (problem.d.dtype != problem.b.dtype) return {};
+  if (size_of(problem.d.dtype) != 2) return {};
   for (const bool column_major : {false, true}) {
     const Problem lines = column_major ? problem.transposed() : problem;
     AlignedResult result{lines.d, lines.epilogue.addend, column_major};

@@ -21,6 +21,19 @@ bool fits_tensor_maps(const Problem& problem) {
          ceil_div(problem.m(), kBlockRows) * ceil_div(problem.n(), 8) <= kMaxSide;
 }
 
+/// Whether the variant, which has the problem's formats, is the one for its result and its sums.
+bool is_variant_for(const Problem& problem, const Variant& variant) {
+  if (!variant.formats.b.is_quantized()) return true;
+  if (problem.d.dtype == DType::i32) return false;
+  if (problem.b.dtype == DType::int8 && problem.k() > detail::kMaxInt8Depth) return false;
+  return (problem.d.dtype == DType::bf16) == (variant.result == DType::bf16);
+}
+
+bool must_promote(const Problem& problem) {
+  return problem.b.dtype == DType::fp8 &&
+         (!problem.quantization.fast_accumulation || has_block_scales(problem.formats()));
+}
+
 /// Calls `body` with each width that is the narrowest for its number of tiles. Those of an N-major B come also rounded
 /// up to whole 32-byte sectors, which take fewer requests to load.
 template <class Body>
@@ -44,7 +57,8 @@ template <class Body>
 void for_each_cluster_shape(const Chip& chip, const Problem& problem, int rows, int cols, int most, Body body) {
   const ClusterGrid tiles(problem, {rows, cols});
   for (const ClusterShape shape : kClusterShapes) {
-    const bool fits = shape.down <= tiles.down && shape.across <= tiles.across;
+    // A quantised A is the smaller operand of a stage, and is not multicast.
+    const bool fits = shape.down <= tiles.down && shape.across <= (detail::is_code(problem.a.dtype) ? 1 : tiles.across);
     if (fits && shape.count() <= most && chip.active_clusters(shape.count()) > 0) body(shape);
   }
 }
@@ -53,10 +67,10 @@ void for_each_cluster_shape(const Chip& chip, const Problem& problem, int rows, 
 /// epilogue could be given a stage that the tile before still uses.
 int tiled_stages(const Problem& problem, Config config, bool stores_by_tma) {
   const Formats formats = problem.formats();
-  const int room = kDataBytes - tiled::consumers(config.rows) * tiled::kMinBoxes * tiled::kBoxBytes;
+  const int room = tiled::room(problem, config) - tiled::consumers(config.rows) * tiled::kMinBoxes * tiled::kBoxBytes;
   config.stages = std::min(kMaxStages, room / stage_bytes(formats, config.rows, config.cols, 1));
   for (; stores_by_tma; --config.stages) {
-    const int reused = tiled::EpilogueBuffers(formats, config).reused_stages;
+    const int reused = tiled::EpilogueBuffers(problem, config).reused_stages;
     if (reused == 0 || ceil_div(problem.k(), block_depth(formats)) + reused >= config.stages) break;
   }
   return config.stages;
@@ -68,11 +82,12 @@ constexpr int kMaxStreamingTiles = 1 << 16;
 /// The most stages that leave room for the configuration's blocks on an SM, or 0. Consumers that take turns along K
 /// need an even number.
 int streaming_stages(const Chip& chip, const Problem& problem, const Config& config) {
-  const int bytes = stage_bytes(problem.formats(), config.rows, config.cols, streaming::kKBlocks);
+  const Formats formats = problem.formats();
+  const int bytes = stage_bytes(formats, config.rows, config.cols, streaming::k_blocks(formats));
   const int room = chip.shared_bytes_per_processor / config.blocks_per_processor - 1024;  // The driver keeps 1 KB.
   const streaming::Reduction reduction(config.rows, config.cols, config.splits);
   for (int stages = kMaxStages; stages >= 2; stages -= streaming::kConsumers * kBlockRows / config.rows) {
-    if (streaming::shared_bytes(stages * bytes, reduction, config.splits) <= room) return stages;
+    if (streaming::shared_bytes(formats, stages * bytes, reduction, config.splits) <= room) return stages;
   }
   return 0;
 }
@@ -95,6 +110,7 @@ void visit_streaming(const Chip& chip, const Problem& problem, Config config, co
 void tiled_candidates(const Chip& chip, const Problem& problem, const Variant& variant, const VisitConfig& visit) {
   const bool stores_by_tma = aligned_result(problem).has_value();
   if (!fits_tensor_maps(problem) || !(stores_by_tma || variant.writes_any_result)) return;
+  if (!is_variant_for(problem, variant) || variant.promotes != must_promote(problem)) return;
   for_each_width(problem, variant, 48, [&](int cols) {
     Config config{variant.rows, cols};
     config.stages = tiled_stages(problem, config, stores_by_tma);
@@ -109,8 +125,8 @@ void tiled_candidates(const Chip& chip, const Problem& problem, const Variant& v
 }
 
 void streaming_candidates(const Chip& chip, const Problem& problem, const Variant& variant, const VisitConfig& visit) {
-  if (!fits_tensor_maps(problem)) return;
-  const std::int64_t steps = ceil_div(problem.k(), streaming::kKBlocks * block_depth(variant.formats));
+  if (!fits_tensor_maps(problem) || !is_variant_for(problem, variant)) return;
+  const std::int64_t steps = ceil_div(problem.k(), streaming::k_blocks(variant.formats) * block_depth(variant.formats));
   const auto narrowest = static_cast<int>(std::min<std::int64_t>(32, problem.n() / 4));
   for (const int rows : {variant.rows / 2, variant.rows}) {
     for_each_width(problem, variant, narrowest, [&](int cols) {

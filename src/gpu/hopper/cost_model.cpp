@@ -15,6 +15,9 @@ namespace {
 /// Clusters are dealt out to the GPCs in turn. Each has one link to L2.
 constexpr int kGpcs = 8;
 
+/// From the end of a consumer's `wgmma` group to the start of its next, for each block of codes that it expands.
+constexpr int kExpansionCycles = 200;
+
 /// Rows start at the multiples of the operand's stride, and within it at those of `cut`.
 void count_misalignment(OperandLoads& loads, const ConstMatrixView& operand, std::int64_t cut) {
   const int line = line_elements(operand.dtype);
@@ -58,7 +61,7 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
   const Formats formats = problem.formats();
   const ClusterGrid clusters(problem, config);
   const int waves = waves_of(chip, problem, config);
-  const int k_blocks = is_tiled ? 1 : streaming::kKBlocks;
+  const int k_blocks = is_tiled ? 1 : streaming::k_blocks(formats);
   const int depth = block_depth(formats);
   const OperandLoads a = loads_of_a(problem, config, clusters);
   const OperandLoads b = loads_of_b(problem, config, clusters);
@@ -155,6 +158,12 @@ class Terms {
   /// For one step. A narrow instruction is bound by reading A from shared memory.
   [[nodiscard]] double tensor_cores() const {
     const int cols = config_.cols;
+    if (expands_a(work_.formats)) {
+      // Two consumers take turns at the tensor cores, and expand their codes in between.
+      const int instructions = work_.formats.a.sparsity == Sparsity::dense ? 4 : 2;
+      const int cycles = instructions * std::max(cols / 2, 16);
+      return price_.dense_mma * std::max(cycles, (cycles + kExpansionCycles) / 2) * config_.rows / kBlockRows;
+    }
     if (work_.formats.a.sparsity == Sparsity::dense) {
       return price_.dense_mma * std::max(2 * cols, cols + 64) * config_.rows / kBlockRows + price_.dense_pause;
     }

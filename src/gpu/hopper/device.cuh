@@ -17,6 +17,10 @@ using kernel::Position;
 using kernel::thread_index;
 using kernel::detail::Packing;
 
+/// How `wgmma` finds a packed A, and a K-major operand that TMA has swizzled.
+constexpr MatrixShape packed_rows() { return {128, 256, false}; }
+constexpr MatrixShape swizzled_rows() { return {16, 8 * kLineBytes, true}; }
+
 /// Calls `body(std::integral_constant<int, i>)` for each i below kCount.
 template <int kCount, class Body>
 HALFTILE_DEVICE void unrolled(Body body) {

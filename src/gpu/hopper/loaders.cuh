@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "gpu/hopper/code_loader.cuh"
 #include "gpu/hopper/operand_maps.cuh"
 
 namespace halftile::gpu::hopper {
@@ -20,10 +21,10 @@ class PackedLoader {
  public:
   using Maps = std::monostate;
 
-  PackedLoader(const ConstMatrixView& a, const Config& config)
-      : data_(static_cast<const std::byte*>(a.data)),
-        row_bytes_(Packing::blocks_across(a.cols) * Packing::kBlockBytes),
-        last_block_row_(static_cast<unsigned>(Packing::blocks_down(a.rows) - 1)),
+  PackedLoader(const Problem& problem, const Config& config)
+      : data_(static_cast<const std::byte*>(problem.a.data)),
+        row_bytes_(Packing::blocks_across(problem.k()) * Packing::kBlockBytes),
+        last_block_row_(static_cast<unsigned>(Packing::blocks_down(problem.m()) - 1)),
         slice_bytes_(kRowBytes / config.multicast.across) {}
 
   [[nodiscard]] Maps make_maps(const ConstMatrixView& /*a*/) const { return {}; }
@@ -65,7 +66,7 @@ class PackedLoader {
  private:
   static_assert(Packing::kSide == kBlockRows && Packing::kSide == line_elements(kFormat.element),
                 "a packed block must be one block of the main loop");
-  static constexpr int kRowBytes = kKBlocks * a_block_bytes(kFormat);  ///< Of one row of blocks in a stage.
+  static constexpr int kRowBytes = kKBlocks * Packing::kBlockBytes;  ///< Of one row of blocks in a stage.
 
   const std::byte* data_;
   std::int64_t row_bytes_;
@@ -83,8 +84,8 @@ class DenseLoaderA {
  public:
   using Maps = TensorMaps;
 
-  DenseLoaderA(const ConstMatrixView& a, const Config& config)
-      : boxes_(a, (kIsOneBox ? config.rows : kBlockRows) / config.multicast.across,
+  DenseLoaderA(const Problem& problem, const Config& config)
+      : boxes_(problem.a, (kIsOneBox ? config.rows : kBlockRows) / config.multicast.across,
                config.rows * config.multicast.down) {}
 
   [[nodiscard]] Maps make_maps(const ConstMatrixView& a) const { return boxes_.make_maps(a); }
@@ -122,9 +123,10 @@ class DenseLoaderA {
   OperandBoxes<kLayout> boxes_;
 };
 
-template <Format kFormat, int kKBlocks>
-using LoaderA =
-    std::conditional_t<kFormat.is_packed(), PackedLoader<kFormat, kKBlocks>, DenseLoaderA<kFormat, kKBlocks>>;
+template <Formats kFormats, int kKBlocks>
+using LoaderA = std::conditional_t<
+    kFormats.a.is_quantized(), CodeLoader<kFormats, kKBlocks>,
+    std::conditional_t<kFormats.a.is_packed(), PackedLoader<kFormats.a, kKBlocks>, DenseLoaderA<kFormats.a, kKBlocks>>>;
 
 /// B, which starts a stage. For each block along K it is one box if it is K-major, and else one for each line of
 /// columns.

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "gpu/hopper/byte_mma.cuh"
+#include "gpu/hopper/expanding_mma.cuh"
 #include "gpu/hopper/loaders.cuh"
 #include "gpu/hopper/mma.cuh"
 #include "gpu/hopper/multicast.cuh"
@@ -24,33 +26,23 @@ struct WorkTile {
   int steps;
 };
 
-/// What one consumer takes from the pipeline.
-struct ConsumerWork {
-  int first_block_row;
-  int cols;  ///< A multiple of 8.
-  int steps;
-  int every = 1;       ///< Consumers that take turns use every second stage.
-  bool leads = false;  ///< By `kLeadSteps`.
-  bool follows = false;
-  int consumers = 1;  ///< That lead or follow.
-  /// Up to this many last stages are not released to the peers, who will not fill them again and may have exited.
-  int unreleased_steps = 0;
-};
-
-template <Formats kFormats, int kKBlocks>
+template <Formats kFormats, int kKBlocks, bool kPromotes>
 class Mainloop {
-  using A = LoaderA<kFormats.a, kKBlocks>;
+  using A = LoaderA<kFormats, kKBlocks>;
   using B = LoaderB<kFormats.b, kKBlocks>;
-  using Policy = Mma<kFormats, kKBlocks>;
+  using Policy = std::conditional_t<
+      kFormats.b.is_quantized(), ByteMma<kFormats, kKBlocks, kPromotes>,
+      std::conditional_t<expands_a(kFormats), ExpandingMma<kFormats, kKBlocks>, Mma<kFormats, kKBlocks>>>;
 
  public:
   static constexpr int kStepDepth = kKBlocks * block_depth(kFormats);
 
   Mainloop(const Problem& problem, const Config& config, EvictFirst evict_first)
       : multicast_(config.multicast),
-        a_(problem.a, config),
+        a_(problem, config),
         b_(problem.b, config),
         evict_first_(evict_first),
+        policy_(problem),
         a_maps_(a_.make_maps(problem.a)),
         b_maps_(b_.make_maps(problem.b)) {}
 
@@ -69,7 +61,8 @@ class Mainloop {
     const auto [corner, first, steps] = work;
     const Position place = kMayMulticast ? multicast_.place() : Position{};
     const int absent = b_.absent_bytes(corner.col) + a_.absent_bytes(corner.row, kMBlocks * kBlockRows);
-    const int bytes = pipeline.stage_bytes - kKBlocks * absent;
+    int bytes = pipeline.stage_bytes - kKBlocks * absent;
+    if constexpr (kFormats.a.is_quantized()) bytes -= a_.unused_bytes();
     auto a = a_.template start<kMBlocks, kMayMulticast>(a_maps_, a_offset(0), corner.row, first, place.col);
     const auto b = b_.start(b_maps_, corner.col, place.row);
     with_load_options<kMayMulticast>([&](LoadOptions a_options, LoadOptions b_options) {
@@ -95,16 +88,19 @@ class Mainloop {
   HALFTILE_DEVICE void consume(Pipeline& pipeline, ConsumerWork work) const {
     const auto first_stage = Policy::operands_at(kBarrierBytes + a_offset(work.first_block_row), kBarrierBytes);
     const int width = static_cast<unsigned>(work.cols + kColStep - 8) / kColStep;
+    auto cursor = policy_.template start<kMaxCols / 2>(work);
     with_constant<1, kMaxCols / kColStep>(width, [&](auto steps_across) {
-      consume_width<kMBlocks, kColStep* decltype(steps_across)::value, kMaxCols / 2>(pipeline, work, first_stage);
+      consume_width<kMBlocks, kColStep* decltype(steps_across)::value, kMaxCols / 2>(pipeline, work, cursor,
+                                                                                     first_stage);
     });
+    Policy::template finish<kMaxCols / 2>();
   }
 
  private:
   static constexpr int kLeadBarrier = 3;
 
   [[nodiscard]] HALFTILE_DEVICE int a_offset(int block_row) const {
-    constexpr int kABlockBytes = a_block_bytes(kFormats.a);
+    constexpr int kABlockBytes = a_block_bytes(kFormats);
     return kKBlocks * (b_.block_bytes() + block_row * kABlockBytes);
   }
 
@@ -114,7 +110,7 @@ class Mainloop {
     const ClusterShape shape = multicast_.shape();
     const std::uint16_t a_mask = multicast_.mask_of_a();
     const std::uint16_t b_mask = multicast_.mask_of_b();
-    with_constant<0, kMayMulticast>(shape.across > 1, [&](auto multicasts_a) {
+    with_constant<0, kMayMulticast && !kFormats.a.is_quantized()>(shape.across > 1, [&](auto multicasts_a) {
       with_constant<0, kMayMulticast>(shape.down > 1, [&](auto multicasts_b) {
         with_constant<0, 2>(static_cast<int>(evict_first_), [&](auto operand) {
           constexpr auto kEvicted = static_cast<EvictFirst>(decltype(operand)::value);
@@ -154,7 +150,7 @@ class Mainloop {
   };
 
   template <int kMBlocks, int kN, int kBlockAccumulators>
-  HALFTILE_DEVICE void consume_width(Pipeline& pipeline, ConsumerWork work,
+  HALFTILE_DEVICE void consume_width(Pipeline& pipeline, ConsumerWork work, typename Policy::Cursor& cursor,
                                      typename Policy::Operands first_stage) const {
     // Leaving a step in flight keeps the tensor cores fed, but holds its stage longer.
     constexpr int kInFlight = Policy::kMayOverlap && kKBlocks == 1 ? 1 : 0;
@@ -167,7 +163,7 @@ class Mainloop {
       const Mbarrier empty = pipeline.empty();
       if (kInFlight && work.follows && step + kLeadSteps == work.steps) named_barrier(kLeadBarrier, lead_threads);
       pipeline.wait_until_full();
-      Policy::template multiply<kMBlocks, kN, kBlockAccumulators>(operands, b_.block_bytes(), step > 0);
+      policy_.template multiply<kMBlocks, kN, kBlockAccumulators>(cursor, operands, b_.block_bytes(), step > 0);
       if (kInFlight && work.leads && step + 1 == work.steps) named_arrive(kLeadBarrier, lead_threads);
       pipeline.advance(work.every);
       wgmma_wait<kInFlight>();
@@ -184,6 +180,7 @@ class Mainloop {
   A a_;
   B b_;
   EvictFirst evict_first_;
+  Policy policy_;
   typename A::Maps a_maps_;
   typename B::Maps b_maps_;
 };

@@ -1,9 +1,13 @@
-// The MMA policy: how a warpgroup multiplies one stage, with `wgmma` or `wgmma.sp` straight from shared memory.
+// The MMA policy for 16-bit operands: how a warpgroup multiplies one stage, with `wgmma` or `wgmma.sp` straight from
+// shared memory.
+//
+// For a tile, every policy's `start` gives a cursor. The warpgroup calls `multiply` with it for each stage, which may
+// leave its last `wgmma` group in flight, and `finish` when all have been waited for.
 #pragma once
 
 #include <cstdint>
 
-#include "gpu/hopper/device.cuh"
+#include "gpu/hopper/consumer_work.cuh"
 
 namespace halftile::gpu::hopper {
 
@@ -13,7 +17,7 @@ class Mma {
   static constexpr Layout kLayoutA = kFormats.a.layout;
   static constexpr Layout kLayoutB = kFormats.b.layout;
   static constexpr int kElementBytes = size_of(kFormats.b.element);
-  static constexpr int kABlockBytes = a_block_bytes(kFormats.a);
+  static constexpr int kABlockBytes = a_block_bytes(kFormats);
   static constexpr int kBlockDepth = block_depth(kFormats);
   /// One instruction reads 32 bytes of each row of A, which hold twice as much of K if they are the kept values.
   static constexpr int kInstructionDepth = (kSparse ? 64 : 32) / kElementBytes;
@@ -23,6 +27,18 @@ class Mma {
   /// Whether a stage may still be in flight while the next is issued. `wgmma.sp` reads its metadata register after it
   /// has issued, and ptxas may reuse that register, so a sparse stage must be waited for.
   static constexpr bool kMayOverlap = !kSparse;
+
+  explicit Mma(const Problem& /*problem*/) {}
+
+  struct Cursor {};
+
+  template <int kBlockAccumulators>
+  static HALFTILE_DEVICE Cursor start(const ConsumerWork& /*work*/) {
+    return {};
+  }
+
+  template <int kBlockAccumulators>
+  static HALFTILE_DEVICE void finish() {}
 
   /// Where a consumer's operands are in one stage.
   struct Operands {
@@ -43,7 +59,7 @@ class Mma {
   /// Issues the products of kMBlocks blocks of A with kN columns of B, as one `wgmma` group. Each block has
   /// kBlockAccumulators registers.
   template <int kMBlocks, int kN, int kBlockAccumulators>
-  static HALFTILE_DEVICE void multiply(Operands at, int b_block_bytes, bool accumulate) {
+  static HALFTILE_DEVICE void multiply(Cursor& /*cursor*/, Operands at, int b_block_bytes, bool accumulate) {
     constexpr bool kNMajorB = kLayoutB == Layout::mn_major;
     std::uint32_t metadata[kMBlocks * kKBlocks] = {};
     if constexpr (kSparse) {
@@ -73,8 +89,8 @@ class Mma {
 
  private:
   static constexpr MatrixShape shape(Layout layout) {
-    if (layout == Layout::packed) return {128, 256, false};
-    return {layout == Layout::k_major ? 16 : kDenseBlockBytes, 8 * kLineBytes, true};
+    if (layout == Layout::packed) return packed_rows();
+    return layout == Layout::k_major ? swizzled_rows() : MatrixShape{kDenseBlockBytes, 8 * kLineBytes, true};
   }
 
   /// The bytes from the start of a block to its column k.

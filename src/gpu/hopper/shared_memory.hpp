@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "gpu/pack/quantized_packing.hpp"
 #include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::hopper {
@@ -23,8 +24,21 @@ inline constexpr int kBarrierBytes = 1024;
 inline constexpr int kDataBytes = 227 * 1024 - kBarrierBytes;
 inline constexpr int kMaxStages = 8;
 
-constexpr int a_block_bytes(Format a) {
-  return a.is_packed() ? kernel::detail::Packing::kBlockBytes : kDenseBlockBytes;
+/// Whether A's codes become 16-bit weights in registers.
+constexpr bool expands_a(Formats formats) { return formats.a.is_quantized() && !formats.b.is_quantized(); }
+
+constexpr CodeBlock code_block(Format a) { return {a.element == DType::int4, a.sparsity == Sparsity::two_of_four}; }
+
+/// A quantised A's codes for one block of the main loop. With an 8-bit B, those are two blocks of its packing.
+constexpr int code_bytes(Formats formats) {
+  return block_depth(formats) / CodeBlock::kSide * code_block(formats.a).bytes();
+}
+
+/// Codes that are expanded come with room for the records of the shortest groups: 32 columns, or fp8's blocks.
+constexpr int a_block_bytes(Formats formats) {
+  if (!formats.a.is_quantized()) return formats.a.is_packed() ? kernel::detail::Packing::kBlockBytes : kDenseBlockBytes;
+  const int records = formats.a.element == DType::fp8 ? 16 : 2 * ScaleRecord::kMaxBytes;
+  return code_bytes(formats) + (expands_a(formats) ? records : 0);
 }
 
 /// For one block along K. An N-major B comes in whole lines.
@@ -32,9 +46,14 @@ constexpr int b_block_bytes(Format b, int cols) {
   return kLineBytes * (b.layout == Layout::k_major ? cols : round_up(cols, line_elements(b.element)));
 }
 
-/// A stage holds B's blocks along K, then A's blocks row after row.
+/// A stage holds B's blocks along K, then A's blocks row after row. It ends where the swizzle repeats.
 constexpr int stage_bytes(Formats formats, int rows, int cols, int k_blocks) {
-  return k_blocks * (b_block_bytes(formats.b, cols) + rows / kBlockRows * a_block_bytes(formats.a));
+  return round_up(k_blocks * (b_block_bytes(formats.b, cols) + rows / kBlockRows * a_block_bytes(formats)), 1024);
+}
+
+/// Whether an fp8 product has scales that change along K, and so must be applied as its sums are promoted.
+constexpr bool has_block_scales(Formats formats) {
+  return formats.b.element == DType::fp8 && std::max(formats.a.scaling, formats.b.scaling) == Scaling::groups;
 }
 
 /// One warp's 16x8 accumulators as its lanes hold them, padded to spread neighbouring fragments over the banks.
@@ -58,14 +77,26 @@ inline constexpr int kBoxBytes = kBlockRows * kLineBytes;
 inline constexpr int kMinBoxes = 2;
 inline constexpr int kMaxBoxes = 6;
 
+/// Each consumer has a table at the end of shared memory, with one or two words for each token of an 8-bit B.
+constexpr int token_table_bytes(const Problem& problem, int cols) {
+  if (!problem.formats().b.is_quantized()) return 0;
+  const bool has_two = problem.quantization.b_zero_points.data != nullptr || has_block_scales(problem.formats());
+  return (has_two ? 8 : 4) * cols;
+}
+
+/// For the stages and the boxes.
+constexpr int room(const Problem& problem, const Config& config) {
+  return kDataBytes - consumers(config.rows) * token_table_bytes(problem, config.cols);
+}
+
 /// Where a consumer's boxes wait to be stored. Those that do not fit in the room that the stages leave go to stages
 /// that the epilogue reuses, once for each tile.
 struct EpilogueBuffers {
-  EpilogueBuffers(Formats formats, const Config& config) {
-    const int bytes = stage_bytes(formats, config.rows, config.cols, 1);
+  EpilogueBuffers(const Problem& problem, const Config& config) {
+    const int bytes = stage_bytes(problem.formats(), config.rows, config.cols, 1);
     const int boxes = consumer_blocks(config.rows) * ceil_div(config.cols, kBoxCols);
     const int box_of_each = consumers(config.rows) * kBoxBytes;
-    own_boxes = std::min(std::max(boxes, kMinBoxes), (kDataBytes - config.stages * bytes) / box_of_each);
+    own_boxes = std::min(std::max(boxes, kMinBoxes), (room(problem, config) - config.stages * bytes) / box_of_each);
     boxes_per_stage = bytes / box_of_each;
     reused_stages = own_boxes >= boxes ? 0 : ceil_div(boxes - own_boxes, boxes_per_stage);
   }
@@ -80,7 +111,18 @@ struct EpilogueBuffers {
 namespace streaming {
 
 inline constexpr int kConsumers = 2;  ///< Warpgroups that multiply.
-inline constexpr int kKBlocks = 2;    ///< In a stage.
+
+/// In a stage. Those of a quantised A are small, so its stages all take 256 of K.
+constexpr int k_blocks(Formats formats) { return expands_a(formats) ? 4 : 2; }
+
+/// A quantised product's tables end shared memory: two words for each row and token, then each consumer's own tokens.
+inline constexpr int kMaxQuantizedCols = 64;
+inline constexpr int kSumScalesBytes = 8 * (kConsumers * kBlockRows + kMaxQuantizedCols);
+inline constexpr int kTokenTableBytes = 8 * kMaxQuantizedCols;
+
+constexpr int table_bytes(Formats formats) {
+  return formats.a.is_quantized() ? kSumScalesBytes + kConsumers * kTokenTableBytes : 0;
+}
 
 /// The split-K reduction of a tile, in distributed shared memory. Its rows of fragments are dealt out to the blocks
 /// that split its K, and each block's buffer takes all the partial sums of its own rows.
@@ -98,14 +140,14 @@ struct Reduction {
 };
 
 /// A buffer beside the stages can be filled at any time. One that takes their place has to wait for all of them.
-constexpr bool has_own_buffer(int pipeline_bytes, const Reduction& reduction, int splits) {
-  return splits > 1 && pipeline_bytes + reduction.buffer_bytes() <= kDataBytes;
+constexpr bool has_own_buffer(Formats formats, int pipeline_bytes, const Reduction& reduction, int splits) {
+  return splits > 1 && pipeline_bytes + reduction.buffer_bytes() + table_bytes(formats) <= kDataBytes;
 }
 
-constexpr int shared_bytes(int pipeline_bytes, const Reduction& reduction, int splits) {
+constexpr int shared_bytes(Formats formats, int pipeline_bytes, const Reduction& reduction, int splits) {
   const int buffer = reduction.buffer_bytes();
-  return kBarrierBytes + (has_own_buffer(pipeline_bytes, reduction, splits) ? pipeline_bytes + buffer
-                                                                            : std::max(pipeline_bytes, buffer));
+  const bool apart = has_own_buffer(formats, pipeline_bytes, reduction, splits);
+  return kBarrierBytes + (apart ? pipeline_bytes + buffer : std::max(pipeline_bytes, buffer)) + table_bytes(formats);
 }
 
 }  // namespace streaming

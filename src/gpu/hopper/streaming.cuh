@@ -1,6 +1,6 @@
 // The Hopper kernel for few columns or few tiles, where the time goes into reading A once.
 //
-// d = epilogue(a · b), with f32 accumulators. d may be the addend. A block takes one tile of 64 or 128 rows, so that
+// d = epilogue(a · b), with 32-bit accumulators. d may be the addend. A block takes one tile of 64 or 128 rows, so that
 // even a small A spreads over all SMs. With 128 rows each consumer has its own; with 64 they take turns along K. The
 // blocks of a cluster take neighbouring tiles and multicast their loads, or split a tile's K, or both. Partial sums are
 // added in a fixed order, so reruns give the same bits.
@@ -10,6 +10,7 @@
 #pragma once
 
 #include "gpu/hopper/epilogue/chunks.cuh"
+#include "gpu/hopper/epilogue/scales.cuh"
 #include "gpu/hopper/epilogue/split_k.cuh"
 #include "gpu/hopper/schedulers.cuh"
 #include "gpu/hopper/variants.hpp"
@@ -23,27 +24,30 @@ class StreamingKernel {
   static constexpr int kColStep = kVariant.col_step;
   static constexpr int kMaxCols = kVariant.max_cols;
   static constexpr int kConsumerThreads = streaming::kConsumers * kWarpgroupThreads;
-  using Loop = Mainloop<kVariant.formats, streaming::kKBlocks>;
-  using Chunks = ChunkEpilogue<Element<kVariant.formats.b.element>, kConsumerThreads>;
+  static constexpr int kKBlocks = streaming::k_blocks(kVariant.formats);
+  static constexpr bool kIsQuantized = kVariant.formats.a.is_quantized();
+  using Loop = Mainloop<kVariant.formats, kKBlocks, kVariant.promotes>;
+  using Chunks = ChunkEpilogue<Element<kVariant.result>, kConsumerThreads>;
 
  public:
   static constexpr int kThreads = kConsumerThreads + 32;
+  /// The narrow tiles of quantised products leave the registers for it, if the compiler is told.
+  static constexpr int kResidentBlocks = kIsQuantized ? 2 : 1;
 
   StreamingKernel(const Problem& problem, const Config& config, LaunchOptions options)
-      : pipeline_{config.stages, stage_bytes(kVariant.formats, config.rows, config.cols, streaming::kKBlocks)},
+      : pipeline_{config.stages, stage_bytes(kVariant.formats, config.rows, config.cols, kKBlocks)},
         scheduler_(problem, config, Loop::kStepDepth),
-        reduction_(config, pipeline_.bytes()),
+        reduction_(kVariant.formats, config, pipeline_.bytes()),
         triggers_pdl_early_(options.triggers_pdl_early),
         mainloop_(problem, config, options.evict_first),
         chunk_epilogue_(problem, part(), reduction_.buffer()),
-        any_epilogue_(epilogue_of(problem)) {}
+        any_epilogue_(epilogue_of(problem)),
+        scales_(problem, config, shared_bytes(config) - streaming::table_bytes(kVariant.formats)) {}
 
-  [[nodiscard]] kernel::Grid grid(const Config& config) const {
-    return {scheduler_.blocks(), streaming::shared_bytes(pipeline_.bytes(), reduction_.shape(), config.splits)};
-  }
+  [[nodiscard]] kernel::Grid grid(const Config& config) const { return {scheduler_.blocks(), shared_bytes(config)}; }
 
   HALFTILE_DEVICE void operator()() const {
-    declare_accumulators();
+    declare_accumulators<kVariant.formats.b.element == DType::int8>();
     const int warp = warp_index();
     // The producer has its addresses to work out meanwhile.
     if (warp < 2 && elect_one()) warp == 0 ? init_barriers() : mainloop_.prefetch_maps();
@@ -56,6 +60,10 @@ class StreamingKernel {
   }
 
  private:
+  [[nodiscard]] int shared_bytes(const Config& config) const {
+    return streaming::shared_bytes(kVariant.formats, pipeline_.bytes(), reduction_.shape(), config.splits);
+  }
+
   /// Nobody writes into a block, or arrives in it, before a cluster barrier has shown that its mbarriers are ready.
   [[nodiscard]] HALFTILE_DEVICE bool starts_with_cluster_barrier() const {
     return scheduler_.multicasts() || reduction_.has_own_buffer();
@@ -111,6 +119,7 @@ class StreamingKernel {
     typename Chunks::Cursor cursor{};
     kernel::wait_for_earlier_kernels();
     if (chunk_epilogue_.applies()) cursor = chunk_epilogue_.start(corner, reduction_.buffer());
+    if constexpr (kIsQuantized) scales_.fill_table(corner);
 
     if (starts_with_cluster_barrier()) cluster_wait();
     if (scheduler_.splits_k() && thread_index() == 0) reduction_.expect_from_others(every, tile.col);
@@ -120,16 +129,20 @@ class StreamingKernel {
                            .cols = tile.col,
                            .steps = steps,
                            .every = every,
-                           .unreleased_steps = steps - max(own_steps(work.steps - pipeline.stages), 0)};
+                           .unreleased_steps = steps - max(own_steps(work.steps - pipeline.stages), 0),
+                           .corner = {work.corner.row + (consumer - turn) * kBlockRows, work.corner.col},
+                           .first_step = work.first_step + turn,
+                           .tokens = scales_.table(consumer)};
     mainloop_.template consume<1, kColStep, kMaxCols>(pipeline, own);
     if (triggers_pdl_early_) kernel::allow_next_kernel();
 
     reduction_.template gather<kMaxCols>(destination, scheduler_, work.split, steps > 0);
+    if constexpr (kIsQuantized) scales_.add_up(reduction_, tile.col);
     finish(cursor, corner);
   }
 
   HALFTILE_DEVICE void finish(const typename Chunks::Cursor& cursor, Position corner) const {
-    const int partials = reduction_.shape().partials;
+    const int partials = kIsQuantized ? 1 : reduction_.shape().partials;
     const int partial_bytes = reduction_.shape().partial_bytes;
     if (chunk_epilogue_.applies())
       return chunk_epilogue_.finish(cursor, partials, partial_bytes, any_epilogue_.terms());
@@ -147,6 +160,7 @@ class StreamingKernel {
   Loop mainloop_;
   Chunks chunk_epilogue_;
   kernel::FusedEpilogue<> any_epilogue_;
+  std::conditional_t<kIsQuantized, BufferScales<kVariant.formats>, NoScales> scales_;
 };
 
 }  // namespace halftile::gpu::hopper

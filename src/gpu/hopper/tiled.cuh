@@ -1,6 +1,6 @@
 // The Hopper kernel for large products: persistent and warp-specialised, with one block on each SM.
 //
-// d = epilogue(a · b), with f32 accumulators that add in the order of K, so reruns give the same bits. d may be the
+// d = epilogue(a · b), with 32-bit accumulators that add in the order of K, so reruns give the same bits. d may be the
 // addend. A tile has the variant's rows and any of its widths, which lets the host pick the size that loads all SMs
 // evenly. The blocks of a cluster take neighbouring tiles, and multicast their loads.
 //
@@ -9,6 +9,7 @@
 //   from warp 4    up to three consumer warpgroups, which divide the rows among them
 #pragma once
 
+#include "gpu/hopper/epilogue/scales.cuh"
 #include "gpu/hopper/epilogue/tiled.cuh"
 #include "gpu/hopper/schedulers.cuh"
 #include "gpu/hopper/variants.hpp"
@@ -24,7 +25,8 @@ class TiledKernel {
   static constexpr int kMaxCols = kVariant.max_cols;
   static constexpr int kConsumers = tiled::consumers(kRows);
   static constexpr int kConsumerBlocks = tiled::consumer_blocks(kRows);
-  using Loop = Mainloop<kVariant.formats, 1>;
+  using Loop = Mainloop<kVariant.formats, 1, kVariant.promotes>;
+  static constexpr bool kIsQuantized = kVariant.formats.a.is_quantized();
 
  public:
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
@@ -36,14 +38,17 @@ class TiledKernel {
         steps_(static_cast<int>(ceil_div(problem.k(), Loop::kStepDepth))),
         odd_steps_(steps_ % config.stages),
         mainloop_(problem, config, schedule.options.evict_first),
-        epilogue_(problem, config, pipeline_.bytes()) {}
+        epilogue_(problem, config, pipeline_.bytes()),
+        scales_(problem, config, epilogue_.shared_bytes()) {}
 
-  [[nodiscard]] kernel::Grid grid() const { return {scheduler_.blocks(), epilogue_.shared_bytes()}; }
+  [[nodiscard]] kernel::Grid grid() const {
+    return {scheduler_.blocks(), epilogue_.shared_bytes() + kConsumers * scales_.table_bytes()};
+  }
 
   /// The roles share no code after they part. Code that both register budgets reach, even a `trap`, makes ptxas spill
   /// and serialise the main loop, which it reports as C7512.
   HALFTILE_DEVICE void operator()() const {
-    declare_accumulators();
+    declare_accumulators<kVariant.formats.b.element == DType::int8>();
     const int warp = warp_index();
     if (warp < kWarpgroupThreads / 32) {
       if constexpr (kConsumers > 1) shrink_registers<kProducerRegisters>();
@@ -117,13 +122,17 @@ class TiledKernel {
     const bool staggers = kConsumers > 1 && pipeline.stages > kLeadSteps && steps_ >= pipeline.stages;
     scheduler_.for_each_tile(consumer, [&](ConsumerTile tile) {
       const auto bias = epilogue_.load_bias(tile);
+      const auto scales = scales_.load(tile);
       const ConsumerWork work{.first_block_row = consumer * kConsumerBlocks,
                               .cols = tile.cols,
                               .steps = steps_,
                               .leads = staggers && consumer == 0,
                               .follows = staggers && consumer > 0,
-                              .consumers = kConsumers};
+                              .consumers = kConsumers,
+                              .corner = tile.corner,
+                              .tokens = scales_.table(consumer)};
       mainloop_.template consume<kConsumerBlocks, kColStep, kMaxCols>(pipeline, work);
+      scales_.apply(scales, work.tokens, tile.cols);
       epilogue_.write(consumer, tile, bias, phases);
       pipeline.advance(epilogue_.reused_stages());
     });
@@ -148,6 +157,7 @@ class TiledKernel {
   int odd_steps_;  ///< Beyond whole rounds of the pipeline.
   Loop mainloop_;
   TiledEpilogue<kVariant> epilogue_;
+  std::conditional_t<kIsQuantized, RegisterScales<kVariant>, NoScales> scales_;
 };
 
 }  // namespace halftile::gpu::hopper

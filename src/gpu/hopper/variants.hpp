@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "gpu/select/kernel_table.hpp"
+#include "gpu/hopper/shared_memory.hpp"
 
 namespace halftile::gpu::hopper {
 
@@ -19,12 +19,26 @@ struct Variant {
   int max_cols;  ///< up to this.
   /// Whether it also writes a result that TMA cannot: f32, unaligned, or laid out unlike the addend.
   bool writes_any_result;
+  /// The 16-bit type that its epilogue writes quickly.
+  DType result = formats.b.element;
+  /// Whether it adds up its fp8 sums in f32 registers, every 128 of K.
+  bool promotes = false;
 
   [[nodiscard]] constexpr int widths() const { return max_cols / col_step; }
 };
 
+/// Calls `add(formats, result)` for each quantised product. An 8-bit B leaves the result's type open.
+template <class Add>
+constexpr void for_each_quantized(Add add) {
+  for (const Formats formats : kQuantizedGpuFormats) {
+    for (const DType result : {DType::f16, DType::bf16}) {
+      if (formats.b.is_quantized() || formats.b.element == result) add(formats, result);
+    }
+  }
+}
+
 inline constexpr auto kTiledVariants = [] {
-  std::array<Variant, 32> rows{};
+  std::array<Variant, 56> rows{};
   std::size_t count = 0;
   for (const Formats formats : kGpuFormats) {
     // A column-major A is rare: a dense product can often be transposed instead.
@@ -42,18 +56,28 @@ inline constexpr auto kTiledVariants = [] {
       rows.at(count++) = {formats, 256, fine_step, 192, false};
     }
   }
+  for_each_quantized([&](Formats formats, DType result) {
+    rows.at(count++) = {formats, 128, 32, 256, true, result};
+    // Promoted sums take twice the registers.
+    if (formats.b.element == DType::fp8) rows.at(count++) = {formats, 128, 32, 192, true, result, true};
+  });
   return rows;
 }();
 
 inline constexpr auto kStreamingVariants = [] {
-  std::array<Variant, kGpuFormats.size()> rows{};
-  for (std::size_t i = 0; i < rows.size(); ++i) rows.at(i) = {kGpuFormats.at(i), 128, 8, 128, true};
+  std::array<Variant, 32> rows{};
+  std::size_t count = 0;
+  for (const Formats formats : kGpuFormats) rows.at(count++) = {formats, 128, 8, 128, true};
+  // With so few tokens, promotion costs too little for a variant without it.
+  for_each_quantized([&](Formats formats, DType result) {
+    rows.at(count++) = {formats, 128, 16, streaming::kMaxQuantizedCols, true, result, formats.b.element == DType::fp8};
+  });
   return rows;
 }();
 
 /// The build reads these numbers, and generates one source for each part, so that none is slow to compile.
-inline constexpr int kTiledParts = 8;
-inline constexpr int kStreamingParts = 2;
+inline constexpr int kTiledParts = 13;
+inline constexpr int kStreamingParts = 5;
 
 /// Each appends the entries for one part of its variants.
 template <int kPart>

@@ -27,6 +27,11 @@ using kernel::round_up;
 
 using VisitConfig = std::function<void(const Config&)>;
 
+/// Whether a kernel for the formats `own` takes operands as they lie.
+constexpr bool takes(Formats own, Formats given) {
+  return own.covers(given) && own.a.layout == given.a.layout && own.b.layout == given.b.layout;
+}
+
 /// One instantiation of a kernel. The problems that it sees have formats that its own cover, with its layouts and
 /// lines that start on 16 bytes.
 ///

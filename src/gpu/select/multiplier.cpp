@@ -53,6 +53,7 @@ struct Signature {
         activation(problem.epilogue.activation),
         formats(problem.formats()),
         weight(problem.quantization.a),
+        has_zero_points(problem.quantization.b_zero_points.data != nullptr),
         fast_accumulation(problem.quantization.fast_accumulation) {}
 
   bool operator==(const Signature&) const = default;
@@ -61,13 +62,9 @@ struct Signature {
   Activation activation{};
   Formats formats{};
   QuantizedFormat weight{};
+  bool has_zero_points = false;
   bool fast_accumulation = false;
 };
-
-bool takes(const KernelEntry& entry, Formats formats) {
-  const Formats own = entry.row.formats;
-  return own.covers(formats) && own.a.layout == formats.a.layout && own.b.layout == formats.b.layout;
-}
 
 std::vector<detail::KernelRow> rows_of(const KernelTable& entries) {
   std::vector<detail::KernelRow> rows(entries.size());
@@ -121,7 +118,7 @@ void Multiplier::for_each_candidate(const Chip& chip, const Problem& problem, st
       if (wanted != entry.row.name && wanted != first_word(entry.row.name)) continue;
       Candidate candidate{&entry, {}, transposed};
       const Problem seen = candidate.orient(aligned[entry.reads_whole_chunks ? 1 : 0]);
-      if (!takes(entry, seen.formats())) continue;
+      if (!takes(entry.row.formats, seen.formats())) continue;
       entry.candidates(chip, seen, [&](const Config& config) {
         candidate.config = config;
         candidate.microseconds = entry.cost(chip, seen, config);

@@ -14,8 +14,15 @@
 
 namespace halftile::kernel::detail::sm90 {
 
-/// Must be a kernel's first statement.
-HALFTILE_DEVICE void declare_accumulators() { asm volatile(".reg .f32 acc<256>;"); }
+/// Must be a kernel's first statement. Integer accumulators are read and written as the floats with their bits.
+template <bool kIntegers = false>
+HALFTILE_DEVICE void declare_accumulators() {
+  if constexpr (kIntegers) {
+    asm volatile(".reg .b32 acc<256>;");
+  } else {
+    asm volatile(".reg .f32 acc<256>;");
+  }
+}
 
 /// Lane 4g + q of warp w holds row 16w + g + 8h, column 8j + 2q + u of a result in its accumulator 4j + 2h + u.
 template <int kIndex>
@@ -97,6 +104,60 @@ HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t me
       "wgmma.mma_async.sp.sync.aligned.m64n%0k32.f32.%1 {%2}, %3, %4, %5, %6, p, 1, 1, 0, %8;}" ::"n"(kN),
       "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(metadata),
       "n"(kSelector), "r"(int{accumulate}), "n"(int{kNMajorB}));
+}
+
+/// With a in registers, laid out as for `mma` or `mma.sp`, and a K-major b. They are read asynchronously too.
+template <class T, int kN, bool kSparse, int kSelector>
+HALFTILE_DEVICE void wgmma_from_registers(const std::uint32_t (&a)[4], std::uint64_t b, std::uint32_t metadata,
+                                          bool accumulate) {
+  if constexpr (kSparse) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %10, 0;"
+        "wgmma.mma_async.sp.sync.aligned.m64n%0k32.f32.%1 {%2}, {%3, %4, %5, %6}, %7, %8, %9, p, 1, 1, 0;}" ::"n"(kN),
+        "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<0, kN / 2>::kText), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
+        "l"(b), "r"(metadata), "n"(kSelector), "r"(int{accumulate}));
+  } else {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %8, 0;"
+        "wgmma.mma_async.sync.aligned.m64n%0k16.f32.%1 {%2}, {%3, %4, %5, %6}, %7, p, 1, 1, 0;}" ::"n"(kN),
+        "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<0, kN / 2>::kText), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
+        "l"(b), "r"(int{accumulate}));
+  }
+}
+
+/// Keeps the compiler from computing a register later than here, such as after the fence that must follow it.
+HALFTILE_DEVICE void pin(std::uint32_t& value) { asm volatile("" : "+r"(value)); }
+
+/// The text that differs between the int8 and the fp8 instructions.
+template <bool kIntegers>
+struct ByteOperands {
+  static constexpr char kTypes[] = "f32.e4m3.e4m3";
+  static constexpr char kSigns[] = ", 1, 1";
+};
+
+template <>
+struct ByteOperands<true> {
+  static constexpr char kTypes[] = "s32.s8.s8";
+  static constexpr char kSigns[] = " ";
+};
+
+/// For int8 or fp8 operands, both K-major: 32 of K, or 64 with a 2:4 a. With int8, kN above 32 is a multiple of 16.
+template <bool kIntegers, int kN, bool kSparse>
+HALFTILE_DEVICE void wgmma_bytes(std::uint64_t a, std::uint64_t b, std::uint32_t metadata, bool accumulate) {
+  using Text = ByteOperands<kIntegers>;
+  if constexpr (kSparse) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %6, 0;"
+        "wgmma.mma_async.sp.sync.aligned.m64n%0k64.%1 {%2}, %3, %4, %5, 0, p%7;}" ::"n"(kN),
+        "C"(Text::kTypes), "C"(AccumulatorList<0, kN / 2>::kText), "l"(a), "l"(b), "r"(metadata), "r"(int{accumulate}),
+        "C"(Text::kSigns));
+  } else {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %5, 0;"
+        "wgmma.mma_async.sync.aligned.m64n%0k32.%1 {%2}, %3, %4, p%6;}" ::"n"(kN),
+        "C"(Text::kTypes), "C"(AccumulatorList<0, kN / 2>::kText), "l"(a), "l"(b), "r"(int{accumulate}),
+        "C"(Text::kSigns));
+  }
 }
 
 }  // namespace halftile::kernel::detail::sm90

@@ -27,8 +27,8 @@ class Phases {
 template <int kConsumers>
 class BoxBuffers {
  public:
-  BoxBuffers(Formats formats, const Config& config, int pipeline_bytes, bool may_reuse_stages)
-      : counts_(formats, config), first_own_box_(kBarrierBytes + pipeline_bytes), multicast_(config.multicast) {
+  BoxBuffers(const Problem& problem, const Config& config, int pipeline_bytes, bool may_reuse_stages)
+      : counts_(problem, config), first_own_box_(kBarrierBytes + pipeline_bytes), multicast_(config.multicast) {
     if (!may_reuse_stages) counts_.reused_stages = 0;
   }
 

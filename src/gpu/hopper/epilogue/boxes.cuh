@@ -38,8 +38,7 @@ class BoxEpilogue {
   [[nodiscard]] HALFTILE_DEVICE Bias load_bias(ConsumerTile tile) const {
     Bias result{};
     if (bias_.data == nullptr) return result;
-    const int first = bias_by_columns_ ? tile.corner.col + 2 * lane_index()
-                                       : tile.corner.row + warpgroup_thread() / 32 * kFragmentRows + lane_index() / 4;
+    const int first = bias_by_columns_ ? tile.corner.col + 2 * lane_index() : tile.corner.row + accumulator_row();
     HALFTILE_UNROLL
     for (int i = 0; i < 2 * kBoxesAcross; ++i) {
       if (i == 2 * kBlocks && !bias_by_columns_) break;

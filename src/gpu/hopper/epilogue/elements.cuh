@@ -11,7 +11,9 @@ namespace halftile::gpu::hopper {
 
 /// A warpgroup passes a piece of 64 rows and 32 columns through shared memory. Then each thread takes the same place in
 /// 16 successive lines, so that the elements of a warp's lanes are neighbours.
-template <class T>
+///
+/// The result is T or f32. So are the addend and the bias, unless they may have any float type.
+template <class T, bool kAnyTerms>
 class ElementEpilogue {
  public:
   explicit ElementEpilogue(const Problem& problem)
@@ -132,7 +134,6 @@ class ElementEpilogue {
     }
   }
 
-  /// A term is T or f32, as the API allows no other.
   static HALFTILE_DEVICE Raw load(const ConstMatrixView& term, Elements elements) {
     Raw raw{};
     if (term.data == nullptr) return raw;
@@ -146,7 +147,10 @@ class ElementEpilogue {
     if (term.data == nullptr) return;
     HALFTILE_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      take(i, term.dtype == DType::f32 ? __uint_as_float(raw.bits[i]) : kernel::unpack_pair<T>(raw.bits[i], 0));
+      const float narrow = !kAnyTerms                 ? kernel::unpack_pair<T>(raw.bits[i], 0)
+                           : term.dtype == DType::f16 ? kernel::unpack_pair<kernel::Half>(raw.bits[i], 0)
+                                                      : kernel::unpack_pair<kernel::BFloat16>(raw.bits[i], 0);
+      take(i, term.dtype == DType::f32 ? __uint_as_float(raw.bits[i]) : narrow);
     }
   }
 

@@ -12,9 +12,9 @@ namespace halftile::gpu::hopper {
 
 class SplitKReduction {
  public:
-  SplitKReduction(const Config& config, int pipeline_bytes)
+  SplitKReduction(Formats formats, const Config& config, int pipeline_bytes)
       : shape_(config.rows, config.cols, config.splits),
-        has_own_buffer_(streaming::has_own_buffer(pipeline_bytes, shape_, config.splits)),
+        has_own_buffer_(streaming::has_own_buffer(formats, pipeline_bytes, shape_, config.splits)),
         buffer_{kBarrierBytes + (has_own_buffer_ ? pipeline_bytes : 0), fragment_column_bytes(shape_.fragment_rows)} {}
 
   [[nodiscard]] HALFTILE_HOST_DEVICE const streaming::Reduction& shape() const { return shape_; }

@@ -17,7 +17,7 @@ class TiledEpilogue {
   static constexpr int kMaxCols = kVariant.max_cols;
   static constexpr bool kWritesAnyResult = kVariant.writes_any_result;
   static_assert(!kWritesAnyResult || tiled::consumer_blocks(kRows) == 1, "ElementEpilogue takes one block of rows");
-  using T = Element<kVariant.formats.b.element>;
+  using T = Element<kVariant.result>;
   using Buffers = BoxBuffers<tiled::consumers(kRows)>;
   using Boxes = BoxEpilogue<T, kRows, kMaxCols>;
 
@@ -63,7 +63,7 @@ class TiledEpilogue {
  private:
   TiledEpilogue(const Problem& problem, const Config& config, int pipeline_bytes,
                 const std::optional<AlignedResult>& aligned)
-      : buffers_(problem.formats(), config, pipeline_bytes, aligned.has_value()),
+      : buffers_(problem, config, pipeline_bytes, aligned.has_value()),
         by_tma_(aligned.has_value()),
         boxes_(problem.epilogue, aligned && aligned->column_major),
         elements_(problem),
@@ -74,7 +74,7 @@ class TiledEpilogue {
   Buffers buffers_;
   bool by_tma_;
   Boxes boxes_;
-  ElementEpilogue<T> elements_;
+  ElementEpilogue<T, kVariant.formats.b.is_quantized()> elements_;
   StoreThread<kRows> store_thread_;
 };
 

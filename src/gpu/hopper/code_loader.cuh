@@ -1,0 +1,113 @@
+// The loader of a quantised A. For each band of rows, a stage has its codes and then, if they are to be expanded, the
+// records of the groups that they lie in. Like a 2:4 A, these need no tensor map.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <variant>
+
+#include "gpu/hopper/device.cuh"
+
+namespace halftile::gpu::hopper {
+
+template <Formats kFormats, int kKBlocks>
+class CodeLoader {
+  static constexpr int kDepth = kKBlocks * block_depth(kFormats);
+  static constexpr int kBlocks = kDepth / CodeBlock::kSide;
+  static constexpr int kBlockBytes = code_block(kFormats.a).bytes();
+  static constexpr int kBandBytes = kKBlocks * a_block_bytes(kFormats);
+  static constexpr bool kLoadsRecords = expands_a(kFormats);
+  static_assert(kDepth / 32 <= QuantizedPacking::kRecordsAtOnce);
+
+ public:
+  using Maps = std::monostate;
+
+  CodeLoader(const Problem& problem, const Config& config)
+      : CodeLoader(static_cast<const std::byte*>(problem.a.data), QuantizedPacking(problem.weight()), config) {}
+
+  [[nodiscard]] Maps make_maps(const ConstMatrixView& /*a*/) const { return {}; }
+  HALFTILE_DEVICE void prefetch(const Maps& /*maps*/) const {}
+  [[nodiscard]] HALFTILE_DEVICE int absent_bytes(int /*first*/, int /*count*/) const { return 0; }
+  /// Of a stage: its padding, and the room for records that these groups do not need.
+  [[nodiscard]] HALFTILE_DEVICE int unused_bytes() const { return unused_bytes_; }
+
+  template <int kMBlocks>
+  struct Cursor {
+    const CodeLoader& loader;
+    unsigned bands[kMBlocks];
+    int offset;
+
+    HALFTILE_DEVICE void load(int stage, int k, Mbarrier landed, LoadOptions options) const {
+      HALFTILE_UNROLL
+      for (int i = 0; i < kMBlocks; ++i)
+        loader.load_band(stage + offset + i * kBandBytes, bands[i], k, landed, options);
+    }
+
+    HALFTILE_DEVICE void advance() {}
+  };
+
+  /// Rows past the end take the last band again, as their results are never stored.
+  template <int kMBlocks, bool /*kMayMulticast*/>
+  [[nodiscard]] HALFTILE_DEVICE Cursor<kMBlocks> start(const Maps& /*maps*/, int offset, int row, int /*first_step*/,
+                                                       int /*slice*/) const {
+    Cursor<kMBlocks> cursor{*this, {}, offset};
+    HALFTILE_UNROLL
+    for (int i = 0; i < kMBlocks; ++i) cursor.bands[i] = min(static_cast<unsigned>(row) / kBlockRows + i, last_band_);
+    return cursor;
+  }
+
+ private:
+  CodeLoader(const std::byte* data, const QuantizedPacking& packing, const Config& config)
+      : blocks_(data + packing.blocks),
+        records_(data + packing.records),
+        blocks_across_(static_cast<unsigned>(packing.blocks_across)),
+        groups_(static_cast<unsigned>(packing.groups)),
+        last_band_(static_cast<unsigned>(packing.bands - 1)),
+        group_cols_(static_cast<unsigned>(packing.group_cols)),
+        record_bytes_(packing.record.bytes()),
+        loaded_record_bytes_(kLoadsRecords ? records_in_a_stage(packing) * record_bytes_ : 0),
+        unused_bytes_(stage_bytes(kFormats, config.rows, config.cols, kKBlocks) -
+                      kKBlocks * b_block_bytes(kFormats.b, config.cols) -
+                      config.rows / kBlockRows * (kBlocks * kBlockBytes + loaded_record_bytes_)) {}
+
+  /// The most groups that one stage meets.
+  static int records_in_a_stage(const QuantizedPacking& packing) {
+    const auto length = static_cast<int>(packing.group_cols);
+    const int latest_start = length - std::gcd(length, kDepth);
+    return static_cast<int>(
+        std::min<std::int64_t>(ceil_div(std::int64_t{latest_start} + kDepth, length), packing.groups));
+  }
+
+  HALFTILE_DEVICE void load_band(int offset, unsigned band, int k, Mbarrier landed, LoadOptions options) const {
+    const unsigned first = static_cast<unsigned>(k) / CodeBlock::kSide;
+    const std::byte* blocks = blocks_ + (std::uint64_t{band} * blocks_across_ + first) * kBlockBytes;
+    if (kBlocks == 1 || first + kBlocks <= blocks_across_) {
+      tma_load_bytes(offset, blocks, kBlocks * kBlockBytes, landed, options);
+    } else {
+      // B is zero past K, but A must still be finite there, with valid metadata. So its last block is repeated.
+      HALFTILE_NO_UNROLL
+      for (unsigned i = 0; i < kBlocks; ++i) {
+        const std::byte* block = blocks + min(i, blocks_across_ - 1 - first) * kBlockBytes;
+        tma_load_bytes(offset + static_cast<int>(i) * kBlockBytes, block, kBlockBytes, landed, options);
+      }
+    }
+    if constexpr (kLoadsRecords) {
+      const std::byte* records = records_ + (std::uint64_t{band} * groups_ + group_cols_.quotient(k)) * record_bytes_;
+      tma_load_bytes(offset + kBlocks * kBlockBytes, records, loaded_record_bytes_, landed, options);
+    }
+  }
+
+  const std::byte* blocks_;
+  const std::byte* records_;
+  unsigned blocks_across_;
+  unsigned groups_;
+  unsigned last_band_;
+  kernel::detail::Divisor group_cols_;
+  unsigned record_bytes_;
+  int loaded_record_bytes_;  ///< For one band of a stage.
+  int unused_bytes_;
+};
+
+}  // namespace halftile::gpu::hopper

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "gpu/hopper/device.cuh"
+
+namespace halftile::gpu::hopper {
+
+/// A consumer's own shared memory for what belongs to each of its tokens, and the named barrier that guards it.
+struct TokenTable {
+  static constexpr int kFirstBarrier = 4;
+
+  int offset;
+  int consumer;
+
+  HALFTILE_DEVICE void barrier() const { named_barrier(kFirstBarrier + consumer, kWarpgroupThreads); }
+};
+
+/// The first of a thread's two rows of accumulators, within its warpgroup's 64. The other is 8 below.
+HALFTILE_DEVICE int accumulator_row() { return warpgroup_thread() / 32 * kFragmentRows + lane_index() / 4; }
+
+/// The first of its two columns in every 8.
+HALFTILE_DEVICE int accumulator_col() { return 2 * (lane_index() % 4); }
+
+/// What one consumer takes from the pipeline.
+struct ConsumerWork {
+  int first_block_row;
+  int cols;  ///< A multiple of 8.
+  int steps;
+  int every = 1;       ///< Consumers that take turns use every second stage.
+  bool leads = false;  ///< By `kLeadSteps`.
+  bool follows = false;
+  int consumers = 1;  ///< That lead or follow.
+  /// Up to this many last stages are not released to the peers, who will not fill them again and may have exited.
+  int unreleased_steps = 0;
+
+  // Only a quantised product needs these, to find its scales.
+  Position corner{};  ///< Of the consumer's rows of d.
+  int first_step = 0;
+  TokenTable tokens{};
+};
+
+}  // namespace halftile::gpu::hopper
