@@ -47,12 +47,12 @@ testing::AssertionResult is_caught(const std::function<void(int)>& body, const s
   return testing::AssertionSuccess();
 }
 
-void sparse_instruction(std::uint32_t positions) {
+void sparse_instruction(std::uint32_t metadata) {
   float d[4] = {};
 #if defined(HALFTILE_CDNA)
-  cdna::smfmac<Half, 16>(d, {}, {}, positions);
+  cdna::smfmac<Half, 16>(d, {}, {}, metadata);
 #else
-  sm80::mma_sp_m16n8k32<Half, 0>(d, {}, {}, positions);
+  sm80::mma_sp_m16n8k32<Half, 0>(d, {}, {}, metadata);
 #endif
 }
 

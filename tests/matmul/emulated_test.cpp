@@ -62,7 +62,7 @@ TEST(EmulatedBanks, TheCdnaMainLoopsHaveNoConflictsOnValues) {
       if (configuration.find("split") != std::string::npos) continue;
       const emulator::Counts less = count(shallow, {device, configuration});
       const emulator::Counts more = count(deep, {device, configuration});
-      // Rows 16 apart keep their positions in the same bank. That costs a cycle for each half of a wave, in each of
+      // Rows 16 apart keep their metadata in the same bank. That costs a cycle for each half of a wave, in each of
       // its 2 x 4 fragments of A, in four waves.
       const bool wide_sparse = shallow.sparse && configuration.starts_with("portable-32x32");
       EXPECT_GT(more.shared_cycles, less.shared_cycles);

@@ -68,7 +68,7 @@ struct SparseMfma : cdna_detail::MfmaShape<kSide> {
 
   struct FragmentA {
     Eight values;
-    std::uint32_t positions;  // The strip's sparsity metadata.
+    std::uint32_t metadata;  // Of the strip.
   };
   struct FragmentB {
     Eight halves[2];
@@ -79,7 +79,7 @@ struct SparseMfma : cdna_detail::MfmaShape<kSide> {
     row += lane % kSide;
     k += lane / kSide * 16;
     const auto values = load_shared<Eight>(tile.offset(row, k));
-    return {values, load_shared<std::uint16_t>(tile.positions(row, k))};
+    return {values, load_shared<std::uint16_t>(tile.metadata(row, k))};
   }
 
   template <class Tile>
@@ -90,8 +90,8 @@ struct SparseMfma : cdna_detail::MfmaShape<kSide> {
   }
 
   static HALFTILE_DEVICE void multiply(Sums<kSide>& acc, const FragmentA& a, const FragmentB& b) {
-    smfmac<T, kSide>(acc, a.values.halves[0], b.halves[0], a.positions);
-    smfmac<T, kSide>(acc, a.values.halves[1], b.halves[1], a.positions >> 8);
+    smfmac<T, kSide>(acc, a.values.halves[0], b.halves[0], a.metadata);
+    smfmac<T, kSide>(acc, a.values.halves[1], b.halves[1], a.metadata >> 8);
   }
 };
 

@@ -76,8 +76,8 @@ struct SparseMma : sm80_detail::MmaShape {
 
   struct FragmentA {
     std::uint32_t values[4];
-    std::uint32_t positions;  // The sparsity metadata of a packed block's 64 columns.
-    bool second_half;         // The sparsity selector: a constant, once the kernel's loop over k is unrolled.
+    std::uint32_t metadata;  // Of a packed block's 64 columns.
+    bool second_half;        // The sparsity selector: a constant, once the kernel's loop over k is unrolled.
   };
   struct FragmentB {
     std::uint32_t halves[2][4];
@@ -87,7 +87,7 @@ struct SparseMma : sm80_detail::MmaShape {
   static HALFTILE_DEVICE FragmentA load_a(Tile tile, int row, int k, int lane) {
     FragmentA a;
     load_matrices(a.values, tile, row + (lane & 8), k + (lane & 16), lane);
-    a.positions = load_shared<std::uint32_t>(tile.positions(row + lane / 4, k / 64 * 64 + 16 * (lane % 4)));
+    a.metadata = load_shared<std::uint32_t>(tile.metadata(row + lane / 4, k / 64 * 64 + 16 * (lane % 4)));
     a.second_half = k % 64 != 0;
     return a;
   }
@@ -104,9 +104,9 @@ struct SparseMma : sm80_detail::MmaShape {
     HALFTILE_UNROLL
     for (int half = 0; half < 2; ++half) {
       if (a.second_half) {
-        mma_sp_m16n8k32<T, 1>(acc.halves[half], a.values, b.halves[half], a.positions);
+        mma_sp_m16n8k32<T, 1>(acc.halves[half], a.values, b.halves[half], a.metadata);
       } else {
-        mma_sp_m16n8k32<T, 0>(acc.halves[half], a.values, b.halves[half], a.positions);
+        mma_sp_m16n8k32<T, 0>(acc.halves[half], a.values, b.halves[half], a.metadata);
       }
     }
   }

@@ -43,7 +43,7 @@ struct Packing {
   }
 
   /// Where it keeps its metadata. Rows r and r + 8 share a word, which is one thread's metadata operand.
-  static HALFTILE_HOST_DEVICE constexpr int positions_offset(unsigned row, unsigned col) {
+  static HALFTILE_HOST_DEVICE constexpr int metadata_offset(unsigned row, unsigned col) {
     return kValueBytes + static_cast<int>(128 * (row / 16) + 16 * (row % 8) + 4 * (col / 16) + 2 * (row / 8 % 2));
   }
 };

@@ -58,8 +58,8 @@ struct SharedTile<Layout::packed, kRows, kDepth> {
   [[nodiscard]] HALFTILE_DEVICE int offset(unsigned row, unsigned k) const {
     return block(row, k) + static_cast<int>(k / 32 % 2) * kPartBytes + Packing::values_offset(row % kSide, k % 32);
   }
-  [[nodiscard]] HALFTILE_DEVICE int positions(unsigned row, unsigned k) const {
-    return block(row, k) + 2 * kPartBytes - Packing::kValueBytes + Packing::positions_offset(row % kSide, k % kSide);
+  [[nodiscard]] HALFTILE_DEVICE int metadata(unsigned row, unsigned k) const {
+    return block(row, k) + 2 * kPartBytes - Packing::kValueBytes + Packing::metadata_offset(row % kSide, k % kSide);
   }
 
   [[nodiscard]] HALFTILE_DEVICE int block(unsigned row, unsigned k) const {

@@ -33,28 +33,67 @@ class CodeLoader {
   /// Of a stage: its padding, and the room for records that these groups do not need.
   [[nodiscard]] HALFTILE_DEVICE int unused_bytes() const { return unused_bytes_; }
 
+  /// It only adds from step to step. The producer is one warp, and each instruction of its loop takes some ten cycles.
   template <int kMBlocks>
   struct Cursor {
     const CodeLoader& loader;
-    unsigned bands[kMBlocks];
     int offset;
+    int blocks_left;  ///< In a band.
+    unsigned within;  ///< The step's first column, in its group.
+    const std::byte* blocks[kMBlocks];
+    const std::byte* records[kMBlocks];
 
-    HALFTILE_DEVICE void load(int stage, int k, Mbarrier landed, LoadOptions options) const {
-      HALFTILE_UNROLL
-      for (int i = 0; i < kMBlocks; ++i)
-        loader.load_band(stage + offset + i * kBandBytes, bands[i], k, landed, options);
+    HALFTILE_DEVICE void load(int stage, int /*k*/, Mbarrier landed, LoadOptions options) const {
+      const auto for_each_band = [&](auto body) {
+        HALFTILE_UNROLL
+        for (int i = 0; i < kMBlocks; ++i) body(i, stage + offset + i * kBandBytes);
+      };
+      if (kBlocks == 1 || blocks_left >= kBlocks) {
+        for_each_band([&](int i, int to) { tma_load_bytes(to, blocks[i], kBlocks * kBlockBytes, landed, options); });
+      } else {
+        // B is zero past K, but A must still be finite there, with valid metadata. So its last block is repeated.
+        HALFTILE_NO_UNROLL
+        for (int block = 0; block < kBlocks; ++block) {
+          const int skip = min(block, blocks_left - 1) * kBlockBytes;
+          for_each_band([&](int i, int to) {
+            tma_load_bytes(to + block * kBlockBytes, blocks[i] + skip, kBlockBytes, landed, options);
+          });
+        }
+      }
+      if constexpr (kLoadsRecords) {
+        for_each_band([&](int i, int to) {
+          tma_load_bytes(to + kBlocks * kBlockBytes, records[i], loader.loaded_record_bytes_, landed, options);
+        });
+      }
     }
 
-    HALFTILE_DEVICE void advance() {}
+    HALFTILE_DEVICE void advance() {
+      blocks_left -= kBlocks;
+      within += loader.step_remainder_;
+      const bool carries = within >= loader.group_cols_.value();
+      if (carries) within -= loader.group_cols_.value();
+      const unsigned passed = loader.step_record_bytes_ + (carries ? loader.record_bytes_ : 0);
+      HALFTILE_UNROLL
+      for (int i = 0; i < kMBlocks; ++i) {
+        blocks[i] += kBlocks * kBlockBytes;
+        records[i] += passed;
+      }
+    }
   };
 
   /// Rows past the end take the last band again, as their results are never stored.
   template <int kMBlocks, bool /*kMayMulticast*/>
-  [[nodiscard]] HALFTILE_DEVICE Cursor<kMBlocks> start(const Maps& /*maps*/, int offset, int row, int /*first_step*/,
+  [[nodiscard]] HALFTILE_DEVICE Cursor<kMBlocks> start(const Maps& /*maps*/, int offset, int row, int first_step,
                                                        int /*slice*/) const {
-    Cursor<kMBlocks> cursor{*this, {}, offset};
+    const unsigned block = first_step * kBlocks;
+    const unsigned k = first_step * kDepth;
+    Cursor<kMBlocks> cursor{*this, offset, static_cast<int>(blocks_across_ - block), group_cols_.remainder(k), {}, {}};
     HALFTILE_UNROLL
-    for (int i = 0; i < kMBlocks; ++i) cursor.bands[i] = min(static_cast<unsigned>(row) / kBlockRows + i, last_band_);
+    for (int i = 0; i < kMBlocks; ++i) {
+      const std::uint64_t band = min(static_cast<unsigned>(row) / kBlockRows + i, last_band_);
+      cursor.blocks[i] = blocks_ + (band * blocks_across_ + block) * kBlockBytes;
+      cursor.records[i] = records_ + (band * groups_ + group_cols_.quotient(k)) * record_bytes_;
+    }
     return cursor;
   }
 
@@ -67,6 +106,8 @@ class CodeLoader {
         last_band_(static_cast<unsigned>(packing.bands - 1)),
         group_cols_(static_cast<unsigned>(packing.group_cols)),
         record_bytes_(packing.record.bytes()),
+        step_record_bytes_(group_cols_.quotient(kDepth) * record_bytes_),
+        step_remainder_(group_cols_.remainder(kDepth)),
         loaded_record_bytes_(kLoadsRecords ? records_in_a_stage(packing) * record_bytes_ : 0),
         unused_bytes_(stage_bytes(kFormats, config.rows, config.cols, kKBlocks) -
                       kKBlocks * b_block_bytes(kFormats.b, config.cols) -
@@ -80,25 +121,6 @@ class CodeLoader {
         std::min<std::int64_t>(ceil_div(std::int64_t{latest_start} + kDepth, length), packing.groups));
   }
 
-  HALFTILE_DEVICE void load_band(int offset, unsigned band, int k, Mbarrier landed, LoadOptions options) const {
-    const unsigned first = static_cast<unsigned>(k) / CodeBlock::kSide;
-    const std::byte* blocks = blocks_ + (std::uint64_t{band} * blocks_across_ + first) * kBlockBytes;
-    if (kBlocks == 1 || first + kBlocks <= blocks_across_) {
-      tma_load_bytes(offset, blocks, kBlocks * kBlockBytes, landed, options);
-    } else {
-      // B is zero past K, but A must still be finite there, with valid metadata. So its last block is repeated.
-      HALFTILE_NO_UNROLL
-      for (unsigned i = 0; i < kBlocks; ++i) {
-        const std::byte* block = blocks + min(i, blocks_across_ - 1 - first) * kBlockBytes;
-        tma_load_bytes(offset + static_cast<int>(i) * kBlockBytes, block, kBlockBytes, landed, options);
-      }
-    }
-    if constexpr (kLoadsRecords) {
-      const std::byte* records = records_ + (std::uint64_t{band} * groups_ + group_cols_.quotient(k)) * record_bytes_;
-      tma_load_bytes(offset + kBlocks * kBlockBytes, records, loaded_record_bytes_, landed, options);
-    }
-  }
-
   const std::byte* blocks_;
   const std::byte* records_;
   unsigned blocks_across_;
@@ -106,7 +128,9 @@ class CodeLoader {
   unsigned last_band_;
   kernel::detail::Divisor group_cols_;
   unsigned record_bytes_;
-  int loaded_record_bytes_;  ///< For one band of a stage.
+  unsigned step_record_bytes_;  ///< A step is the groups of this many bytes of records,
+  unsigned step_remainder_;     ///< and this many columns.
+  int loaded_record_bytes_;     ///< For one band of a stage.
   int unused_bytes_;
 };
 

@@ -15,9 +15,6 @@ namespace {
 /// Clusters are dealt out to the GPCs in turn. Each has one link to L2.
 constexpr int kGpcs = 8;
 
-/// From the end of a consumer's `wgmma` group to the start of its next, for each block of codes that it expands.
-constexpr int kExpansionCycles = 200;
-
 /// Rows start at the multiples of the operand's stride, and within it at those of `cut`.
 void count_misalignment(OperandLoads& loads, const ConstMatrixView& operand, std::int64_t cut) {
   const int line = line_elements(operand.dtype);
@@ -155,15 +152,20 @@ class Terms {
     return loads.step_bytes * (1 + price_.received_per_extra_request * extra_requests(loads));
   }
 
+  /// For one step of one block of rows. An SM's consumers take turns at the tensor cores, and expand codes in between.
+  /// The sweep has no quantised products, so these cycles are set by hand from the benchmark's `--sweep`.
+  [[nodiscard]] int expanding_cycles() const {
+    const int instructions = work_.formats.a.sparsity == Sparsity::dense ? 4 : 2;
+    const int multiplying = instructions * std::max(config_.cols / 2, 16);
+    const int issuing = 30 + 25 * instructions;
+    const int between = (work_.is_tiled ? 350 : 100) + 40 * instructions;
+    return std::max({multiplying, issuing, (multiplying + between) / (2 * config_.blocks_per_processor)});
+  }
+
   /// For one step. A narrow instruction is bound by reading A from shared memory.
   [[nodiscard]] double tensor_cores() const {
     const int cols = config_.cols;
-    if (expands_a(work_.formats)) {
-      // Two consumers take turns at the tensor cores, and expand their codes in between.
-      const int instructions = work_.formats.a.sparsity == Sparsity::dense ? 4 : 2;
-      const int cycles = instructions * std::max(cols / 2, 16);
-      return price_.dense_mma * std::max(cycles, (cycles + kExpansionCycles) / 2) * config_.rows / kBlockRows;
-    }
+    if (expands_a(work_.formats)) return price_.dense_mma * expanding_cycles() * config_.rows / kBlockRows;
     if (work_.formats.a.sparsity == Sparsity::dense) {
       return price_.dense_mma * std::max(2 * cols, cols + 64) * config_.rows / kBlockRows + price_.dense_pause;
     }

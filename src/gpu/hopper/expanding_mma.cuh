@@ -20,10 +20,11 @@ class ExpandingMma {
   static constexpr int kBlockBytes = code_bytes(kFormats);
   static constexpr int kValueBytes = code_block(kFormats.a).value_bytes();
   static constexpr int kInstructions = kSparse ? 2 : 4;  ///< For a block.
-  /// Blocks that are expanded together, and then multiplied as one `wgmma` group.
-  static constexpr int kBatch = std::min(kKBlocks, 2);
-  static constexpr int kBatchDepth = kBatch * CodeBlock::kSide;
-  using Fragments = std::uint32_t[kBatch][kInstructions][4];
+  /// Blocks that are expanded together, and then multiplied as one `wgmma` group. A dense batch is expanded while the
+  /// one before is in flight. A sparse one cannot be, as `wgmma.sp` reads its metadata register after it has issued.
+  static constexpr int kBatch = kSparse ? kKBlocks : 1;
+  /// The usual group, as far as it lies in a stage.
+  static constexpr int kLongGroup = std::min(kDepth, 128);
 
  public:
   static constexpr bool kMayOverlap = false;
@@ -71,28 +72,10 @@ class ExpandingMma {
   template <int kMBlocks, int kN, int kBlockAccumulators>
   HALFTILE_DEVICE void multiply(Cursor& cursor, Operands at, int b_block_bytes, bool accumulate) const {
     static_assert(kMBlocks == 1, "a consumer expands one band of rows");
-    const int first_group = static_cast<int>(group_cols_.quotient(cursor.k));
-    const int records = at.a + kKBlocks * kBlockBytes - first_group * record_bytes_;
-    HALFTILE_NO_UNROLL
-    for (int first = 0; first < kKBlocks; first += kBatch) {
-      Fragments a;
-      std::uint32_t metadata[kBatch] = {};
-      HALFTILE_UNROLL
-      for (int block = 0; block < kBatch; ++block)
-        load_codes(a[block], metadata[block], at.a + (first + block) * kBlockBytes);
-      const int k = cursor.k + first * CodeBlock::kSide;
-      has_short_groups_ ? expand<32>(a, cursor, records, k) : expand<kBatchDepth>(a, cursor, records, k);
-      wgmma_fence();
-      unrolled<kBatch * kInstructions>([&](auto index) {
-        constexpr int kBlock = decltype(index)::value / kInstructions;
-        constexpr int kIndex = decltype(index)::value % kInstructions;
-        const std::uint64_t b =
-            advance_descriptor(at.b, (first + kBlock) * b_block_bytes + kIndex * (kLineBytes / kInstructions));
-        wgmma_from_registers<T, kN, kSparse, kIndex>(a[kBlock][kIndex], b, metadata[kBlock],
-                                                     accumulate || first + index > 0);
-      });
-      wgmma_commit();
-      if constexpr (kBatch < kKBlocks) wgmma_wait<0>();  // The next batch takes the same registers.
+    if (has_short_groups_) {
+      multiply_stage<kN, 32>(cursor, at, b_block_bytes, accumulate);
+    } else {
+      multiply_stage<kN, kLongGroup>(cursor, at, b_block_bytes, accumulate);
     }
     cursor.k += cursor.k_step;
   }
@@ -106,7 +89,7 @@ class ExpandingMma {
         last_row_(static_cast<int>(problem.m() - 1)),
         last_group_(static_cast<unsigned>(packing.groups - 1)),
         group_cols_(static_cast<unsigned>(packing.group_cols)),
-        has_short_groups_(packing.groups > 1 && packing.group_cols % kBatchDepth != 0),
+        has_short_groups_(packing.groups > 1 && packing.group_cols % kLongGroup != 0),
         record_(packing.record),
         record_bytes_(record_.bytes()) {
     for (int half = 0; half < 2; ++half) {
@@ -161,32 +144,54 @@ class ExpandingMma {
     }
   }
 
-  /// The batch that starts at column k, whose groups are multiples of kCols. Past K, the last one goes on. `records` is
-  /// where that of the first group would be.
-  template <int kCols>
-  HALFTILE_DEVICE void expand(Fragments& a, const Cursor& cursor, int records, int k) const {
+  /// For groups that are multiples of kGroupCols. Past K, the last one goes on.
+  template <int kN, int kGroupCols>
+  HALFTILE_DEVICE void multiply_stage(const Cursor& cursor, Operands at, int b_block_bytes, bool accumulate) const {
     constexpr int kInstructionCols = CodeBlock::kSide / kInstructions;
+    const unsigned first_group = group_cols_.quotient(cursor.k);
+    const auto group_at = [&](int col) {
+      const unsigned index = col == 0 ? 0 : min(group_cols_.quotient(cursor.k + col), last_group_) - first_group;
+      return read_group(at.a + kKBlocks * kBlockBytes + static_cast<int>(index) * record_bytes_, cursor);
+    };
     typename Expand::Group group;
-    HALFTILE_UNROLL
-    for (int col = 0; col < kBatchDepth; col += kInstructionCols) {
-      if (col % kCols == 0) {
-        group = read_group(records + static_cast<int>(min(group_cols_.quotient(k + col), last_group_)) * record_bytes_,
-                           cursor);
-      }
-      std::uint32_t(&fragment)[4] = a[col / CodeBlock::kSide][col / kInstructionCols % kInstructions];
+    unrolled<kKBlocks / kBatch>([&](auto batch) {
+      constexpr int kFirst = decltype(batch)::value * kBatch;
+      std::uint32_t a[kBatch][kInstructions][4];
+      std::uint32_t metadata[kBatch] = {};
+      if constexpr (batch > 1) wgmma_wait<1>();  // There are registers for two batches.
       HALFTILE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        fragment[i] = Expand::expand(fragment[i], i, group);
-        pin(fragment[i]);
+      for (int block = 0; block < kBatch; ++block)
+        load_codes(a[block], metadata[block], at.a + (kFirst + block) * kBlockBytes);
+      HALFTILE_UNROLL
+      for (int index = 0; index < kBatch * kInstructions; ++index) {
+        const int col = kFirst * CodeBlock::kSide + index * kInstructionCols;
+        if (col % kGroupCols == 0) group = group_at(col);
+        HALFTILE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          std::uint32_t& weights = a[index / kInstructions][index % kInstructions][i];
+          weights = Expand::expand(weights, i, group);
+          pin(weights);
+        }
       }
-    }
+      wgmma_fence();
+      unrolled<kBatch * kInstructions>([&](auto index) {
+        constexpr int kBlock = decltype(index)::value / kInstructions;
+        constexpr int kIndex = decltype(index)::value % kInstructions;
+        const std::uint64_t b =
+            advance_descriptor(at.b, (kFirst + kBlock) * b_block_bytes + kIndex * (kLineBytes / kInstructions));
+        wgmma_from_registers<T, kN, kSparse, kIndex>(a[kBlock][kIndex], b, metadata[kBlock],
+                                                     accumulate || kFirst + index > 0);
+      });
+      wgmma_commit();
+    });
+    wgmma_wait<0>();  // Before the two kinds of stage join, or ptxas serialises them.
   }
 
   const std::uint32_t* row_powers_;  ///< The bits of the row scales, or null if a row has one group.
   int last_row_;
   unsigned last_group_;
   kernel::detail::Divisor group_cols_;
-  bool has_short_groups_;  ///< Whether one can end inside a batch.
+  bool has_short_groups_;  ///< Whether they are no multiple of `kLongGroup`.
   ScaleRecord record_;
   int record_bytes_;
   std::uint32_t scale_bytes_[2];  ///< Selectors that bring each row's scale to the top of a word.

@@ -1,4 +1,5 @@
 // From codes to 16-bit weights, two at a time: (code - zero point) exactly, and then times the scale, rounded once.
+// The portable kernel's expansion gives the same weights. This one saves instructions that only Hopper can.
 #pragma once
 
 #include <cstdint>
@@ -35,15 +36,21 @@ class Expansion {
 
   /// Register i of an A fragment, which has the two rows in turns. `codes` is int4's word, or else a pair of bytes.
   static HALFTILE_DEVICE std::uint32_t expand(std::uint32_t codes, int i, const Group& group) {
-    return multiply_pairs<T>(difference(codes, i, group.biases[i % 2]), broadcast(group.scales, i % 2));
+    return kernel::multiply_pairs<T>(difference(codes, i, group.biases[i % 2]), broadcast(group.scales, i % 2));
   }
 
  private:
-  /// What `difference` makes of the zero point's code, before it subtracts, in a thread's upper (0) or lower (1) row.
+  static constexpr int kSign = 0x8000;
+
+  static HALFTILE_DEVICE std::uint32_t add(std::uint32_t a, std::uint32_t b) {
+    return kernel::multiply_add_pairs<T>(a, twice(kIsHalf ? 0x3c00 : 0x3f80), b);
+  }
+
+  /// Minus what `difference` makes of the zero point's code, in a thread's upper (0) or lower (1) row.
   static HALFTILE_DEVICE std::uint32_t bias_of(int zero_point, int half) {
-    if constexpr (kCode == DType::int4) return twice(magic(half) + (zero_point + 8 << nibble_shift(half)));
-    if constexpr (kIsHalf) return twice(0x6480 + zero_point);
-    return multiply_pairs<T>(twice(0x80 + zero_point), twice(0xff00));
+    if constexpr (kCode == DType::int4) return twice(kSign + magic(half) + (zero_point + 8 << nibble_shift(half)));
+    if constexpr (kIsHalf) return twice(kSign + 0x6480 + zero_point);
+    return kernel::multiply_pairs<T>(twice(0x80 + zero_point), twice(0xff00));
   }
 
   static HALFTILE_DEVICE constexpr std::uint32_t twice(std::uint32_t bits) { return bits * 0x10001; }
@@ -56,12 +63,12 @@ class Expansion {
   static HALFTILE_DEVICE std::uint32_t difference(std::uint32_t codes, int i, std::uint32_t bias) {
     if constexpr (kCode == DType::int4) {
       const int shift = nibble_shift(i % 2);
-      return subtract_pairs<T>(mask_and_fill(codes >> (4 * i - shift), twice(15 << shift), twice(magic(i % 2))), bias);
+      return add(mask_and_fill(codes >> (4 * i - shift), twice(15 << shift), twice(magic(i % 2))), bias);
     } else if constexpr (kCode == DType::int8) {
       // As the low byte of a bf16, code + 128 counts in steps of 2^-133.
-      const std::uint32_t bytes = permute_bytes(codes, 0, 0x4140);
-      return kIsHalf ? subtract_pairs<T>(bytes ^ twice(0x6480), bias)
-                     : multiply_add_pairs<T>(bytes ^ twice(0x80), twice(0x7f00), bias);
+      const std::uint32_t bytes = kernel::spread_bytes(codes);
+      return kIsHalf ? add(bytes ^ twice(0x6480), bias)
+                     : kernel::multiply_add_pairs<T>(bytes ^ twice(0x80), twice(0x7f00), bias);
     } else {
       return kIsHalf ? fp8_pair_to_f16(codes) : permute_bytes(codes, 0, 0x9180) << 4 & twice(0x87f0);
     }

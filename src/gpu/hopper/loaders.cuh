@@ -1,9 +1,9 @@
 // The loaders: how TMA brings one operand's part of a stage into shared memory.
 //
-// The blocks that have the same operand each load a slice of its lines, and multicast it to all of them. For a tile,
-// `start` gives a cursor, whose `load` one thread calls for each stage and whose `advance` the whole warp then calls.
-// A loader's `Maps` are kept apart from it, as they are large: each cache line of a kernel's arguments is a miss that
-// delays the first load.
+// The thread blocks that have the same operand each load a slice of its lines, and multicast it to all of them. For a
+// tile, `start` gives a cursor, whose `load` one thread calls for each stage and whose `advance` the whole warp then
+// calls. A loader's `Maps` are kept apart from it, as they are large: each cache line of a kernel's arguments is a miss
+// that delays the first load.
 #pragma once
 
 #include <cstddef>

@@ -64,7 +64,7 @@ class StreamingKernel {
     return streaming::shared_bytes(kVariant.formats, pipeline_.bytes(), reduction_.shape(), config.splits);
   }
 
-  /// Nobody writes into a block, or arrives in it, before a cluster barrier has shown that its mbarriers are ready.
+  /// No peer writes into a block, or arrives on its mbarriers, before a cluster barrier has shown that those are ready.
   [[nodiscard]] HALFTILE_DEVICE bool starts_with_cluster_barrier() const {
     return scheduler_.multicasts() || reduction_.has_own_buffer();
   }
@@ -110,6 +110,7 @@ class StreamingKernel {
     const SplitKScheduler::Work work = scheduler_.work();
     const Position tile = scheduler_.tile();
     const int consumer = warp >> 2;
+    // With one block of rows, the consumers take turns: each has every second stage, from the one numbered `turn`.
     const int every = tile.row == kBlockRows ? streaming::kConsumers : 1;
     const int turn = every == 1 ? 0 : consumer;
     const auto own_steps = [&](int steps) { return every == 1 ? steps : (steps + 1 - turn) >> 1; };

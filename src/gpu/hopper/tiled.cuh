@@ -36,7 +36,7 @@ class TiledKernel {
         scheduler_(problem, config, schedule, first_wave),
         triggers_pdl_early_(schedule.options.triggers_pdl_early),
         steps_(static_cast<int>(ceil_div(problem.k(), Loop::kStepDepth))),
-        odd_steps_(steps_ % config.stages),
+        steps_mod_stages_(steps_ % config.stages),
         mainloop_(problem, config, schedule.options.evict_first),
         epilogue_(problem, config, pipeline_.bytes()),
         scales_(problem, config, epilogue_.shared_bytes()) {}
@@ -89,8 +89,8 @@ class TiledKernel {
     Mbarrier::publish();
   }
 
-  /// Nobody loads into a block, or arrives in it, before its mbarriers are ready. PDL lets all up to here overlap the
-  /// kernel before, whose memory is not touched until it has finished.
+  /// No peer loads into a block, or arrives on its mbarriers, before those are ready. PDL lets all up to here overlap
+  /// the kernel before, whose memory is not touched until it has finished.
   HALFTILE_DEVICE void wait_to_start() const {
     scheduler_.has_clusters() ? cluster_wait() : named_barrier(0, kThreads);
     kernel::wait_for_earlier_kernels();
@@ -109,8 +109,8 @@ class TiledKernel {
       mainloop_.template produce<kRows / kBlockRows, true>(pipeline, {tile.corner, 0, steps_}, wait);
       epilogue_.take_stages(pipeline);
     });
-    // A peer that arrives in a block that has exited faults, so this warp stays until every stage has been released. A
-    // cluster barrier would not do: it can overtake an arrival that is queued behind stores.
+    // A peer that arrives on an mbarrier of a block that has exited faults, so this warp stays until every stage has
+    // been released. A cluster barrier would not do: it can overtake an arrival that is queued behind stores.
     if (!scheduler_.has_clusters()) return;
     HALFTILE_NO_UNROLL
     for (int i = 0; i < pipeline.stages; ++i, pipeline.advance()) pipeline.wait_until_empty();
@@ -143,7 +143,7 @@ class TiledKernel {
     Pipeline pipeline = pipeline_;
     Phases phases;
     scheduler_.for_each_tile(consumer, [&](ConsumerTile tile) {
-      pipeline.advance(odd_steps_);
+      pipeline.advance(steps_mod_stages_);
       epilogue_.store(consumer, tile, pipeline, phases);
       pipeline.advance(epilogue_.reused_stages());
     });
@@ -154,7 +154,7 @@ class TiledKernel {
   PersistentScheduler<kRows> scheduler_;
   bool triggers_pdl_early_;
   int steps_;
-  int odd_steps_;  ///< Beyond whole rounds of the pipeline.
+  int steps_mod_stages_;
   Loop mainloop_;
   TiledEpilogue<kVariant> epilogue_;
   std::conditional_t<kIsQuantized, RegisterScales<kVariant>, NoScales> scales_;

@@ -80,12 +80,12 @@ class ExpandKernel {
     Kept kept[kThreadRows];
     std::uint32_t metadata[kThreadRows / 2];  // A word serves rows r and r + 8.
     const std::byte* first_values = block + Packing::values_offset(block_row, block_col) + sizeof(Kept) * strip_half;
-    const std::byte* first_metadata = block + Packing::positions_offset(block_row, block_col);
+    const std::byte* first_metadata = block + Packing::metadata_offset(block_row, block_col);
     HALFTILE_UNROLL
     for (int i = 0; i < kThreadRows; ++i) {
       kept[i] = *reinterpret_cast<const Kept*>(first_values + Packing::values_offset(i * kRowStep, 0));
       if (i % 2 != 0) continue;
-      const int offset = Packing::positions_offset(i * kRowStep, 0) - Packing::kValueBytes;
+      const int offset = Packing::metadata_offset(i * kRowStep, 0) - Packing::kValueBytes;
       metadata[i / 2] = *reinterpret_cast<const std::uint32_t*>(first_metadata + offset);
     }
     const auto expand_row = [&](int i) {

@@ -26,7 +26,7 @@ struct StripOffsets {
     const std::int64_t block =
         (row / Packing::kSide * Packing::blocks_across(cols) + col / Packing::kSide) * Packing::kBlockBytes;
     values = block + Packing::values_offset(row % Packing::kSide, col % Packing::kSide);
-    metadata = block + Packing::positions_offset(row % Packing::kSide, col % Packing::kSide);
+    metadata = block + Packing::metadata_offset(row % Packing::kSide, col % Packing::kSide);
   }
 
   std::int64_t values;

@@ -1,47 +1,22 @@
-// Hopper's arithmetic on two f16 or two bf16 in a word, and the moves of bits that turn codes into those.
+// What Hopper adds to pairs.hpp, for turning codes into two f16 or two bf16 in a word.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
-#include <halftile/kernel/arch/float16.hpp>
+#include <halftile/kernel/arch/pairs.hpp>
 
 namespace halftile::kernel::detail::sm90 {
-
-template <class T>
-struct Pairs;
-
-template <>
-struct Pairs<Half> {
-  static constexpr char kType[] = "f16x2";
-};
-
-template <>
-struct Pairs<BFloat16> {
-  static constexpr char kType[] = "bf16x2";
-};
-
-template <class T>
-HALFTILE_DEVICE std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
-  asm("mul.rn.%2 %0, %0, %1;" : "+r"(a) : "r"(b), "C"(Pairs<T>::kType));
-  return a;
-}
-
-template <class T>
-HALFTILE_DEVICE std::uint32_t subtract_pairs(std::uint32_t a, std::uint32_t b) {
-  asm("sub.rn.%2 %0, %0, %1;" : "+r"(a) : "r"(b), "C"(Pairs<T>::kType));
-  return a;
-}
-
-template <class T>
-HALFTILE_DEVICE std::uint32_t multiply_add_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
-  asm("fma.rn.%3 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c), "C"(Pairs<T>::kType));
-  return a;
-}
 
 /// To within the positive `limits`.
 template <class T>
 HALFTILE_DEVICE std::uint32_t clamp_pairs(std::uint32_t a, std::uint32_t limits) {
-  asm("min.xorsign.abs.%2 %0, %0, %1;" : "+r"(a) : "r"(limits), "C"(Pairs<T>::kType));
+  static_assert(kIsFloat16<T>, "this instruction takes Half or BFloat16");
+  if constexpr (std::is_same_v<T, Half>) {
+    asm("min.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(limits));
+  } else {
+    asm("min.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(limits));
+  }
   return a;
 }
 

@@ -89,6 +89,7 @@ HALFTILE_DEVICE void wgmma_wait() {
 /// Accumulators (64 x kN, from kFirst) = a (64x16) · b (16 x kN), plus what they held if `accumulate`.
 template <class T, int kN, int kFirst, bool kMMajorA, bool kNMajorB>
 HALFTILE_DEVICE void wgmma(std::uint64_t a, std::uint64_t b, bool accumulate) {
+  static_assert(kIsFloat16<T>, "this instruction takes Half or BFloat16");
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0;"
       "wgmma.mma_async.sync.aligned.m64n%0k16.f32.%1 {%2}, %3, %4, p, 1, 1, %6, %7;}" ::"n"(kN),
@@ -99,6 +100,7 @@ HALFTILE_DEVICE void wgmma(std::uint64_t a, std::uint64_t b, bool accumulate) {
 /// The same with a 2:4 a (64x32). `metadata` is read asynchronously: its register must not change before the wait.
 template <class T, int kN, int kFirst, int kSelector, bool kNMajorB>
 HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t metadata, bool accumulate) {
+  static_assert(kIsFloat16<T>, "this instruction takes Half or BFloat16");
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %7, 0;"
       "wgmma.mma_async.sp.sync.aligned.m64n%0k32.f32.%1 {%2}, %3, %4, %5, %6, p, 1, 1, 0, %8;}" ::"n"(kN),
@@ -110,6 +112,7 @@ HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t me
 template <class T, int kN, bool kSparse, int kSelector>
 HALFTILE_DEVICE void wgmma_from_registers(const std::uint32_t (&a)[4], std::uint64_t b, std::uint32_t metadata,
                                           bool accumulate) {
+  static_assert(kIsFloat16<T>, "this instruction takes Half or BFloat16");
   if constexpr (kSparse) {
     asm volatile(
         "{.reg .pred p; setp.ne.b32 p, %10, 0;"

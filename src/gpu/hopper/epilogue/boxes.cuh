@@ -29,8 +29,8 @@ class BoxEpilogue {
         bias_by_columns_(terms.bias.data != nullptr && terms.bias.col_stride != 0),
         bias_(bias_by_columns_ ? terms.bias.transposed() : terms.bias) {}
 
-  /// That of a thread's two rows in each block, or else of a lane's two columns in each box; zeros if there is none. It
-  /// is loaded before the main loop, to hide the wait.
+  /// The bias of a thread's two rows in each block, or else of a lane's two columns in each box; zeros if there is
+  /// none. It is loaded before the main loop, to hide the wait.
   struct Bias {
     std::uint32_t pairs[kBoxesAcross];
   };
@@ -116,7 +116,7 @@ class BoxEpilogue {
     });
   }
 
-  /// With one copy of the activations' code. With less than a box in a turn, the branches would take longer than those.
+  /// A loop, so that the activations' code is emitted once. Each turn takes a whole box, which outweighs its branches.
   template <class Box>
   HALFTILE_DEVICE void write_in_a_loop(int consumer, ConsumerTile tile, Bias bias) const {
     const int first = Box::first_matrices();

@@ -95,7 +95,7 @@ struct ExpandingMma : FloatMma<T, kSparse> {
       const int offset = step.metadata(row, k + 16 * (lane % 4));
       const int to_lower = Step::form().metadata_offset(8, 0) - Step::form().metadata_offset(0, 0);
       const std::uint32_t lower = kernel::load_shared<std::uint16_t>(offset + to_lower);
-      a.parts[0].positions = a.parts[1].positions = kernel::load_shared<std::uint16_t>(offset) | lower << 16;
+      a.parts[0].metadata = a.parts[1].metadata = kernel::load_shared<std::uint16_t>(offset) | lower << 16;
       a.parts[0].second_half = false;
       a.parts[1].second_half = true;
     }
