@@ -116,7 +116,7 @@ void quantize_into(ConstMatrixView values, const MutableQuantizedView& out, cons
 std::size_t quantize_workspace_bytes(ConstMatrixView values, const MutableQuantizedView& out,
                                      const QuantizeOptions& options) {
   const detail::QuantizeProblem problem = make_problem(values, out, options, {});
-  if (detail::is_empty(values)) return 0;
+  if (detail::is_empty(out.scales)) return 0;
   return detail::Scratch::workspace_for(quantizer(values.device).scratch_bytes(problem));
 }
 

@@ -35,7 +35,7 @@ class QuantizedAnswers : public QuantizedTest {
     Matrix y(device(), dtype, (codes != nullptr ? codes->codes : std::get<ConstMatrixView>(x)).rows, weight.rows());
     linear(x, weight, y.view(), epilogue, context());
     const std::string text = y.faults(want);
-    if (text.empty()) return text;
+    if (text.empty()) return "";
     return text + describe(weight.format()) + " on " +
            kernel_name(Operation::linear, weight, x, y.view(), epilogue, context());
   }

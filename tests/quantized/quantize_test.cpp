@@ -224,6 +224,14 @@ TEST_P(QuantizedValues, EmptySidesAndLongRows) {
   }
 }
 
+TEST_P(QuantizedValues, AWorkspaceOfTheStatedSizeServesAnEmptyMatrix) {
+  const Matrix values(device(), f16, 9000, 0);
+  QuantizedArrays out(device(), 9000, 0, {int8, Granularity::tensor()});
+  const RawMemory workspace(device(), quantize_workspace_bytes(values.view(), out.view()) + 1, 0);
+  quantize_into(values.view(), out.view(), {}, {.workspace = workspace.span()});
+  EXPECT_EQ(out.scales.factors.faults(constant(1)), "");
+}
+
 // On a GPU, a block of more than 65536 elements takes two launches and scratch memory.
 TEST_P(QuantizedValues, BlocksThatTakeTwoPasses) {
   const Matrix values = random_values(bf16, on_gpu() ? 2500 : 150, 523, 1);

@@ -61,6 +61,10 @@ std::vector<double> values_of(const Matrix& matrix, bool columns, const std::vec
   return values;
 }
 
+std::span<std::byte> span_of(const std::optional<RawMemory>& memory) {
+  return memory ? memory->span() : std::span<std::byte>{};
+}
+
 /// Such as "f16[136,1]+2": the type, the strides, and the bytes past a multiple of 16.
 std::string layout_of(const Matrix& matrix) {
   const MatrixView view = matrix.view();
@@ -138,7 +142,7 @@ void Trial::load_factors() {
     const RandomCodes random{weight_format(), 4 * case_.seed + kA, data, case_.scale_pattern, case_.a_scale};
     a_.fill([&](std::int64_t row, std::int64_t k) { return random.code(row, k); });
     random.fill(*a_scales_);
-    prepack_into(a_scales_->with(a_.view()), case_.sparse, packed_->span());
+    prepack_into(a_scales_->with(a_.view()), case_.sparse, span_of(packed_));
   } else {
     a_.fill([&](std::int64_t row, std::int64_t k) { return factor(kA, row, k) * case_.a_scale; });
     if (packed_) compress_into(a_.view(), packed_->span());
@@ -218,7 +222,7 @@ Trial::Arguments Trial::arguments(MatrixView d, Context context) const {
 }
 
 QuantizedMatrixView Trial::quantized_weight() const {
-  return {packed_->span().data(), weight_format(), case_.m, case_.k, target_.device};
+  return {span_of(packed_).data(), weight_format(), case_.m, case_.k, target_.device};
 }
 
 Activations Trial::activations() const {
