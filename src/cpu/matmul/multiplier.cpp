@@ -175,10 +175,10 @@ std::size_t scratch_bytes_of(const Blocking& blocking) {
 /// Refuses a type that `with_type` or `with_cell` has no branch for, even if a row of the table offers it.
 void check_kernel_types(const Problem& problem) {
   constexpr const char* kCode = "the CPU's product";
-  for (const DType dtype : {problem.a.dtype, problem.b.dtype}) {
-    if (!is_standard_float(dtype)) require_type(dtype, {DType::int4, DType::int8, DType::fp8}, kCode);
-  }
-  if (!is_standard_float(problem.d.dtype)) require_type(problem.d.dtype, {DType::i32}, kCode);
+  using enum DType;
+  for (const DType dtype : {problem.a.dtype, problem.b.dtype})
+    require_type(dtype, {f16, bf16, f32, int4, int8, fp8}, kCode);
+  require_type(problem.d.dtype, {f16, bf16, f32, i32}, kCode);
 }
 
 /// The kernels of one instruction set.
