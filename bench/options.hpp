@@ -27,7 +27,7 @@ void add_positive(CLI::App& app, const std::string& flag, Number& value, const s
 }
 
 inline void add_effort(CLI::App& app, measure::Effort& effort) {
-  add_positive(app, "--seconds", effort.seconds, "Time that each contender runs in each row");
+  add_positive(app, "--seconds", effort.seconds, "Time that each implementation runs in each row");
   add_positive(app, "--rounds", effort.rounds, "Interleaved rounds that share this time");
 }
 

@@ -64,7 +64,7 @@ Table::Cells cells_of(const Row& row, const Entry& ours, const Entry& peer) {
           time_cell(peer),
           spread_cell(peer),
           ratio ? fixed(*ratio, 3) : "",
-          microseconds(row.floor_seconds),
+          microseconds(row.roofline_seconds),
           microseconds(ours.eager_seconds) + peer_eager,
           ours.note};
 }
@@ -131,7 +131,7 @@ Json json_of(const std::vector<Entry>& entries) {
 Json json_of(const Row& row) {
   Json item{{"family", row.family}, {"group", row.group}, {"dtype", row.dtype},        {"m", row.shape.m},
             {"n", row.shape.n},     {"k", row.shape.k},   {"ours", json_of(row.ours)}, {"peers", json_of(row.peers)}};
-  if (row.floor_seconds) item["floor_microseconds"] = *row.floor_seconds * 1e6;
+  if (row.roofline_seconds) item["floor_microseconds"] = *row.roofline_seconds * 1e6;
   return item;
 }
 

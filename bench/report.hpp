@@ -37,7 +37,7 @@ struct Row {
   /// The table's speed-up is over the first; the summary has all of them.
   std::vector<Entry> peers{};
   /// The roofline: the longer of a bare read of the bytes and the bare issue time.
-  std::optional<double> floor_seconds{};
+  std::optional<double> roofline_seconds{};
   /// Splits a family's summary, such as by "1-64 tokens".
   std::string group{};
 };

@@ -62,7 +62,7 @@ class Layer {
     Matrix y(group_.dtype, tokens, group_.out, device_);
     std::deque<Quantized> codes;
     std::deque<Product> products;
-    std::vector<measure::Contender> contenders;
+    std::vector<measure::Job> jobs;
     LayerResults row{group_, tokens, {}};
     for (std::size_t i = 0; i < formats_.size(); ++i) {
       const Stored& weight = *weights_[i];
@@ -82,9 +82,9 @@ class Layer {
       product.run_and_wait();
       const measure::Verdict verdict = reference(weight, x, quantized).check(y.to({}).view());
       row.results.push_back({weight.bytes, product.kernel(), verdict});
-      contenders.push_back(product.contender());
+      jobs.push_back(product.job());
     }
-    const std::vector<measure::Timing> timings = measure::time_interleaved(device_, contenders, kEffort);
+    const std::vector<measure::Timing> timings = measure::time_interleaved(device_, jobs, kEffort);
     for (std::size_t i = 0, next = 0; i < formats_.size(); ++i) {
       if (weights_[i]->rotation) row.results[i].timing = timings[next++];
     }

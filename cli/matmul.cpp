@@ -70,8 +70,7 @@ class Matmul : public Command {
     const Product product(Operation::matmul, weights, b, d, epilogue(d), target_.context());
     product.run_and_wait();
     const measure::Verdict verdict = reference.check(oriented(result.to({}).view()));
-    const measure::Timing timing =
-        measure::time_interleaved(device, std::array{product.contender()}, kMatmulEffort).front();
+    const measure::Timing timing = measure::time_interleaved(device, std::array{product.job()}, kMatmulEffort).front();
     return {product.kernel(), verdict, timing, 2 * x.bytes().size()};
   }
 

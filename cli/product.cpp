@@ -46,7 +46,7 @@ void Product::run_and_wait() const {
   synchronize(result_.device);
 }
 
-measure::Contender Product::contender() const {
+measure::Job Product::job() const {
   return {[this](int copy, void* stream) { queue(copy, stream); }, weights_.copies()};
 }
 

@@ -29,7 +29,7 @@ class Product {
   [[nodiscard]] const std::string& kernel() const { return kernel_; }
 
   void run_and_wait() const;
-  [[nodiscard]] measure::Contender contender() const;
+  [[nodiscard]] measure::Job job() const;
 
  private:
   struct Quantizing {

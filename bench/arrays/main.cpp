@@ -30,8 +30,8 @@ measure::Table::Cells cells_of(const ArrayRow& row) {
 nlohmann::json json_of(const ArrayRow& row) {
   nlohmann::json json{{"work", row.work}, {"bytes", row.bytes}, {"passed", row.passed}};
   for (std::size_t i = 0; i < row.names.size(); ++i) {
-    json["contenders"][row.names[i]] = {{"microseconds", row.timings[i].seconds * 1e6},
-                                        {"spread", row.timings[i].spread}};
+    json["implementations"][row.names[i]] = {{"microseconds", row.timings[i].seconds * 1e6},
+                                             {"spread", row.timings[i].spread}};
   }
   return json;
 }
@@ -56,7 +56,7 @@ int run(int argc, char** argv) {
   add_list(app, "--families", families, "Whole sums, reductions along an axis, array forms, and block matching")
       ->check(CLI::IsMember(families));
   add_list(app, "--shares", setup.shares, "Also time each reduction cut into about this many blocks or tasks");
-  add_positive(app, "--threads", threads, "Threads for every contender on the CPU");
+  add_positive(app, "--threads", threads, "Threads for every implementation on the CPU");
   add_effort(app, setup.effort);
   app.add_option("--json", json_path, "File to write the results to");
   CLI11_PARSE(app, argc, argv);

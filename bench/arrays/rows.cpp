@@ -21,7 +21,7 @@ using Shape = std::vector<std::int64_t>;
 /// Runs on memory that holds its inputs and then its outputs.
 using Work = std::function<void(std::byte* memory, Device device, const Context& context)>;
 
-/// One row: copies of its memory on the device, and the contenders that run on them.
+/// One row: copies of its memory on the device, and the jobs that run on them.
 class Race {
  public:
   /// The inputs repeat `pattern`.
@@ -60,7 +60,7 @@ class Race {
 
   void finish(const std::string& work) {
     setup_.report({work, static_cast<double>(host_.size()), names_,
-                   measure::time_interleaved(setup_.device, contenders_, setup_.effort), passed_});
+                   measure::time_interleaved(setup_.device, jobs_, setup_.effort), passed_});
   }
 
  private:
@@ -79,15 +79,15 @@ class Race {
     const auto call = [=, this](int copy, void* stream) {
       work(memory(copy), setup_.device, {.stream = stream, .workspace = workspace_.bytes()});
     };
-    contenders_.push_back({call, rotation_.copies()});
+    jobs_.push_back({call, rotation_.copies()});
   }
 
-  /// The outputs of the latest contender, which start as poison.
+  /// The outputs of the latest job, which start as poison.
   [[nodiscard]] std::vector<std::byte> run_last() const {
     const detail::Runtime& runtime = *detail::backend(setup_.device).runtime;
     std::vector<std::byte> outputs(output_bytes_, std::byte{0xff});
     runtime.copy(memory(0) + input_bytes_, outputs.data(), output_bytes_, nullptr);
-    contenders_.back().call(0, nullptr);
+    jobs_.back().call(0, nullptr);
     runtime.copy(outputs.data(), memory(0) + input_bytes_, output_bytes_, nullptr);
     return outputs;
   }
@@ -99,7 +99,7 @@ class Race {
   measure::Rotation rotation_;
   Buffer workspace_;
   std::vector<std::string> names_;
-  std::vector<measure::Contender> contenders_;
+  std::vector<measure::Job> jobs_;
   bool passed_ = true;
 };
 

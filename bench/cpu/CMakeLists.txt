@@ -13,7 +13,7 @@ find_library(OPENBLAS_LIBRARY openblas PATHS ${ONEDNN_ROOT}/lib NO_DEFAULT_PATH)
 
 target_sources(halftile_bench_cpu PRIVATE peers.cpp)
 target_include_directories(halftile_bench_cpu SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
-# The environment has a newer C++ library and its own OpenMP, which every contender then shares.
+# The environment has a newer C++ library and its own OpenMP, which every implementation then shares.
 target_link_directories(halftile_bench_cpu PRIVATE ${ONEDNN_ROOT}/lib)
 target_link_libraries(halftile_bench_cpu PRIVATE ${ONEDNN_LIBRARY})
 if(OPENBLAS_LIBRARY)

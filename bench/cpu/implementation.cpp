@@ -37,7 +37,7 @@ const Rotation& Workload::rotation(const std::string& key, const std::function<R
 }
 
 void Implementation::check(const measure::Reference& reference) {
-  contender.call(0, nullptr);
+  job.call(0, nullptr);
   const measure::Verdict verdict = reference.check(result->view());
   entry.failed = !verdict.passed();
   if (entry.failed) entry.note += ": " + verdict.failure;

@@ -47,7 +47,7 @@ struct Implementation {
   void check(const measure::Reference& reference);
 
   Entry entry;
-  measure::Contender contender;
+  measure::Job job;
   std::shared_ptr<measure::Matrix> result;
 };
 

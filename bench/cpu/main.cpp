@@ -76,15 +76,15 @@ std::vector<Implementation> checked(std::vector<Implementation> implementations,
 
 void time_together(std::initializer_list<std::vector<Implementation>*> groups, measure::Effort effort) {
   std::vector<Entry*> entries;
-  std::vector<measure::Contender> contenders;
+  std::vector<measure::Job> jobs;
   for (std::vector<Implementation>* group : groups) {
     for (Implementation& implementation : *group) {
       if (implementation.entry.failed) continue;
       entries.push_back(&implementation.entry);
-      contenders.push_back(implementation.contender);
+      jobs.push_back(implementation.job);
     }
   }
-  const std::vector<measure::Timing> timings = measure::time_interleaved({}, contenders, effort);
+  const std::vector<measure::Timing> timings = measure::time_interleaved({}, jobs, effort);
   for (std::size_t i = 0; i < entries.size(); ++i) entries[i]->timing = timings[i];
 }
 
@@ -178,7 +178,7 @@ class Benchmark {
                        .shape = shape,
                        .ours = entries_of(ours[sparse]),
                        .peers = entries_of(peers),
-                       .floor_seconds = std::max(issue_seconds(multiplied, shape, sparse == 1), read_seconds),
+                       .roofline_seconds = std::max(issue_seconds(multiplied, shape, sparse == 1), read_seconds),
                        .group = concat(std::setw(4), tokens, " tokens")});
         }
       }
@@ -222,7 +222,7 @@ class Benchmark {
                  .shape = shape,
                  .ours = entries_of(ours),
                  .peers = with_best_first(entries_of(peers)),
-                 .floor_seconds =
+                 .roofline_seconds =
                      std::max(issue_seconds(dtype, shape, sparse), is_layer ? bytes / roofline_.bytes_per_second : 0),
                  .group = is_layer ? concat(std::setw(4), shape.n, " tokens") : ""});
   }

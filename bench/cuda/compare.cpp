@@ -70,7 +70,7 @@ void sweep_into(Entry& entry, const Workload& workload, const Method& method) {
 
 void time_together(std::vector<Prepared>& all, measure::Effort effort, bool also_eager) {
   constexpr double kEagerSeconds = 2e-3;
-  std::vector<measure::Contender> jobs;
+  std::vector<measure::Job> jobs;
   for (const Prepared& prepared : all) {
     if (prepared.implementation) jobs.push_back(prepared.implementation->job);
   }
@@ -103,7 +103,7 @@ void compare(const Workload& workload, const Method& method, Row& row) {
   time_together(all, method.effort, has_peers);
   for (std::size_t i = 0; i < all.size(); ++i) (i < ours ? row.ours : row.peers).push_back(all[i].entry);
   if (!has_peers) return;
-  row.floor_seconds = workload.roofline_seconds(kind.sparse ? method.sparse_tflops : method.dense_tflops);
+  row.roofline_seconds = workload.roofline_seconds(kind.sparse ? method.sparse_tflops : method.dense_tflops);
 }
 
 }  // namespace halftile::bench

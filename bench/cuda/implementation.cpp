@@ -20,7 +20,7 @@ std::vector<Implementation> ranked(const std::multimap<double, Implementation>& 
 }
 
 std::vector<Implementation> race(const std::vector<Implementation>& finalists, measure::Effort effort) {
-  std::vector<measure::Contender> jobs;
+  std::vector<measure::Job> jobs;
   jobs.reserve(finalists.size());
   for (const Implementation& implementation : finalists) jobs.push_back(implementation.job);
   const auto timings = measure::time_interleaved(kGpu, jobs, {.seconds = effort.seconds / 3, .rounds = 4});
@@ -68,7 +68,7 @@ measure::Verdict check(const Implementation& implementation, const Workload& wor
   return workload.reference->check(workload.with_scales(result, *implementation.unscaled).view().transposed());
 }
 
-double screen(measure::Contender job, measure::Effort effort) {
+double screen(measure::Job job, measure::Effort effort) {
   job.copies = kernel::ceil_div(job.copies, 6);
   return measure::time_interleaved(kGpu, {&job, 1}, effort).front().seconds;
 }

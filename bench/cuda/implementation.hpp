@@ -17,7 +17,7 @@ namespace halftile::bench {
 /// Ready to run. It owns its plan, but the workload must outlive it.
 struct Implementation {
   std::string note;
-  measure::Contender job;
+  measure::Job job;
   std::shared_ptr<Output> output;
   /// Set if the output holds this multiple of the codes' sums, without their scales.
   std::optional<double> unscaled{};
@@ -45,7 +45,7 @@ std::span<std::byte> peer_workspace();
 measure::Verdict check(const Implementation& implementation, const Workload& workload);
 
 /// The seconds of a call, from a sixth of the rotation, which is still three times an H100's cache.
-double screen(measure::Contender job, measure::Effort effort = {.seconds = 0, .rounds = 1});
+double screen(measure::Job job, measure::Effort effort = {.seconds = 0, .rounds = 1});
 
 /// Screens every candidate briefly, races the best few, and returns them, the fastest first. If all of them refuse,
 /// it throws the last refusal.

@@ -55,7 +55,7 @@ double time_read(const measure::Rotation& rotation, int copies_per_call) {
   const auto read = [&](int copy, void* stream) {
     launch_read({rotation.data(copy), rotation.bytes() * copies_per_call}, stream);
   };
-  const measure::Contender reader{read, rotation.copies() / copies_per_call};
+  const measure::Job reader{read, rotation.copies() / copies_per_call};
   return measure::time_interleaved(kGpu, {&reader, 1}, {.seconds = 0.005, .rounds = 3}).front().seconds;
 }
 

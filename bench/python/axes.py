@@ -51,8 +51,8 @@ def compare(rows: int, cols: int, device: torch.device) -> None:
             torch.testing.assert_close(
                 ours(first, axis), theirs(first, axis), rtol=0, atol=1e-5 * first.shape[axis] ** 0.5
             )
-            contenders = [recorded(partial(sweep, one, copies, axis), device) for one in (ours, theirs)]
-            rounds = [[seconds(calls, device) / count * 1e6 for calls in contenders] for _ in range(ROUNDS)]
+            jobs = [recorded(partial(sweep, one, copies, axis), device) for one in (ours, theirs)]
+            rounds = [[seconds(calls, device) / count * 1e6 for calls in jobs] for _ in range(ROUNDS)]
             our_time, their_time = map(statistics.median, zip(*rounds, strict=True))
             work = f"{name} {rows}x{cols} axis {axis}"
             print(

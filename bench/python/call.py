@@ -23,11 +23,11 @@ def seconds(call: Callable[[], object], times: int, device: torch.device) -> flo
     return (time.perf_counter() - start) / times
 
 
-def report(contenders: dict[str, Callable[[], object]], calls: int, device: torch.device) -> list[float]:
+def report(jobs: dict[str, Callable[[], object]], calls: int, device: torch.device) -> list[float]:
     """Times them in turn, and prints and returns each one's median."""
-    rounds = [[seconds(call, calls, device) * 1e6 for call in contenders.values()] for _ in range(ROUNDS)]
+    rounds = [[seconds(call, calls, device) * 1e6 for call in jobs.values()] for _ in range(ROUNDS)]
     columns = list(zip(*rounds, strict=True))
-    for name, times in zip(contenders, columns, strict=True):
+    for name, times in zip(jobs, columns, strict=True):
         print(f"  {name:13}{statistics.median(times):8.1f} us ({min(times):.1f} to {max(times):.1f})", flush=True)
     return [statistics.median(times) for times in columns]
 
@@ -43,13 +43,13 @@ def compare(tokens: int, rows: int, cols: int, calls: int, device: torch.device)
     torch.testing.assert_close(ht.linear(x, sparse), dense(x), rtol=2**-8, atol=2**-8)
 
     layer = SparseLinear.from_dense(dense)
-    contenders: dict[str, Callable[[], object]] = {
+    jobs: dict[str, Callable[[], object]] = {
         "F.linear": lambda: torch.nn.functional.linear(x, weight),
         "ht.linear": lambda: ht.linear(x, sparse),
         "nn.Linear": lambda: dense(x),
         "SparseLinear": lambda: layer(x),
     }
-    report(contenders, calls, device)
+    report(jobs, calls, device)
 
 
 def compare_training(tokens: int, rows: int, cols: int, device: torch.device) -> None:

@@ -12,11 +12,7 @@ using detail::Argument;
 using detail::fail;
 using Fault = detail::Search::Fault;
 
-const detail::Prepacker& prepacker(Device device) {
-  const auto& found = detail::backend(device).prepacker;
-  if (!found) fail(Error::Kind::type, name(device), " has no kernels for quantised weights");
-  return *found;
-}
+const detail::Prepacker& prepacker(Device device) { return *detail::backend(device).prepacker; }
 
 void check_weight_format(const QuantizedFormat& format, std::int64_t cols) {
   detail::check_format(format);

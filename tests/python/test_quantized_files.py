@@ -14,6 +14,7 @@ import transformers
 from halftile.torch import Activations, QuantizedLinear, from_pretrained, quantize
 from quantizers import arguments, group
 from test_pretrained import run, run_oracle
+from test_process import run_python
 
 UP = "model.layers.0.mlp.up_proj"
 #: By compressed-tensors' description, what `quantize` or a layer calls the activations.
@@ -164,6 +165,15 @@ def test_a_quantised_model_is_saved_for_both_loaders(newest, device, tmp_path, n
     assert sum(key.endswith(".weight_scale") for key in stored) == len(swapped) > 0
     assert_same_layers(from_pretrained(tmp_path), model)
     torch.testing.assert_close(load_plainly(type(model), tmp_path)[1], want, rtol=0, atol=1e-5 * want.abs().max())
+
+
+def test_a_model_that_a_new_process_unpickles_is_saved_as_codes(tmp_path):
+    model = models.make("llama")
+    quantize(model, "int4")
+    torch.save(model, tmp_path / "model.pt")
+    pickle, folder = str(tmp_path / "model.pt"), str(tmp_path / "saved")
+    run_python(f"import torch; torch.load({pickle!r}, weights_only=False).save_pretrained({folder!r})")
+    assert_same_layers(from_pretrained(folder), model)
 
 
 def test_layers_that_transformers_renames_keep_their_formats(newest, tmp_path):

@@ -91,18 +91,6 @@ std::vector<Target> listed(const Targets& targets) {
   return list;
 }
 
-bool is_not_built_yet(const Target& target) {
-  const detail::Backend& backend = detail::backend(target.device);
-  const auto is_quantized = [](const detail::KernelRow& row) { return row.formats.a.is_quantized(); };
-  return !backend.prepacker ||
-         (!target.kernel.empty() && std::ranges::none_of(backend.multiplier->table(), is_quantized));
-}
-
-void QuantizedTest::SetUp() {
-  if (is_not_built_yet(GetParam())) GTEST_SKIP() << "this device has no quantised kernels yet";
-  DeviceTest::SetUp();
-}
-
 std::vector<Types> QuantizedTest::types() {
   using enum DType;
   const DType a = kind().weight;

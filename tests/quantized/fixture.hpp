@@ -43,13 +43,8 @@ std::vector<Blocks> token_blocks(DType tokens);
 Targets with_kinds(const std::vector<Target>& targets, std::optional<DType> tokens = {});
 std::vector<Target> listed(const Targets& targets);
 
-/// Whether the target's device has no packing yet, or no products for a target that names a kernel.
-bool is_not_built_yet(const Target& target);
-
 class QuantizedTest : public DeviceTest {
  protected:
-  void SetUp() override;
-
   [[nodiscard]] static QuantizedKind kind() { return GetParam().kind.value_or(QuantizedKind{}); }
   /// Those of this kind that the device has. The first is the simplest.
   [[nodiscard]] static std::vector<Types> types();

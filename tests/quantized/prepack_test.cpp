@@ -138,7 +138,6 @@ TEST_P(QuantizedPacking, ItMovesToEveryDevice) {
     const QuantizedMatrix packed = prepack(source.view(), format.sparse);
     EXPECT_EQ(packed.nbytes(), packed_bytes(19, 139, format, device()));
     for (const Device other : devices()) {
-      if (is_not_built_yet({other})) continue;
       const QuantizedMatrix moved = packed.to(other);
       EXPECT_EQ(moved.device(), other);
       EXPECT_EQ(moved.format(), format);

@@ -199,8 +199,8 @@ TEST(Measure, TimingAlternatesTheOrderAndRotatesTheCopies) {
   const auto logger = [&](char first) {
     return [&log, first](int copy, void*) { log += static_cast<char>(first + copy); };
   };
-  const std::vector<Contender> contenders{{logger('a'), 3}, {logger('X'), 1}};
-  EXPECT_EQ(time_interleaved({}, contenders, {.seconds = 0, .rounds = 3}).size(), 2);
+  const std::vector<Job> jobs{{logger('a'), 3}, {logger('X'), 1}};
+  EXPECT_EQ(time_interleaved({}, jobs, {.seconds = 0, .rounds = 3}).size(), 2);
   EXPECT_EQ(log, "aXbXXcaX");  // A warm-up, then three rounds.
 }
 

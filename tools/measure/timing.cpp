@@ -16,20 +16,20 @@ constexpr double kMaxRepeats = 1e6;
 /// How often something that takes `each` seconds fits in `total`; at least once.
 int repeats_in(double total, double each) { return static_cast<int>(std::clamp(total / each, 1.0, kMaxRepeats)); }
 
-/// A contender that is recorded, warm, and sized to its share of a round.
+/// A job that is recorded, warm, and sized to its share of a round.
 class Runner {
  public:
-  Runner(Device device, const Contender& contender, double round_seconds) {
+  Runner(Device device, const Job& job, double round_seconds) {
     if (is_gpu(device)) {
       // A graph cannot load code or move on to other copies, so run first, and record whole rotations.
-      time_eager(device, contender, 1);
-      const int quick_calls = repeats_in(kMinGraphSeconds, time_eager(device, contender, 1));
-      calls_ = kernel::round_up(quick_calls, contender.copies);
+      time_eager(device, job, 1);
+      const int quick_calls = repeats_in(kMinGraphSeconds, time_eager(device, job, 1));
+      calls_ = kernel::round_up(quick_calls, job.copies);
     }
-    replay_ = record_calls(device, [&contender, calls = calls_, copy = 0](void* stream) mutable {
+    replay_ = record_calls(device, [&job, calls = calls_, copy = 0](void* stream) mutable {
       for (int i = 0; i < calls; ++i) {
-        contender.call(copy, stream);
-        copy = (copy + 1) % contender.copies;
+        job.call(copy, stream);
+        copy = (copy + 1) % job.copies;
       }
     });
     const double cold_seconds = replay_(1);
@@ -64,10 +64,10 @@ bool differ_clearly(Timing a, Timing b) {
   return std::max(a.seconds, b.seconds) > std::min(a.seconds, b.seconds) * (1 + std::max(a.spread, b.spread));
 }
 
-std::vector<Timing> time_interleaved(Device device, std::span<const Contender> contenders, Effort effort) {
+std::vector<Timing> time_interleaved(Device device, std::span<const Job> jobs, Effort effort) {
   const int rounds = std::max(effort.rounds, 1);
   std::vector<Runner> runners;
-  for (const Contender& contender : contenders) runners.emplace_back(device, contender, effort.seconds / rounds);
+  for (const Job& job : jobs) runners.emplace_back(device, job, effort.seconds / rounds);
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < runners.size(); ++i) runners[round % 2 == 0 ? i : runners.size() - 1 - i].run_round();
   }
@@ -76,10 +76,10 @@ std::vector<Timing> time_interleaved(Device device, std::span<const Contender> c
   return timings;
 }
 
-double time_eager(Device device, const Contender& contender, int calls) {
+double time_eager(Device device, const Job& job, int calls) {
   synchronize(device);
   const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < calls; ++i) contender.call(i % contender.copies, nullptr);
+  for (int i = 0; i < calls; ++i) job.call(i % job.copies, nullptr);
   synchronize(device);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
 }

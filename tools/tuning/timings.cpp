@@ -35,7 +35,8 @@ class Fields {
   Number positive() {
     std::istringstream field(text());
     Number value{};
-    if (!(field >> value) || !field.eof() || value <= 0) refuse("'" + field.str() + "' is not a positive number");
+    if (!(field >> value) || !field.eof() || value <= 0)
+      refuse(detail::concat("'", field.str(), "' is not a positive number"));
     return value;
   }
 
@@ -43,7 +44,7 @@ class Fields {
   Enum one_of(const std::array<std::string_view, kCount>& names) {
     const std::string field = text();
     const auto found = std::ranges::find(names, field);
-    if (found == names.end()) refuse("'" + field + "' is unknown");
+    if (found == names.end()) refuse(detail::concat("'", field, "' is unknown"));
     return static_cast<Enum>(found - names.begin());
   }
 

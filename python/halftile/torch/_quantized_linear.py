@@ -174,6 +174,12 @@ class QuantizedLinear(CompressedLinear):
             return y
         return dense_linear(round_input(x, *inputs), self._oriented(weight), bias, addend, self.activation, out_dtype)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from ._saving import wrap_if_imported  # That module imports this one.
+
+        super().__setstate__(state)
+        wrap_if_imported()  # A pickle's layers join their model without being registered.
+
     def extra_repr(self) -> str:
         text = super().extra_repr()
         if isinstance(form := getattr(self.weight, "_format", None), Prepacked):

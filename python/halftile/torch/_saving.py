@@ -32,10 +32,15 @@ _INPUT_PARTS = ("input_scale", "input_zero_point")
 _SMALLEST_GROUP = 32
 
 
-def _wrap_at_first_use(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    modeling = sys.modules.get("transformers.modeling_utils")
-    if isinstance(child, QuantizedLinear) and modeling is not None:
+def wrap_if_imported() -> None:
+    """Call it when a quantised layer may have joined a model."""
+    if (modeling := sys.modules.get("transformers.modeling_utils")) is not None:
         _wrap(modeling.PreTrainedModel)
+
+
+def _wrap_at_first_use(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    if isinstance(child, QuantizedLinear):
+        wrap_if_imported()
 
 
 nn.modules.module.register_module_module_registration_hook(_wrap_at_first_use)
