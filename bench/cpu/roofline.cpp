@@ -33,12 +33,12 @@ constexpr int kReadTrials = 10;
 /// The least time that all threads take to run a job, each once.
 template <class Job>
 double best_seconds(int trials, const Job& job) {
-  const measure::Job job{[&](int /*copy*/, void* /*stream*/) {
+  const measure::Job timed{[&](int /*copy*/, void* /*stream*/) {
 #pragma omp parallel
     job();
   }};
-  double best = measure::time_eager({}, job, 1);
-  for (int trial = 1; trial < trials; ++trial) best = std::min(best, measure::time_eager({}, job, 1));
+  double best = measure::time_eager({}, timed, 1);
+  for (int trial = 1; trial < trials; ++trial) best = std::min(best, measure::time_eager({}, timed, 1));
   return best;
 }
 
