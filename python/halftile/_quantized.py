@@ -41,8 +41,8 @@ class Quantized:
 
     Args:
         codes: int8, from -8 to 7 for int4; for fp8, float8_e4m3fn or its bits as uint8. Leading dimensions are rows.
-        scales: float16, bfloat16 or float32, with one element for each block.
-        zero_points: int8, shaped as the scales. fp8 has none.
+        scales: float16, bfloat16 or float32, with one element for each block; or a number for all.
+        zero_points: int8, shaped as the scales; or a number. fp8 has none.
         dtype: "int4", "int8" or "fp8".
         granularity: What shares a scale: a "row", the "tensor", a group of this length along a row, or a block of
             (rows, columns). The last groups and blocks may be short.
@@ -65,7 +65,8 @@ class Quantized:
         check_code_type(dtype)
         _check_dtype(framework, codes, f"{dtype} codes", CODE_ARRAYS[dtype])
         scaling = Scaling(scales, zero_points, parse_granularity(granularity))
-        self._codes, self._dtype, self._scaling = codes, dtype, _checked(framework, scaling, dtype, codes.shape)
+        scaling = _checked(framework, _filled(framework, codes, scaling), dtype, codes.shape)
+        self._codes, self._dtype, self._scaling = codes, dtype, scaling
 
     @property
     def codes(self) -> Any:
@@ -174,13 +175,13 @@ def quantize(
     check_code_type(dtype)
     block = parse_granularity(granularity)
     _check_dtype(framework, x, "x", FLOATS)
-    shape = scales_shape(x.shape, block)
+    scales_shape(x.shape, block)  # Refuses a shape that has no such blocks.
     lent = framework.lend(framework.as_rows(x), "x")
     in_groups = dtype != "fp8" and block[1] != 0
     if scales is not None:
         if not symmetric and zero_points is None:
             raise ValueError("with given scales, symmetric=False needs zero_points too")
-        scaling = _given_scaling(framework, x, dtype, Scaling(scales, zero_points, block), shape)
+        scaling = _given_scaling(framework, x, dtype, Scaling(scales, zero_points, block))
     elif zero_points is not None:
         raise ValueError("zero_points go with given scales: pass those too, or symmetric=False to choose both")
     else:
@@ -297,9 +298,11 @@ def _checked(framework: Framework, scaling: Scaling, dtype: CodeType, shape: tup
     return Scaling(scales, None if zero_points is None else check(zero_points, "zero_points", ("int8",)), block)
 
 
-def _given_scaling(framework: Framework, x: Any, dtype: CodeType, given: Scaling, shape: tuple[int, ...]) -> Scaling:
+def _filled(framework: Framework, x: Any, given: Scaling) -> Scaling:
+    """With an array in the place of each number."""
+
     def filled(value: float, name: str) -> Any:
-        array = framework.empty(x, shape, framework.dtype(name))
+        array = framework.empty(x, scales_shape(x.shape, given.block), framework.dtype(name))
         array[...] = value
         return array
 
@@ -313,7 +316,11 @@ def _given_scaling(framework: Framework, x: Any, dtype: CodeType, given: Scaling
         if not -128 <= int(zero_points) <= 127:
             raise ValueError(f"a zero point must fit int8, but is {zero_points}")
         zero_points = filled(int(zero_points), "int8")
-    scales, zero_points, _ = _checked(framework, Scaling(scales, zero_points, block), dtype, x.shape)
+    return Scaling(scales, zero_points, block)
+
+
+def _given_scaling(framework: Framework, x: Any, dtype: CodeType, given: Scaling) -> Scaling:
+    scales, zero_points, block = _checked(framework, _filled(framework, x, given), dtype, x.shape)
     for array, name in ((scales, "scales"), (zero_points, "zero_points")):
         if array is not None:
             framework.lend(array, name)

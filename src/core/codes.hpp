@@ -65,6 +65,8 @@ struct Range {
     return is_finite(value) ? Range{value, value} : Range{0, 0, false};
   }
 
+  [[nodiscard]] HALFTILE_HOST_DEVICE float magnitude() const { return high > -low ? high : -low; }
+
   [[nodiscard]] HALFTILE_HOST_DEVICE Range merged(Range other) const {
     return {other.low < low ? other.low : low, other.high > high ? other.high : high, all_finite && other.all_finite};
   }
@@ -77,6 +79,12 @@ HALFTILE_HOST_DEVICE float round_scale(float scale, DType dtype) {
   if (dtype == DType::bf16) return to_float(kernel::from_float<kernel::BFloat16>(scale));
   const float rounded = to_float(kernel::from_float<kernel::Half>(scale));
   return rounded < scale && rounded < 0x1p-14F ? rounded + 0x1p-24F : rounded;
+}
+
+/// The largest scale of a type that is less than this one, which must be normal in that type.
+HALFTILE_HOST_DEVICE float scale_below(float scale, DType dtype) {
+  const int dropped_bits = dtype == DType::f32 ? 0 : dtype == DType::f16 ? 13 : 16;
+  return kernel::bit_cast<float>((kernel::bit_cast<std::uint32_t>(scale) - 1) >> dropped_bits << dropped_bits);
 }
 
 /// A `QuantizedView` or its writable twin, in a form that device code can use.

@@ -20,15 +20,39 @@ struct QuantizeProblem {
   [[nodiscard]] HALFTILE_HOST_DEVICE Scale choose_scale(Range range) const {
     // In a block of many rows, a NaN must not reach the others.
     if (!range.all_finite && out.block_rows == 1) return {kNaN};
-    if (range.low == range.high) return {};
+    return range.low == range.high ? Scale{} : without_overflow(nearest_scale(range), range);
+  }
+
+  /// A block's scale as it is stored, or NaN if it cannot divide, so that it spoils its rows.
+  [[nodiscard]] HALFTILE_HOST_DEVICE Scale stored_scale(std::int64_t i, std::int64_t j) const {
+    const Scale scale = out.scale(i, j);
+    return {scale.factor != 0 && is_finite(scale.factor) ? scale.factor : kNaN, scale.zero_point};
+  }
+
+ private:
+  [[nodiscard]] HALFTILE_HOST_DEVICE Scale nearest_scale(Range range) const {
     const DType dtype = out.codes.dtype;
     const float largest = largest_code(dtype);
-    if (out.zero_points.data == nullptr) {
-      return {round_scale((range.high > -range.low ? range.high : -range.low) / largest, out.scales.dtype)};
-    }
+    if (out.zero_points.data == nullptr) return {round_scale(range.magnitude() / largest, out.scales.dtype)};
     const float steps = 2 * largest + 1;
     const float factor = round_scale(range.high / steps - range.low / steps, out.scales.dtype);
     return {factor, Scale::clamped(dtype, Scale::round_to_even(-range.low / factor) - largest - 1)};
+  }
+
+  /// Rounding can carry a block's extremes past the largest value of their own type. This then lowers the scale.
+  [[nodiscard]] HALFTILE_HOST_DEVICE Scale without_overflow(Scale scale, Range range) const {
+    const float limit = values.dtype == DType::f16    ? 65504
+                        : values.dtype == DType::bf16 ? 0x1.fep127F
+                                                      : 0x1.fffffep127F;
+    const DType dtype = out.codes.dtype;
+    while (range.magnitude() > limit / 2 && is_finite(scale.factor)) {
+      const Scale unit{1, scale.zero_point};
+      const Range steps{unit.decode(dtype, scale.encode(dtype, range.low)),
+                        unit.decode(dtype, scale.encode(dtype, range.high))};
+      if (steps.magnitude() * scale.factor <= limit) break;
+      scale.factor = scale_below(limit / steps.magnitude(), out.scales.dtype);
+    }
+    return scale;
   }
 };
 

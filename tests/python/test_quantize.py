@@ -53,6 +53,17 @@ def test_ties_go_to_the_even_code(place):
     assert_equal(ht.quantize(place([0.5, 1.5, 2.5, -3.5, 7]), "int4").codes, np.array([0, 2, 2, -4, 7]))
 
 
+def test_a_number_serves_as_all_scales():
+    quantized = ht.Quantized(np.int8([[1, 2], [3, 4]]), 0.5, 1, dtype="int4")
+    assert quantized.dequantize().tolist() == [[0, 0.5], [1, 1.5]]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "fp8"])
+def test_a_weight_with_a_given_scale_of_zero_is_refused(dtype):
+    with pytest.raises(ValueError, match="not finite"):
+        ht.prepack(ht.quantize(np.ones((2, 4), "f"), dtype, scales=np.float32([0, 1])))
+
+
 def test_given_scales_clamp(place):
     x = place([[500, -1000, 1, 0]])
     assert_equal(ht.quantize(x, "fp8", scales=1).dequantize(), np.array([[448, -448, 1, 0]]))

@@ -249,7 +249,7 @@ TEST_P(QuantizedValues, BlocksThatTakeTwoPasses) {
 
 TEST_P(QuantizedValues, TinyAndHugeValues) {
   Matrix values(device(), f32, 6, 3);
-  constexpr std::array kSizes{1e-44, 1e-37, 1e-9, 3e-6, 1e-3, 3.4e38};
+  constexpr std::array kSizes{1e-44, 1e-37, 1e-9, 3e-6, 1e-3, 2.5e38};
   for (const DType scale_dtype : kFloatTypes) {
     values.fill([&](std::int64_t row, std::int64_t col) {
       return std::min(kSizes.at(row), scale_dtype == f16 ? 4e5 : HUGE_VAL) * (1 - 0.9 * static_cast<double>(col));
@@ -258,6 +258,41 @@ TEST_P(QuantizedValues, TinyAndHugeValues) {
       EXPECT_EQ(faults(values, {dtype, {}, scale_dtype}), "");
       EXPECT_EQ(faults(values, {dtype, {}, scale_dtype, dtype != fp8}), "");
     }
+  }
+}
+
+TEST_P(QuantizedValues, TheLargestFloatsStayFinite) {
+  for (const auto& [type, largest] : {std::pair{f16, 65504.0}, {bf16, 0x1.fep127}, {f32, 0x1.fffffep127}}) {
+    Matrix values(device(), type, 4, 2);
+    const std::array<double, 8> items{largest, 1, -largest, 1, largest, -largest, largest, -largest / 4};
+    values.fill([&](std::int64_t row, std::int64_t col) { return items.at(2 * row + col); });
+    for (const DType dtype : kCodeTypes) {
+      for (const QuantizedFormat format :
+           {QuantizedFormat{dtype, {}, type}, {dtype, {}, f32, dtype != fp8}, {dtype, {}, type, dtype != fp8}}) {
+        Matrix back(device(), type, 4, 2);
+        dequantize(quantize(values.view(), format), back.view());
+        const auto want = [&](std::int64_t row, std::int64_t col) { return values.at(row, col); };
+        const double step = largest / (dtype == int8 ? 64 : 7);
+        const auto is_near = [&](std::int64_t row, std::int64_t col) {
+          return std::abs(back.at(row, col) - want(row, col)) <= step;
+        };
+        EXPECT_EQ(back.faults(is_near, want), "") << describe(format);
+      }
+    }
+  }
+}
+
+TEST_P(QuantizedValues, AGivenScaleThatCannotDivideSpoilsItsRow) {
+  Matrix values(device(), f16, 3, 5);
+  values.fill(constant(1));
+  for (const DType dtype : {int8, fp8}) {
+    QuantizedArrays got(device(), 3, 5, {dtype});
+    got.scales.factors.fill([](std::int64_t row, std::int64_t) { return row == 0 ? 0 : row == 1 ? HUGE_VAL : 1; });
+    Matrix row_scales(device(), f32, 3, 1);
+    quantize_into(values.view(), got.view(), {true, false, row_scales.view()});
+    EXPECT_EQ(row_scales.faults([](std::int64_t row, std::int64_t) { return row < 2 ? NAN : 1; }), "");
+    const double spoiled = dtype == fp8 ? NAN : 0;
+    EXPECT_EQ(got.codes.faults([&](std::int64_t row, std::int64_t) { return row < 2 ? spoiled : 1; }), "");
   }
 }
 

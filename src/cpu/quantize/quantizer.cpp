@@ -59,7 +59,7 @@ void encode_row(const QuantizeProblem& problem, std::int64_t row) {
   const QuantizedTarget& out = problem.out;
   const bool wants_row_scale = problem.row_scales.data != nullptr;
   for (std::int64_t j = 0; j < out.scales.cols; ++j) {
-    const Scale scale = out.scale(row / out.block_rows, j);
+    const Scale scale = problem.stored_scale(row / out.block_rows, j);
     bool finite = true;
     for_each_run(problem.values, out.block_cols, j, [&](std::int64_t col, int count) {
       float values[kRunCols];

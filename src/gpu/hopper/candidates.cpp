@@ -86,7 +86,9 @@ int streaming_stages(const Chip& chip, const Problem& problem, const Config& con
   const int bytes = stage_bytes(formats, config.rows, config.cols, streaming::k_blocks(formats));
   const int room = chip.shared_bytes_per_processor / config.blocks_per_processor - 1024;  // The driver keeps 1 KB.
   const streaming::Reduction reduction(config.rows, config.cols, config.splits);
-  for (int stages = kMaxStages; stages >= 2; stages -= streaming::kConsumers * kBlockRows / config.rows) {
+  // With two, a consumer that takes turns has one stage, and waits for each refill. The model misses that for codes.
+  const int least = formats.a.is_quantized() ? 3 : 2;
+  for (int stages = kMaxStages; stages >= least; stages -= streaming::kConsumers * kBlockRows / config.rows) {
     if (streaming::shared_bytes(formats, stages * bytes, reduction, config.splits) <= room) return stages;
   }
   return 0;

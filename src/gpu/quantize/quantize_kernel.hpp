@@ -128,7 +128,7 @@ class QuantizeKernel {
   HALFTILE_DEVICE void quantize(const Slice& slice) const {
     detail::Scale scale;
     if (problem_.given_scales) {
-      if (slice.exists) scale = problem_.out.scale(slice.i, slice.j);
+      if (slice.exists) scale = problem_.stored_scale(slice.i, slice.j);
     } else {
       const Range range = find_range(slice);
       const bool leads = slice.exists && member() == 0;
