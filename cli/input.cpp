@@ -1,13 +1,40 @@
 #include "input.hpp"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/folder.hpp"
 #include "text.hpp"
 
 namespace halftile::cli {
+namespace {
 
-checkpoint::Reader open_model(const std::string& path) { return checkpoint::Reader(path, {.apply_masks = true}); }
+/// A reader gives such codes back as the plain tensors that they are stored as.
+void refuse_undescribed_codes(const checkpoint::Reader& input) {
+  const auto has = [&](const std::string& name) {
+    return std::ranges::binary_search(input.tensors(), name, {}, &TensorInfo::name);
+  };
+  for (const TensorInfo& tensor : input.tensors()) {
+    const std::string& name = tensor.name;
+    const bool is_bytes = tensor.dtype == "I8" || tensor.dtype == "U8" || tensor.dtype.starts_with("F8");
+    if (tensor.quantized || (!is_bytes && tensor.dtype != "I32")) continue;
+    const bool has_scales = name.ends_with(".weight") && (has(name + "_scale") || has(name + "_scale_inv"));
+    if (!has_scales && !name.ends_with(".weight_packed") && !name.ends_with(".qweight")) continue;
+    checkpoint::refuse(input.path(), "tensor ", checkpoint::quote(name), " holds quantised codes, ",
+                       input.is_folder()
+                           ? "but no config.json has their quantization_config; restore that, or save the model again"
+                           : "which only its model's config.json describes; name the model's folder");
+  }
+}
+
+}  // namespace
+
+checkpoint::Reader open_model(const std::string& path) {
+  checkpoint::Reader input(path, {.apply_masks = true});
+  refuse_undescribed_codes(input);
+  return input;
+}
 
 void refuse_adapter(const checkpoint::Reader& input) {
   if (!input.has_adapter()) return;

@@ -8,7 +8,7 @@
 
 namespace halftile::cli {
 
-/// With its masks applied.
+/// With its masks applied. Refuses codes that no config describes.
 checkpoint::Reader open_model(const std::string& path);
 
 /// For a command whose result would be that of the base model, not of the model that the folder stands for.

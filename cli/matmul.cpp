@@ -39,7 +39,7 @@ class Matmul : public Command {
                    "Quantise A: int4 in groups of 128, and the others by row");
     arguments.type("--activations", activations_, {DType::int8, DType::fp8},
                    "Quantise B too, by column, to the type of --weights");
-    arguments.needs("--activations", "--weights");
+    arguments.needs_same("--activations", "--weights");
     arguments.dtype(dtype_, "The type of the matrices that are not quantised (default: f16)");
     arguments.choice("--activation", activation_, {"none", "relu", "gelu", "gelu_tanh", "silu"},
                      "none (the default), relu, gelu, gelu_tanh or silu");
@@ -121,9 +121,6 @@ class Matmul : public Command {
   void run(Report& report) override {
     const Device device = target_.device();
     check_dtype(dtype(), device);
-    if (activations_ && activations_ != weights_) {
-      detail::fail(Error::Kind::type, "--activations ", name(*activations_), " needs --weights ", name(*activations_));
-    }
     const auto [kernel, verdict, timing, bytes] = weights_ ? multiply_quantized(*weights_, device) : multiply(device);
     const double microseconds = timing.seconds * 1e6;
     const double flops = 2 * static_cast<double>(m_) * static_cast<double>(n_) * static_cast<double>(k_);

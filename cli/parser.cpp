@@ -102,7 +102,13 @@ void Arguments::type(const char* name, std::optional<DType>& value, const std::v
       ->option_text(text);
 }
 
-void Arguments::needs(const char* name, const char* other) { command_.get_option(name)->needs(other); }
+void Arguments::needs_same(const char* name, const char* other) {
+  CLI::Option* needed = command_.get_option(other);
+  command_.get_option(name)->needs(needed)->check([needed](const std::string& value) {
+    const bool differs = !needed->results().empty() && needed->results().back() != value;
+    return differs ? value + " needs " + needed->get_name() + ' ' + value : "";
+  });
+}
 
 Invocation parse(int argc, const char* const* argv, std::span<const CommandEntry> commands) {
   Invocation invocation;

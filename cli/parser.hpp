@@ -42,8 +42,8 @@ class Arguments {
   void dtype(std::optional<DType>& value, const char* help);
   /// One of these types, by its name.
   void type(const char* name, std::optional<DType>& value, const std::vector<DType>& choices, const char* help);
-  /// Makes it wrong usage to give the first option without the second.
-  void needs(const char* name, const char* other);
+  /// Makes it wrong usage to give the first option without the second, or with another value.
+  void needs_same(const char* name, const char* other);
 
  private:
   CLI::App& command_;

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +29,7 @@ DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
 }
 _SPELLINGS = {dtype: spelling for spelling, dtype in DTYPES.items()}
+_SCALES = (".weight_scale", ".weight_scale_inv")
 
 
 class StoredInputs(NamedTuple):
@@ -49,6 +51,7 @@ def load(
     A tensor in the bitmask form becomes a `SparseMatrix` of shape (out, in), under the name of its dense weight. A
     quantised one becomes a `QuantizedMatrix` likewise, packed as 2:4 if its values are. If its layer has a static scale
     for inputs, that is the array `LAYER.input_scale`, with `LAYER.input_zero_point` if it has one.
+    Codes that no config describes are plain arrays, with a warning.
 
     Raises ValueError for a checkpoint that is damaged or that halftile cannot run, and OSError for one that cannot be
     read.
@@ -56,6 +59,8 @@ def load(
     chosen = find_framework(framework)
     name = find_device(device, chosen)
     reader = _core.Reader(path)
+    if fault := find_undescribed_codes(reader, path):
+        warnings.warn(f"{fault}. They are loaded as they are stored, without their scales applied", stacklevel=2)
     tensors = {}
     for info in reader.tensors():
         tensor: Any
@@ -70,6 +75,21 @@ def load(
         tensors[info.name] = tensor
         tensors.update(_static_inputs(info, chosen, memory_of(name)))
     return tensors
+
+
+def find_undescribed_codes(reader: _core.Reader, path: str | os.PathLike[str]) -> str | None:
+    """A message, if the checkpoint has codes without the config that gives them their meaning."""
+    tensors = reader.tensors()
+    scaled = {info.name.removesuffix("_inv") for info in tensors if info.name.endswith(_SCALES)}
+    for info in tensors:
+        may_be_codes = not info.scheme and info.dtype.startswith(("I8", "U8", "I32", "F8"))
+        if may_be_codes and (f"{info.name}_scale" in scaled or info.name.endswith((".weight_packed", ".qweight"))):
+            return f"{os.fspath(path)}: tensor {info.name!r} holds quantised codes, " + (
+                "but no config.json has their quantization_config; restore that, or save the model again"
+                if os.path.isdir(path)
+                else "which only its model's config.json describes; name the model's folder"
+            )
+    return None
 
 
 @contextlib.contextmanager

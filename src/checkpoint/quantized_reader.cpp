@@ -150,6 +150,9 @@ void StoredWeight::find_codes(const EntrySource& source) {
     return expect(positions_, "I16", {words.shape[0], 2 * rows});
   }
   if (!has(".compressed")) {
+    if (!has(".weight")) {
+      wrong("lacks its codes, ", quote(module_ + (has(".weight_shape") ? ".weight_packed" : ".weight")));
+    }
     const Entry& codes = take(".weight", source);
     set_shape(codes.shape);
     return expect(codes, info_.dtype, info_.shape);

@@ -224,6 +224,8 @@ TEST_F(QuantizedFile, PartsMustFitEachOther) {
   EXPECT_TRUE(refused(kInt4, with(packed, "p.weight_scale", halves(1, 2)), {"p.weight_scale", "[1, 1]"}));
   EXPECT_TRUE(refused(kInt4, with(plain, "p.weight", halves(1, 8)), {"p.weight", "must be I8"}));
   EXPECT_TRUE(refused(kInt4, with(plain, "p.weight", hex("I8", {1, 1}, "08")), {"p.weight", "-8 to 7"}));
+  plain.erase("p.weight");
+  EXPECT_TRUE(refused(kInt4, with(plain, "p.weight_shape", two_sizes(1, 8)), {"lacks its codes", "p.weight_packed"}));
   packed.erase("p.weight_scale");
   EXPECT_TRUE(refused(kInt4, packed, {"lacks", "p.weight_scale"}));
 }

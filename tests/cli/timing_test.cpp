@@ -29,6 +29,7 @@ TEST(Usage, HelpSucceedsAndWrongUsageGivesTwo) {
                                  {"matmul 1 1 1 --weights int3", "int3"},
                                  {"matmul 1 1 1 --weights int4 --activations int4", "int4"},
                                  {"matmul 1 1 1 --activations fp8", "--weights"},
+                                 {"matmul 1 1 1 --weights int4 --activations int8", "--weights int8"},
                                  {"bench m --formats int4,int2", "int2"},
                                  {"bench m --tokens 1,0", "at least 1"},
                                  {"compress a b --prun", "--prun"}};
@@ -40,7 +41,6 @@ TEST(Usage, FailuresGiveOne) {
   EXPECT_TRUE(ends_with(run_command(scratch, "matmul 1 1 1 --device cuda:99"), 1, {"cuda:99", "not available"}));
   EXPECT_TRUE(ends_with(run_command(scratch, "matmul 1 1 1 --device cpu --kernel x"), 1, {"\"x\"", "portable"}));
   EXPECT_TRUE(ends_with(run_command(scratch, "matmul 4000000000 1 4000000000 --device cpu"), 1, {"memory"}));
-  EXPECT_TRUE(ends_with(run_command(scratch, "matmul 1 1 1 --weights int4 --activations int8"), 1, {"--weights int8"}));
   EXPECT_TRUE(ends_with(run_command(scratch, "inspect absent"), 1, {"absent"}));
   EXPECT_TRUE(ends_with(run_command(scratch, "devices >/dev/full"), 1, {"cannot write"}));
 }

@@ -329,7 +329,7 @@ def test_a_quantisation_that_cannot_run_is_refused_with_its_parent(tmp_path):
 
 def test_an_unpruned_model_warns_and_a_missing_one_raises(tmp_path):
     models.make("llama").save_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="no 2:4 layer"):
+    with pytest.warns(UserWarning, match="no quantised or 2:4 layer"):
         from_pretrained(tmp_path)
     with pytest.raises(FileNotFoundError, match="absent"):
         from_pretrained(tmp_path / "absent")

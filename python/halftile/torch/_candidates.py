@@ -16,6 +16,7 @@ from ._weight import CompressedWeight
 EXPANDED = "the model needs its dense values, so it would be expanded at every call"
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_FOREIGN_SCALES = ("weight_scale", "weight_scale_inv")
 _CONTAINERS = (nn.ModuleDict, nn.ModuleList, nn.Sequential)
 _USUAL_FORWARDS = (nn.Linear.forward, CompressedLinear.forward)
 # Its forward differs from that of nn.Linear only in rounding before it adds the bias.
@@ -104,10 +105,13 @@ def _obstacle(
         return "it is part of an adapter"
     if isinstance(ancestors[-1], nn.MultiheadAttention | nn.TransformerEncoderLayer):
         return EXPANDED  # By their fused kernels.
+    has_usual_forward = type(layer).forward in _USUAL_FORWARDS or type_name(layer) == _FALCON_LINEAR
+    has_own_forward = "forward" in vars(layer) or not (has_usual_forward or is_conv1d(layer))
+    if (weight is None or has_own_forward) and any(hasattr(layer, scales) for scales in _FOREIGN_SCALES):
+        return "another library holds it quantised; load its checkpoint with halftile.torch.from_pretrained"
     if type(weight) is not (CompressedWeight if is_sparse else nn.Parameter) or weight is None:
         return "its weight is not a plain parameter; make any pruning mask or parametrization permanent first"
-    has_usual_forward = type(layer).forward in _USUAL_FORWARDS or type_name(layer) == _FALCON_LINEAR
-    if "forward" in vars(layer) or not (has_usual_forward or is_conv1d(layer)):
+    if has_own_forward:
         return "it has a forward of its own"
     if is_conv1d(layer) and not _hides_transposition(ancestors):
         return "its parent may read its weight, which would become out x in; if not, use from_dense"

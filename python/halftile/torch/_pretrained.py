@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .. import _checkpoint, _core
 from .._devices import find_device
-from . import _formats, _hub
+from . import _folder, _formats, _hub, _saving
 from ._architecture import find_class
 from ._assembly import assemble, check_loaded, is_float_matrix
 from ._linear import CompressedLinear
@@ -79,6 +79,7 @@ def from_pretrained(
         )
 
     model, loading_info = assemble(reader, build, chosen, target)
+    _saving.wrap_if_imported()  # The config no longer describes the folder, and may be saved there.
     model.config.name_or_path = model.name_or_path = os.fspath(id_or_path)
     if generation_config is not None:
         model.generation_config = copy.deepcopy(generation_config)
@@ -92,7 +93,9 @@ def from_pretrained(
         kind = "quantised" if any(info.scheme for info in reader.tensors() if info.name in dense) else "2:4"
         warnings.warn(f"{id_or_path} has {kind} weights that run dense:{lines}", stacklevel=2)
     elif not any(isinstance(layer, CompressedLinear) for layer in model.modules()):
-        warnings.warn(f"{id_or_path} has no 2:4 layer, so it stays dense: see quantize and sparsify", stacklevel=2)
+        warnings.warn(
+            f"{id_or_path} has no quantised or 2:4 layer, so it stays dense: see quantize and sparsify", stacklevel=2
+        )
     return (model, loading_info) if output_loading_info else model
 
 
@@ -141,10 +144,13 @@ def _find_folder(name: str, subfolder: str, variant: str, revision: str | None, 
 
 def _open(folder: Path, variant: str) -> _core.Reader:
     try:
-        return _core.Reader(folder, variant, apply_masks=True)
+        reader = _core.Reader(folder, variant, apply_masks=True)
     except ValueError as error:
         parent = _hub.QUANTISED in str(error) and _hub.find_parent(folder)
         raise ValueError(f"{error}, which its model card names as {parent}" if parent else str(error)) from None
+    if fault := _checkpoint.find_undescribed_codes(reader, folder):
+        raise ValueError(fault)
+    return reader
 
 
 @contextlib.contextmanager
@@ -175,7 +181,7 @@ def _read_config(folder: Path, options: dict[str, Any]) -> Any:
 
 def _forget_stored_form(config: Any) -> None:
     """These describe the files, which the reader has dealt with. They would be wrong for what is saved next."""
-    for key in ("quantization_config", "compression_config", "transformers_weights"):
+    for key in (*_folder.DESCRIPTIONS, "transformers_weights"):
         vars(config).pop(key, None)
     for name in config.sub_configs:
         if hasattr(part := getattr(config, name, None), "sub_configs"):

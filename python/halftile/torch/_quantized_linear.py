@@ -23,7 +23,7 @@ from .._quantized import (
     name_granularity,
     parse_granularity,
 )
-from . import _quantized_format
+from . import _parts, _quantized_format
 from ._formats import Encoded, dense_linear, is_real, is_transformed
 from ._linear import CompressedLinear, dense_weight
 from ._ops import FRAMEWORK
@@ -33,6 +33,7 @@ from ._weight import CompressedWeight
 
 _FP8_BLOCK = 128
 _BUFFERS = ("input_scale", "input_zero_point")
+_GUARD = -1  # A key among a layer's hooks that PyTorch never gives out.
 
 
 class Activations(NamedTuple):
@@ -66,6 +67,8 @@ class QuantizedLinear(CompressedLinear):
 
     input_scale: Tensor | None
     input_zero_point: Tensor | None
+    #: Parts of a stored weight that wait for the rest, which may be in another shard.
+    _early_parts: dict[str, Tensor] | None = None
 
     def __init__(
         self,
@@ -196,13 +199,69 @@ class QuantizedLinear(CompressedLinear):
                 self._buffers[name] = buffer.to(after.device)
         return self
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        _refuse_half_loaded(self)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        """Also takes the tensors that `save_pretrained` wrote, in one call or over several."""
+        *_, errors = arguments
         scale = state_dict.get(key := prefix + "input_scale")
         if isinstance(scale, Tensor) and not scale.is_meta and not (scale.isfinite() & (scale != 0)).all():
-            *_, errors = arguments
             errors.append(f"{key} must be finite and not zero")
             return
-        super()._load_from_state_dict(state_dict, prefix, *arguments)
+        state = dict(state_dict)
+        parts = _parts.take_parts(state, prefix)
+        try:
+            if parts:
+                self._join(parts, state, prefix)
+            elif prefix + "weight" in state:
+                self._hold(None)
+        except (TypeError, ValueError) as error:
+            self._hold(None)
+            errors.append(
+                f"{prefix}weight is stored quantised, but not as its layer is ({error}): quantise the model as the "
+                "saved one was, or load the folder with halftile.torch.from_pretrained"
+            )
+            return
+        super()._load_from_state_dict(state, prefix, *arguments)
+
+    def _join(self, parts: dict[str, Tensor], state: dict[str, Any], prefix: str) -> None:
+        """Puts the weight into `state` if these parts complete it, and otherwise holds them."""
+        form = self._format()
+        if self._transposed or prefix + "weight" in state:
+            raise ValueError("its scales belong to no codes of an out x in weight")
+        if unused := [name for name in _BUFFERS if prefix + name in state and self._buffers[name] is None]:
+            raise ValueError(f"it has no {unused[0]}")
+        if self._early_parts and not parts.keys() & self._early_parts.keys():  # Or this is another checkpoint.
+            parts = self._early_parts | parts
+        if _parts.absent_parts(parts, form.scheme):
+            self._hold({name: part.clone() for name, part in parts.items()})
+            return
+        quantized = _parts.join_parts(parts, (form.rows, form.cols), form.scheme)
+        weight = CompressedWeight._wrap(*_quantized_format.from_quantized(quantized, form.dtype, form.scheme.sparse))
+        state[prefix + "weight"] = weight.to(
+            parts["weight_scale"].device if self.weight.is_meta else self.weight.device
+        )
+        self._hold(None)
+
+    def _hold(self, parts: dict[str, Tensor] | None) -> None:
+        """A hook guards the layer meanwhile, so that other calls pay nothing for it."""
+        self._early_parts = parts
+        if parts:
+            self._forward_pre_hooks[_GUARD] = _refuse_half_loaded
+        else:
+            self._forward_pre_hooks.pop(_GUARD, None)
+
+
+def _refuse_half_loaded(layer: QuantizedLinear, *_: object) -> None:
+    """No call of `load_state_dict` knows that it is the last, so a part that never came shows only at the next use."""
+    if parts := layer._early_parts:
+        absent = _parts.absent_parts(parts, layer._format().scheme)
+        raise RuntimeError(
+            f"load_state_dict gave a quantised layer its {' and '.join(parts)}, but not its {' and '.join(absent)}: "
+            "load the other shards, or a whole state dict of a model that is quantised as this one is"
+        )
 
 
 def choose_scheme(
