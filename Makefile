@@ -23,6 +23,7 @@ VENV := .cache/venv
 PIP_INSTALL := $(VENV)/bin/pip install --quiet --no-compile
 WITH_PYTHON := -DHALFTILE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python
 ORACLE := $(CURDIR)/.cache/compressed-tensors
+ASCEND_COMPILER := $(CURDIR)/.cache/ascendnpu-ir
 ONEDNN_ROOT ?= $(CURDIR)/.cache/onednn
 CUSPARSELT_ROOT ?= $(CURDIR)/.cache/cusparselt/nvidia/cusparselt
 # Linting the benchmarks needs only the peers' headers.
@@ -45,7 +46,7 @@ GPU_OPTIONS := $(shell PATH="$(PATH)" scripts/gpu-options)
 DEMO := matmul 4096 16 4096 --sparse
 
 .PHONY: demo demo-cpu demo-gpu test test-build test-cpp test-python check-release test-hip-chips test-newest test-wheel
-.PHONY: sanitize sanitize-build sanitize-threads fuzz aarch64
+.PHONY: test-ascend-compiler sanitize sanitize-build sanitize-threads fuzz aarch64
 .PHONY: lint lint-style lint-tidy record-tidy format bench bench-arrays bench-cpu bench-cuda plot
 .PHONY: packages ci-packages clang-packages hip-packages lint-packages
 .NOTPARALLEL:
@@ -78,8 +79,16 @@ test-python: test-build
 	PYTHONPATH=$(abspath $(BUILD))/site HALFTILE_TEST_ORACLE=$(ORACLE) $(VENV)/bin/pytest --quiet
 
 # What .ci/run leaves out.
-check-release: test-hip-chips test-wheel sanitize-threads aarch64 test-newest
+check-release: test-ascend-compiler test-hip-chips test-wheel sanitize-threads aarch64 test-newest
 	$(MAKE) lint-tidy TIDY_ARGS=--all
+
+# Huawei's own compiler makes products, and the Ascend emulator runs them. It writes the IR of LLVM 19.
+test-ascend-compiler: packages $(VENV)/ready-for-pytest $(ASCEND_COMPILER)
+	@scripts/install-packages mlir-19-tools llvm-19
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) --target halftile_ascend_instructions
+	$(VENV)/bin/python tests/ascend/compiler/check.py $(ASCEND_COMPILER)/ascendnpuir /usr/lib/llvm-19/bin \
+	  $(BUILD)/lib/libhalftile_ascend_instructions.so
 
 # The kernels and the examples for every AMD chip, and the check of their machine code.
 test-hip-chips: packages hip-packages
@@ -205,6 +214,9 @@ $(VENV)/ready-for-pytest: tests/python/requirements.txt tests/python/requirement
 
 $(CUSPARSELT_ROOT): | $(VENV)/ready
 	$(PIP_INSTALL) --no-deps --target .cache/cusparselt nvidia-cusparselt-cu13==0.8.0
+
+$(ASCEND_COMPILER): | $(VENV)/ready
+	$(PIP_INSTALL) --no-deps --target $@ ascendnpu-ir==1.2.0
 
 $(ONEDNN_HEADERS): | $(VENV)/ready
 	$(PIP_INSTALL) --no-deps --ignore-installed --prefix $@ onednn-devel==2026.1.0

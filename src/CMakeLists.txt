@@ -41,6 +41,7 @@ halftile_add_part(halftile_host host/cpu_quota.cpp host/runtime.cpp host/team.cp
 target_link_libraries(halftile_host PRIVATE OpenMP::OpenMP_CXX)
 halftile_link_privately(OpenMP::OpenMP_CXX)
 
+add_subdirectory(ascend)
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)
 add_subdirectory(gpu)

@@ -46,6 +46,7 @@ add_tests(checkpoint checkpoint/errors_test.cpp checkpoint/forms_test.cpp checkp
   checkpoint/quantized_test.cpp)
 add_tests(cpu cpu/features_test.cpp cpu/quota_test.cpp cpu/blocking_test.cpp)
 add_tests(arrays reduce/reduce_test.cpp bytes/packed_test.cpp bytes/match_test.cpp)
+add_tests(ascend ascend/emulator_test.cpp ascend/kernel_test.cpp)
 add_tests(tools tools/measure_test.cpp)
 add_tests(gpu gpu/hopper_candidates_test.cpp gpu/portable_candidates_test.cpp)
 
@@ -89,6 +90,7 @@ add_test(NAME concurrency COMMAND halftile_concurrency_test --gtest_brief=1)
 set_tests_properties(concurrency PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")
 
 add_subdirectory(fuzz)
+include(ascend/compiler/compiler.cmake)
 include(cuda/cuda.cmake)
 include(hip/hip.cmake)
 

@@ -58,7 +58,7 @@ void run(MapProblem problem, std::initializer_list<Parameter> parameters, const 
   problem.output = out.data;
   problem.output_dtype = out_dtype;
   problem.axes = detail::make_axes<MapProblem::kInputs>(axes);
-  const detail::ByteMath& math = *detail::backend(first.device).byte_math;
+  const detail::ByteMath& math = *detail::backend(first.device, detail::Feature::byte_math).byte_math;
   if (problem.axes.count != 0) math.map(problem, context);
 }
 
@@ -167,7 +167,7 @@ void match_blocks(ConstMatrixView current, ConstMatrixView reference, const Arra
   }
   detail::check_disjoint(results[0].memory, results[1].memory);
   detail::check_context(context);
-  const detail::ByteMath& math = *detail::backend(current.device).byte_math;
+  const detail::ByteMath& math = *detail::backend(current.device, detail::Feature::byte_math).byte_math;
   if (!detail::is_empty(current)) math.match(problem, context);
 }
 

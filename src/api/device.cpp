@@ -5,8 +5,10 @@
 #include <array>
 #include <charconv>
 #include <mutex>
+#include <utility>
 
 #include "api/find_backend.hpp"
+#include "ascend/backend.hpp"
 #include "core/fail.hpp"
 
 namespace halftile {
@@ -16,6 +18,14 @@ using detail::fail;
 using detail::Platform;
 
 [[maybe_unused]] Platform not_built() { return {{}, "this build of halftile does not include that back end"}; }
+
+#ifdef HALFTILE_WITH_EMULATOR
+Platform open_emulators() {
+  Platform platform = detail::open_emulator();
+  platform.slots.push_back({ascend::make_emulated_backend(), {}});
+  return platform;
+}
+#endif
 
 struct PlatformEntry {
   std::string_view prefix;
@@ -36,14 +46,14 @@ constexpr std::array<PlatformEntry, 4> kPlatforms{{
     {"hip", not_built},
 #endif
 #ifdef HALFTILE_WITH_EMULATOR
-    {"emulator", detail::open_emulator},
+    {"emulator", open_emulators},
 #else
     {"emulator", not_built},
 #endif
 }};
 
 // Emulators go by name, in the order of their indices.
-constexpr std::array<std::string_view, 2> kEmulators{"cdna3", "sm80"};
+constexpr std::array<std::string_view, 3> kEmulators{"cdna3", "sm80", "ascend"};
 
 /// Reads what follows the colon in a device's name.
 bool parse_index(std::string_view text, Device& device) {
@@ -80,6 +90,22 @@ const detail::Backend& detail::backend(Device device) {
   return slot.backend;
 }
 
+detail::Support detail::supports(Device device, Feature feature) {
+  const Backend& parts = backend(device);
+  // In the order of Feature.
+  const std::array<std::pair<bool, const char*>, 4> features{{{parts.packer != nullptr, "2:4 weights"},
+                                                              {parts.quantizer && parts.prepacker, "quantised values"},
+                                                              {parts.reducer != nullptr, "reductions"},
+                                                              {parts.byte_math != nullptr, "packed math"}}};
+  const auto [is_present, words] = features.at(static_cast<std::size_t>(feature));
+  return {is_present ? "" : concat(name(device), " has no kernels for ", words, ": use another device")};
+}
+
+const detail::Backend& detail::backend(Device device, Feature feature) {
+  if (const Support support = supports(device, feature); !support) fail(Error::Kind::device, support.reason);
+  return backend(device);
+}
+
 Device find_device(std::string_view name) {
   const std::string_view prefix = name.substr(0, name.find(':'));
   const auto* entry =
@@ -87,7 +113,7 @@ Device find_device(std::string_view name) {
   Device device{static_cast<Device::Kind>(entry - kPlatforms.begin())};
   if (entry == kPlatforms.end() || (prefix != name && !parse_index(name.substr(prefix.size() + 1), device))) {
     fail(Error::Kind::value, "\"", name,
-         "\" is not a device name such as cpu, cuda:0, hip:0, emulator:cdna3 or emulator:sm80");
+         "\" is not a device name such as cpu, cuda:0, hip:0, emulator:cdna3, emulator:sm80 or emulator:ascend");
   }
   detail::backend(device);
   return device;

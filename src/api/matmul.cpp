@@ -183,6 +183,9 @@ Problem assemble(Operation operation, const CheckedFactor& a, const CheckedFacto
   if (static_cast<int>(epilogue.activation) > static_cast<int>(Activation::silu)) {
     fail(Error::Kind::value, "unknown activation ", static_cast<int>(epilogue.activation));
   }
+  if (const detail::Support support = multiplier(device).supports(epilogue.activation); !support) {
+    fail(Error::Kind::device, name(device), " cannot fuse ", name(epilogue.activation), ": ", support.reason);
+  }
   detail::check_context(context);
   detail::check_output(result, device);
 

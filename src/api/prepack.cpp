@@ -12,7 +12,9 @@ using detail::Argument;
 using detail::fail;
 using Fault = detail::Search::Fault;
 
-const detail::Prepacker& prepacker(Device device) { return *detail::backend(device).prepacker; }
+const detail::Prepacker& prepacker(Device device) {
+  return *detail::backend(device, detail::Feature::quantization).prepacker;
+}
 
 void check_weight_format(const QuantizedFormat& format, std::int64_t cols) {
   detail::check_format(format);

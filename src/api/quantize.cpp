@@ -12,7 +12,9 @@ using detail::Argument;
 using detail::fail;
 using Fault = detail::Search::Fault;
 
-const detail::Quantizer& quantizer(Device device) { return *detail::backend(device).quantizer; }
+const detail::Quantizer& quantizer(Device device) {
+  return *detail::backend(device, detail::Feature::quantization).quantizer;
+}
 
 Argument check_row_scales(const MutableQuantizedView& out, const QuantizeOptions& options) {
   const Device device = out.codes.device;

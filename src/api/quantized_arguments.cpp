@@ -72,7 +72,8 @@ Argument check_dequantized(const MatrixView& out, std::int64_t rows, std::int64_
 
 std::optional<std::string> find_fault(Search::Fault fault, const QuantizedView& in, const Context& context) {
   if (is_empty(in.codes)) return {};
-  const auto index = backend(in.codes.device).quantizer->find({fault, QuantizedSource(in)}, context);
+  const Quantizer& quantizer = *backend(in.codes.device, Feature::quantization).quantizer;
+  const auto index = quantizer.find({fault, QuantizedSource(in)}, context);
   if (!index) return {};
   const std::int64_t row = *index / in.codes.cols;
   const std::int64_t col = *index % in.codes.cols;

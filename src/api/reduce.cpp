@@ -89,7 +89,7 @@ DType result_dtype(Reduction reduction, DType input) {
 void reduce(Reduction reduction, const ConstArrayView& x, const ArrayView& out, std::optional<int> axis,
             const Context& context) {
   const ReduceProblem problem = detail::make_problem(reduction, x, out, axis, context);
-  const detail::Reducer& reducer = *detail::backend(x.device).reducer;
+  const detail::Reducer& reducer = *detail::backend(x.device, detail::Feature::reductions).reducer;
   if (problem.lines.count != 0) reducer.reduce(problem, context);
 }
 
@@ -97,7 +97,8 @@ std::size_t workspace_bytes(Reduction reduction, const ConstArrayView& x, const 
                             const Context& context) {
   const ReduceProblem problem = detail::make_problem(reduction, x, out, axis, context);
   if (problem.lines.count == 0) return 0;
-  return detail::Scratch::workspace_for(detail::backend(x.device).reducer->scratch_bytes(problem, context));
+  return detail::Scratch::workspace_for(
+      detail::backend(x.device, detail::Feature::reductions).reducer->scratch_bytes(problem, context));
 }
 
 }  // namespace halftile

@@ -16,7 +16,7 @@ using detail::fail;
 using detail::kept_cols;
 using detail::SparseSource;
 
-const detail::Packer& packer(Device device) { return *detail::backend(device).packer; }
+const detail::Packer& packer(Device device) { return *detail::backend(device, detail::Feature::two_of_four).packer; }
 
 void check_bitmask_form(const Argument& values, const Argument& bitmask, std::int64_t rows, std::int64_t cols) {
   detail::check_shape(values, rows, kept_cols(cols));

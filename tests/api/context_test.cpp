@@ -32,7 +32,7 @@ std::vector<std::uint8_t> rerun(Trial& trial, const Context& context = {}) {
 }
 
 using SameBits = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, SameBits, every_kernel(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, SameBits, every_dense_kernel(), testing::PrintToStringParamName());
 
 TEST_P(SameBits, OnEveryRun) {
   check(order_sensitive(device()), [](Trial& trial) -> std::string {
@@ -103,7 +103,7 @@ TEST_P(Queue, ACallSeesTheResultOfTheOneBeforeIt) {
 }
 
 using Workspace = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, Workspace, every_kernel(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Workspace, every_dense_kernel(), testing::PrintToStringParamName());
 
 TEST_P(Workspace, OneByteTooFewIsRefused) {
   const Cases cases = order_sensitive(device()).each(&Case::addend, {Addend::none});

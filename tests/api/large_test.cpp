@@ -7,7 +7,7 @@ namespace halftile::test {
 namespace {
 
 using Large = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, Large, every_kernel(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Large, every_dense_kernel(), testing::PrintToStringParamName());
 
 TEST_P(Large, SeveralCacheBlocksAlongEachSide) {
   check(Cases()

@@ -23,13 +23,14 @@ function(take_page page)
   set(text "${text}" PARENT_SCOPE)
 endfunction()
 
-# Fragments, which docs/docs_test.cpp includes.
+# Fragments, which the tests in docs/ include.
 take_page(README.md readme.inc)
+take_page(docs/ascend.md ascend.inc)
 take_page(docs/format.md format.inc)
 take_page(docs/packed-math.md packed_arrays.inc match_blocks.inc)
 take_page(docs/reductions.md reductions.inc)
-target_sources(halftile_tests PRIVATE docs/docs_test.cpp docs/formats_test.cpp)
-set_property(SOURCE docs/docs_test.cpp PROPERTY INCLUDE_DIRECTORIES ${snippets})
+target_sources(halftile_tests PRIVATE docs/ascend_test.cpp docs/docs_test.cpp docs/formats_test.cpp)
+set_property(SOURCE docs/ascend_test.cpp docs/docs_test.cpp PROPERTY INCLUDE_DIRECTORIES ${snippets})
 
 # A whole program and what it prints, and then a fragment.
 take_page(docs/cpp.md cpp.cpp quantized.inc)

@@ -63,7 +63,8 @@ TEST(Manual, ListsTheFormatsOfEachDevicePresent) {
     for (const detail::KernelRow& row : detail::backend(device).multiplier->table()) {
       built.insert(spell(row.formats));
     }
-    EXPECT_EQ(documented(split(name(device), ':').front()), built) << name(device);
+    const std::string kind = name(device) == "emulator:ascend" ? name(device) : split(name(device), ':').front();
+    EXPECT_EQ(documented(kind), built) << name(device);
   }
 }
 

@@ -19,7 +19,7 @@ measure::Matrix bf16_filled_with(std::uint16_t bits, std::int64_t rows, std::int
 }
 
 using Fused = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, Fused, every_kernel(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Fused, every_dense_kernel(), testing::PrintToStringParamName());
 
 TEST_P(Fused, Bias) {
   check(both_regimes()

@@ -156,7 +156,7 @@ TEST_P(WrongProduct, AWorkspaceThatOverlapsAnOperand) {
 }
 
 using Slices = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, Slices, every_kernel(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Slices, every_dense_kernel(), testing::PrintToStringParamName());
 
 // Side by side in one array, their rows interleave in memory but share no byte.
 TEST_P(Slices, OfOneArrayAreAccepted) {

@@ -11,7 +11,7 @@ constexpr Shape kRagged{139, 75, 203};
 constexpr Shape kFewTokens{203, 5, 331};
 
 using Matmul = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, Matmul, every_kernel(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Matmul, every_dense_kernel(), testing::PrintToStringParamName());
 
 TEST_P(Matmul, OneTile) { check(Cases().shapes({{64, 16, 64}, kWhole}).each_call()); }
 
@@ -208,7 +208,7 @@ TEST_P(Matmul, RandomProblems) {
 }
 
 using DefaultKernel = DeviceTest;
-INSTANTIATE_TEST_SUITE_P(, DefaultKernel, every_device(), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, DefaultKernel, every_dense_device(), testing::PrintToStringParamName());
 
 TEST_P(DefaultKernel, Multiplies) {
   check(Cases().shapes({kRagged, kFewTokens}).each_call().any(&Case::types, types()).any_exact_epilogue());

@@ -153,7 +153,7 @@ TEST_P(Sparse, TakesNineSixteenthsOfTheDenseBytes) {
 TEST_P(Sparse, MovesToEveryDevice) {
   for (const std::int64_t cols : {0, 77}) {
     const SparseMatrix sparse = compress(filled({device(), bf16, 70, cols}, pattern).view());
-    for (const Device other : devices()) {
+    for (const Device other : complete_devices()) {
       const SparseMatrix copy = sparse.to(other);
       EXPECT_EQ(copy.device(), other);
       EXPECT_EQ(unpacking_faults(copy, pattern), "") << "on " << name(other);

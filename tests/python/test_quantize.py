@@ -156,7 +156,7 @@ def test_to_every_device_and_back(place, form):
     quantized, values = codes.make(place, form, 21, 37, sparse=True)
     weight = ht.prepack(quantized)
     assert weight.to(place.device) is weight
-    for device in ht.devices():
+    for device in set(ht.devices()) - {"emulator:ascend"}:
         moved = pickle.loads(pickle.dumps(weight.to(device)))
         assert (moved.device, moved.sparse) == (device, True)
         assert_equal(moved.to_dense(), values)

@@ -57,7 +57,7 @@ def test_to_every_device_and_back(place):
     dense = two_of_four(20, 37)
     sparse = ht.compress(place(dense))
     assert sparse.to(place.device) is sparse
-    for device in ht.devices():
+    for device in set(ht.devices()) - {"emulator:ascend"}:
         moved = sparse.to(device)
         assert moved.device == device
         assert_equal(moved.to_dense(), dense)

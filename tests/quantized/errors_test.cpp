@@ -185,7 +185,7 @@ class QuantizedProductErrors : public QuantizedTest {
 
 Targets first_kernels() {
   std::vector<Target> targets;
-  for (const Device device : devices()) targets.push_back({device, kernels(device).front()});
+  for (const Device device : complete_devices()) targets.push_back({device, kernels(device).front()});
   return testing::ValuesIn(targets);
 }
 
@@ -243,7 +243,7 @@ TEST_P(QuantizedProductErrors, ShapesAndMemory) {
   QuantizedMatrixView null = weight;
   null.data = nullptr;
   EXPECT_TRUE(refuses([&] { linear(x.view(), null, y.view()); }, kBadValue, {"weight", "null"}));
-  const Device other = on_cpu() ? devices().back() : Device{};
+  const Device other = on_cpu() ? complete_devices().back() : Device{};
   EXPECT_TRUE(refuses([&] { linear(Matrix(other, f16, 3, 64).view(), weight, y.view()); }, kBadValue, {"one device"}));
   EXPECT_TRUE(y.untouched());
 }

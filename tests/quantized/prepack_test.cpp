@@ -137,7 +137,7 @@ TEST_P(QuantizedPacking, ItMovesToEveryDevice) {
     const QuantizedArrays source = random_weight(19, 139, format);
     const QuantizedMatrix packed = prepack(source.view(), format.sparse);
     EXPECT_EQ(packed.nbytes(), packed_bytes(19, 139, format, device()));
-    for (const Device other : devices()) {
+    for (const Device other : complete_devices()) {
       const QuantizedMatrix moved = packed.to(other);
       EXPECT_EQ(moved.device(), other);
       EXPECT_EQ(moved.format(), format);

@@ -380,7 +380,7 @@ TEST_P(QuantizedValues, ACopyOnAnotherDeviceHasTheSameValues) {
   const Matrix values = random_values(f32, 5, 75, 1);
   const QuantizedFormat format{int4, Granularity::group(32), f16, true};
   const QuantizedArrays want = reference_codes(values, format);
-  for (const Device other : devices()) {
+  for (const Device other : complete_devices()) {
     Matrix back(other, f32, 5, 75);
     dequantize(quantize(values.view(), format).to(other), back.view());
     EXPECT_EQ(back.faults([&](std::int64_t row, std::int64_t col) { return want.value(row, col); }), "") << name(other);

@@ -9,6 +9,7 @@
 #include <iostream>
 #include <tuple>
 
+#include "api/find_backend.hpp"
 #include "core/fail.hpp"
 #include "support/random.hpp"
 
@@ -97,9 +98,25 @@ void check_each(const std::vector<Case>& list, const Target& target, bool watche
   }
 }
 
-std::vector<Target> all_kernels() {
+std::vector<Case> adapted(std::vector<Case> cases, Device device) {
+  const bool has_sparse = static_cast<bool>(supports(device, detail::Feature::two_of_four));
+  for (Case& one : cases) {
+    one.sparse = one.sparse && has_sparse;
+    if (!detail::backend(device).multiplier->supports(one.activation)) one.activation = Activation::relu;
+  }
+  return cases;
+}
+
+Targets defaults_of(const std::vector<Device>& list) {
   std::vector<Target> targets;
-  for (const Device device : devices()) {
+  targets.reserve(list.size());
+  for (const Device device : list) targets.push_back({device});
+  return testing::ValuesIn(targets);
+}
+
+std::vector<Target> kernels_of(const std::vector<Device>& list) {
+  std::vector<Target> targets;
+  for (const Device device : list) {
     for (const std::string& kernel : kernels(device)) targets.push_back({device, kernel});
   }
   return targets;
@@ -118,25 +135,34 @@ std::ostream& operator<<(std::ostream& stream, const Target& target) {
   return stream << text;
 }
 
-Targets every_device() {
-  std::vector<Target> targets;
-  for (const Device device : devices()) targets.push_back({device});
-  return testing::ValuesIn(targets);
+std::vector<Device> complete_devices() {
+  using enum detail::Feature;
+  std::vector<Device> list = devices();
+  for (const detail::Feature feature : {two_of_four, quantization, reductions, byte_math}) {
+    std::erase_if(list, [&](Device device) { return !supports(device, feature); });
+  }
+  return list;
 }
 
-Targets every_kernel() { return testing::ValuesIn(all_kernels()); }
+Targets every_dense_device() { return defaults_of(devices()); }
+
+Targets every_dense_kernel() { return testing::ValuesIn(kernels_of(devices())); }
+
+Targets every_device() { return defaults_of(complete_devices()); }
+
+Targets every_kernel() { return testing::ValuesIn(kernels_of(complete_devices())); }
 
 Targets every_instruction_set() {
   std::vector<Target> targets;
   for (const std::string& kernel : kernels({})) targets.push_back({{}, kernel});
-  for (const Device device : devices()) {
+  for (const Device device : complete_devices()) {
     if (device != Device{}) targets.push_back({device});
   }
   return testing::ValuesIn(targets);
 }
 
 Targets every_kernel_on(Device::Kind kind) {
-  std::vector<Target> targets = all_kernels();
+  std::vector<Target> targets = kernels_of(complete_devices());
   std::erase_if(targets, [&](const Target& target) { return target.device.kind != kind; });
   return testing::ValuesIn(targets);
 }
@@ -170,13 +196,13 @@ void DeviceTest::SetUp() {
 
 void DeviceTest::check(const Cases& cases) {
   int count = 0;
-  check_each(sample(cases.list(), on_emulator(), kWholeMillions), GetParam(), on_gpu(),
+  check_each(sample(adapted(cases.list(), device()), on_emulator(), kWholeMillions), GetParam(), on_gpu(),
              [&](Trial& trial) { return call_and_check(trial, hash(0, ++count) % 2 == 0, device()); });
 }
 
 // A procedure makes several calls for each case, so an emulator can afford fewer cases.
 void DeviceTest::check(const Cases& cases, const Procedure& procedure) {
-  check_each(sample(cases.list(), on_emulator(), kSampleMillions), GetParam(), on_gpu(), procedure);
+  check_each(sample(adapted(cases.list(), device()), on_emulator(), kSampleMillions), GetParam(), on_gpu(), procedure);
 }
 
 testing::AssertionResult refuses(const std::function<void()>& call, Error::Kind kind,

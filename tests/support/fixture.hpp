@@ -30,6 +30,11 @@ std::ostream& operator<<(std::ostream& stream, const Target& target);
 
 using Targets = decltype(testing::ValuesIn(std::vector<Target>{}));
 
+/// The devices that have every feature. The lists of targets take only those, but for the two that say "dense".
+std::vector<Device> complete_devices();
+
+Targets every_dense_device();
+Targets every_dense_kernel();
 Targets every_device();
 Targets every_kernel();
 /// Each device once, but the CPU once for each instruction set.
@@ -57,7 +62,8 @@ class DeviceTest : public testing::TestWithParam<Target> {
   [[nodiscard]] static bool on_emulator() { return device().kind == Device::Kind::emulator; }
   [[nodiscard]] static bool on_gpu() { return !on_cpu() && !on_emulator(); }
 
-  /// Runs each case and checks its result, with a workspace for about half of them.
+  /// Runs each case and checks its result, with a workspace for about half of them. On a device without 2:4 weights
+  /// or without the case's activation, a case is dense or has relu.
   static void check(const Cases& cases);
   /// Reports each case that fails, and stops at the third. An emulator gets a sample of the small cases.
   static void check(const Cases& cases, const Procedure& procedure);

@@ -1,5 +1,5 @@
-// function((alpha * accumulator + beta * addend) + bias), in f32. Every kernel of every device computes it here, so
-// all add in this order; what differs between them is only how they move the data.
+// function((alpha * accumulator + beta * addend) + bias), in f32. Every kernel of the CPU and the GPUs computes it
+// here, so all add in this order; what differs between them is only how they move the data.
 #pragma once
 
 #include <type_traits>

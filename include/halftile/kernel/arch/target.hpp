@@ -6,6 +6,8 @@
 #define HALFTILE_HOST_DEVICE __attribute__((host, device, always_inline)) inline
 #define HALFTILE_UNROLL _Pragma("unroll")
 #define HALFTILE_NO_UNROLL _Pragma("unroll 1")
+#elif defined(__CCE__)  // Huawei's compiler, whose kernels share only the tile order.
+#define HALFTILE_HOST_DEVICE __aicore__ inline
 #else
 #define HALFTILE_DEVICE inline
 #define HALFTILE_HOST_DEVICE __attribute__((always_inline)) inline
