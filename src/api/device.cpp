@@ -108,6 +108,7 @@ const detail::Backend& detail::backend(Device device, Feature feature) {
 
 Device find_device(std::string_view name) {
   const std::string_view prefix = name.substr(0, name.find(':'));
+  if (prefix == "ascend") fail(Error::Kind::device, "no Ascend card is supported: its kernel runs on emulator:ascend");
   const auto* entry =
       std::find_if(kPlatforms.begin(), kPlatforms.end(), [&](PlatformEntry each) { return each.prefix == prefix; });
   Device device{static_cast<Device::Kind>(entry - kPlatforms.begin())};

@@ -13,15 +13,16 @@ Matrix matrix_of(const ConstMatrixView& view) {
           view.dtype == DType::f32};
 }
 
-/// From the lowest byte of a view to its highest.
-emulated::Region region_of(const ConstMatrixView& view, bool is_writable) {
+/// One of the view's strides is 1 or 0.
+emulated::Region region_of(ConstMatrixView view, bool is_writable) {
   if (view.data == nullptr || view.rows == 0 || view.cols == 0) return {};
-  const std::int64_t down = (view.rows - 1) * view.row_stride;
-  const std::int64_t across = (view.cols - 1) * view.col_stride;
-  const std::int64_t lowest = std::min<std::int64_t>(down, 0) + std::min<std::int64_t>(across, 0);
+  if (view.col_stride != 1) view = view.transposed();
   const std::int64_t size = size_of(view.dtype);
-  return {static_cast<const std::byte*>(view.data) + lowest * size,
-          static_cast<std::size_t>((std::abs(down) + std::abs(across) + 1) * size), is_writable};
+  const auto line_bytes = static_cast<std::size_t>((view.col_stride == 0 ? 1 : view.cols) * size);
+  const auto pitch = static_cast<std::size_t>(std::abs(view.row_stride) * size);
+  return {
+      static_cast<const std::byte*>(view.data) + std::min<std::int64_t>((view.rows - 1) * view.row_stride * size, 0),
+      (view.rows - 1) * pitch + line_bytes, is_writable, pitch > line_bytes ? pitch : 0, line_bytes};
 }
 
 template <class T>

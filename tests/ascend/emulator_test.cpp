@@ -16,13 +16,14 @@ class AscendEmulator : public testing::Test {
     const auto after_setup = [](const Code& code) {
       return [&code] {
         set_ffts_base_addr(0);
-        set_nd_para(1);
+        set_atomic_none();
+        set_mask_norm();
         set_vector_mask(UINT64_MAX, UINT64_MAX);
         if (code && get_subblockid() == 0) code();
       };
     };
     const std::array<emulated::Region, 2> memory{
-        {{input.data(), sizeof input, false}, {output.data(), sizeof output, true}}};
+        {{input.data(), sizeof input, false}, {output.data(), sizeof output, true, output_pitch, output_pitch / 2}}};
     emulated::run(emulated::record(blocks, after_setup(on_cube_core), after_setup(on_vector_core)), memory);
   }
 
@@ -55,6 +56,7 @@ class AscendEmulator : public testing::Test {
 
   std::array<float, 64> input{1.5F, NAN, INFINITY};
   std::array<float, 64> output{};
+  std::size_t output_pitch = 0;  ///< Only the first half of each belongs to the output.
 
  private:
   std::vector<std::string> marks_;
@@ -104,7 +106,7 @@ TEST_F(AscendEmulator, FindsRaces) {
 }
 
 TEST_F(AscendEmulator, FindsAFlagThatIsSetTwice) {
-  EXPECT_TRUE(reports({"sets a flag twice"}, {}, [&] {
+  EXPECT_TRUE(reports({"sets flag 0 from V to MTE3 twice"}, {}, [&] {
     set_flag(PIPE_V, PIPE_MTE3, EVENT_ID0, mark());
     set_flag(PIPE_V, PIPE_MTE3, EVENT_ID0, mark());
     wait_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
@@ -149,6 +151,31 @@ TEST_F(AscendEmulator, FindsOverflowsAndMisalignment) {
   };
   EXPECT_TRUE(reports({"overflow", "outside the outputs"}, {}, write(&output[1])));
   EXPECT_TRUE(reports({"overflow", "outside the outputs"}, {}, write(input.data())));
+  output_pitch = 64;
+  EXPECT_TRUE(reports({"overflow", "outside the outputs"}, {}, write(output.data())));
+}
+
+TEST_F(AscendEmulator, FindsWhatACoreInheritsOrLacks) {
+  const auto needs = [&](const std::string& call, const Code& on_cube_core, const Code& on_vector_core) {
+    const auto launch = [&] { emulated::record(1, on_cube_core, on_vector_core); };
+    return test::refuses(launch, Error::Kind::device, {"needs " + call});
+  };
+  const auto load_image = [] {
+    set_fmatrix(16 | 1 << 16);
+    img2colv2_cbuf_to_ca(local<half>(0), local<half>(0), 16, 16, 0, 0, 1, 1, 1, 1, 1, 1, false, false, false, false,
+                         16);
+  };
+  const auto with_whole_mask = [] {
+    set_vector_mask(UINT64_MAX, UINT64_MAX);
+    twice();
+  };
+  const Code nothing = [] {};
+  EXPECT_TRUE(needs("set_l1_3d_size", load_image, nothing));
+  EXPECT_TRUE(needs("set_atomic_none", nothing, [&] { store(); }));
+  EXPECT_TRUE(needs("set_vector_mask", nothing, [] { twice(); }));
+  EXPECT_TRUE(needs("set_mask_norm", nothing, with_whole_mask));
+  EXPECT_TRUE(reports({"the pipe V"}, [&] { pipe_barrier(PIPE_V, mark()); }, {}));
+  EXPECT_TRUE(reports({"the flag 6"}, [&] { set_flag(PIPE_M, PIPE_FIX, event_t{6}, mark()); }, {}));
 }
 
 TEST_F(AscendEmulator, FindsAnOperandThatItsBitsCannotHold) {

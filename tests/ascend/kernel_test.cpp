@@ -69,6 +69,7 @@ TEST(Ascend, RefusesWhatItLacksByName) {
                       {"\"portable\"", "cube"}));
   EXPECT_TRUE(refuses([&] { kernel::detail::run_on(device, [](kernel::Target) { return true; }); }, Error::Kind::device,
                       {"not built for emulator:ascend"}));
+  EXPECT_TRUE(lacks("no Ascend card", [] { find_device("ascend:0"); }));
   EXPECT_TRUE(y.untouched());
 }
 
@@ -171,7 +172,7 @@ void remove_waits(ascend::Launch& launch, const std::string& line, bool and_thei
     remove(Instruction::Kind::set, [&](const Instruction&, const auto& nth) { return removed.contains(nth); });
 }
 
-TEST(Ascend, EachWaitThatIsRemovedIsMissed) {
+TEST(Ascend, EachWaitThatIsRemovedIsCaught) {
   // Between them, they reuse every stage and slot, and take every branch of the epilogue.
   std::array<Product, 3> products{Product({258, 16, 600}, Bias::scalar, true), Product({20, 16, 0}, Bias::per_n, false),
                                   Product({20, 16, 16}, Bias::none, false)};
@@ -188,7 +189,7 @@ TEST(Ascend, EachWaitThatIsRemovedIsMissed) {
     EXPECT_TRUE(is_reported(line, false, "bug")) << line;
     // Counting flags would find that much. So remove the sets too: then only a race can tell.
     if (is_reported(line, true, "race in")) continue;
-    EXPECT_TRUE(is_reported(line, false, "sets a flag that nothing waits for")) << line << " protects nothing";
+    EXPECT_TRUE(is_reported(line, false, "which nothing waits for")) << line << " protects nothing";
     ++only_drain;
   }
   EXPECT_GE(waiting_lines().size(), 20);

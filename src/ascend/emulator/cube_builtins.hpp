@@ -41,6 +41,8 @@ struct LoadImage {
     const int height = (fmatrix & 0xFFFF) * (fmatrix >> 16 & 0xFFFF);
     const bool is_plain = stride_w * stride_h * filter_w * filter_h * dilation_w * dilation_h == 1 && !is_wide_filter &&
                           !is_tall_filter && first_col == 0 && first_row == 0 && fmatrix >> 32 == 0;
+    check_set(site, height != 0, second_fmatrix ? "set_fmatrix_b" : "set_fmatrix");
+    check_set(site, !recording().registers.l1_wraps, "set_l1_3d_size(0)");
     check_modelled(site, is_plain, "an offset, a padding or a filter other than 1 x 1");
     check_modelled(site, rows % kFractal == 0 && cols % kFractal == 0, "a part of a fractal");
     check_range(site, "the rows", rows, 1, height);
@@ -147,8 +149,9 @@ void copy_matrix_cc_to_gm(T* to, const float* from, int /*sid*/, int cols, int r
   using namespace emulated;
   constexpr QuantMode_t kMode = std::is_same_v<T, float> ? NoQuant : std::is_same_v<T, half> ? F322F16 : F322BF16;
   check_modelled(site, unit_flag == 0 && mode == kMode && relu == 0, "a unit flag, quantisation or an activation");
-  check_modelled(site, to_row_major && !split_channels && (recording().registers.nd_para & 0xFFFF) == 1,
-                 "other than one row-major matrix");
+  check_modelled(site, to_row_major && !split_channels, "a layout other than row-major");
+  check_set(site, recording().registers.stores_one_matrix, "set_nd_para(1)");
+  check_set(site, !recording().registers.stores_are_atomic, "set_atomic_none");
   check_range(site, "the columns", cols, 1, 4095);
   check_range(site, "the rows", rows, 1, 8192);
   check_range(site, "the row stride", to_stride, 1, UINT32_MAX);

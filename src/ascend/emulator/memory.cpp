@@ -25,11 +25,15 @@ const char* verb(bool is_write) { return is_write ? " writes " : " reads "; }
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& stream, const Stamp& stamp) {
+const char* name_of(int pipe) {
   constexpr std::array<const char*, kPipes> kNames{"S", "V", "M", "MTE1", "MTE2", "MTE3", "", "", "", "", "FIX"};
+  return kNames.at(pipe % kPipes);
+}
+
+std::ostream& operator<<(std::ostream& stream, const Stamp& stamp) {
   const int block = stamp.pipe / kPipes / kCoresPerBlock;
   const int within = stamp.pipe / kPipes % kCoresPerBlock;
-  stream << stamp.site << " (" << kNames.at(stamp.pipe % kPipes) << " of ";
+  stream << stamp.site << " (" << name_of(stamp.pipe) << " of ";
   return within == 0 ? stream << "cube core " << block << ')'
                      : stream << "vector core " << block << '.' << within - 1 << ')';
 }
@@ -52,8 +56,9 @@ void* Memory::access(Space space, std::uintptr_t address, std::size_t bytes, boo
   }
   if (space == Space::global) {
     const auto holds = [&](const Region& region) {
-      return (region.is_writable || !is_write) &&
-             fits(address - reinterpret_cast<std::uintptr_t>(region.data), region.bytes);
+      const std::uintptr_t offset = address - reinterpret_cast<std::uintptr_t>(region.data);
+      return (region.is_writable || !is_write) && fits(offset, region.bytes) &&
+             (region.pitch == 0 || fits(offset % region.pitch, region.line_bytes));
     };
     if (std::ranges::none_of(global_, holds)) {
       report_bug("overflow: ", now_, verb(is_write), "global memory outside the ", is_write ? "outputs" : "operands");
@@ -78,8 +83,8 @@ void Memory::check_races(Histories& histories, Space space, std::uintptr_t addre
   };
   const auto check = [&](const Stamp& earlier, bool wrote) {
     if (is_before(earlier, *clock_) || (earlier.pipe == now_.pipe && earlier.time == now_.time)) return;
-    report_bug("race in ", info_of(space).name, ": ", now_, verb(is_write), "what ", earlier, " may still be ",
-               wrote ? "writing" : "reading");
+    report_bug("race in ", info_of(space).name, " at ", address, ": ", now_, verb(is_write), "what ", earlier,
+               " may still be ", wrote ? "writing" : "reading");
   };
   const auto begin = split_at(address);
   const auto end = split_at(address + bytes);

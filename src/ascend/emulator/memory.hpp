@@ -26,6 +26,8 @@ using emulator::detail::Site;
 inline constexpr int kPipes = PIPE_FIX + 1;
 inline constexpr int kCoresPerBlock = 1 + kVectorCores;
 
+const char* name_of(int pipe);
+
 /// One run of an instruction.
 struct Stamp {
   int pipe = 0;            ///< core * kPipes + its pipe_t
@@ -47,6 +49,9 @@ struct Region {
   const void* data;
   std::size_t bytes;
   bool is_writable;
+  /// If not 0, only the first `line_bytes` of each `pitch` belong to it.
+  std::size_t pitch = 0;
+  std::size_t line_bytes = 0;
 };
 
 class Memory {

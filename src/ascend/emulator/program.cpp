@@ -25,7 +25,7 @@ void check_turns(int core, const Program& program) {
     auto& [count, last_set] = flags[flag];
     count += kind == Kind::set ? 1 : -1;
     if (count > 1) {
-      report_bug(Stamp{core * kPipes + pipe, 0, site}, " sets a flag twice: nothing has waited for the set at ",
+      report_bug(Stamp{core * kPipes + pipe, 0, site}, " sets ", flag, " twice: nothing has waited for the set at ",
                  last_set);
     }
     if (kind == Kind::set) last_set = site;
@@ -108,7 +108,8 @@ class Machine {
       case Kind::set:
         for (const int peer : peers_of(core, instruction->flag)) {
           Sets& sets = sets_[{core, peer, instruction->flag}];
-          if (instruction->flag.between_cores && sets.size() == kMaxCount) report_bug(now, " counts a flag past 15");
+          if (instruction->flag.between_cores && sets.size() == kMaxCount)
+            report_bug(now, " counts ", instruction->flag, " past 15");
           sets.emplace_back(now, finished(index));
         }
         break;
@@ -159,13 +160,13 @@ class Machine {
         return sets_[{peer, core, first.flag}].empty() && !will_set(peer, first.flag);
       };
       if (first.kind == Kind::wait && std::ranges::any_of(peers_of(core, first.flag), never_sets)) {
-        report_bug(at, " waits for a flag that is never set");
+        report_bug(at, " waits for ", first.flag, ", which is never set");
       }
-      stuck += detail::concat(stuck.empty() ? "" : ", ", at);
+      if (first.kind == Kind::wait) stuck += detail::concat("\n  ", at, " waits for ", first.flag);
     }
-    if (!stuck.empty()) report_bug("deadlock between ", stuck);
+    if (!stuck.empty()) report_bug("deadlock:", stuck);
     for (const auto& [key, sets] : sets_) {
-      if (!sets.empty()) report_bug(sets.front().first, " sets a flag that nothing waits for");
+      if (!sets.empty()) report_bug(sets.front().first, " sets ", std::get<Flag>(key), ", which nothing waits for");
     }
   }
 
@@ -175,6 +176,12 @@ class Machine {
 };
 
 }  // namespace
+
+std::ostream& operator<<(std::ostream& stream, const Flag& flag) {
+  stream << "flag " << flag.id;
+  return flag.between_cores ? stream << " between cores"
+                            : stream << " from " << name_of(flag.from) << " to " << name_of(flag.to);
+}
 
 Recording& recording() {
   thread_local Recording current{};

@@ -32,17 +32,24 @@ struct Instruction {
   std::function<void(Memory&)> work{};
 };
 
+/// While this bit of CTRL is set, the vector mask holds a number of elements, and repeats are not read.
+inline constexpr int kCountedMaskBit = 56;
+
 /// They start in states that suit no kernel, as the kernel before may have left anything in them.
 struct Registers {
-  std::uint64_t ctrl = 0;
+  std::uint64_t ctrl = std::uint64_t{1} << kCountedMaskBit;
   std::uint64_t mask[2]{};  ///< The low word first
   std::uint64_t fmatrix[2]{};
-  std::uint64_t nd_para = 0;
+  bool stores_one_matrix = false;
+  bool l1_wraps = true;
+  bool stores_are_atomic = true;
   bool has_ffts_address = false;
 };
 
 /// Cores are numbered by block: a cube core, then its vector cores.
 using Program = std::vector<Instruction>;
+
+std::ostream& operator<<(std::ostream& stream, const Flag& flag);
 
 /// The core whose scalar code is running on this thread.
 struct Recording {
@@ -67,6 +74,10 @@ inline void issue(pipe_t pipe, Site site, std::function<void(Memory&)> work) {
 /// An operand that the instruction's bits cannot hold would be cut short without a word.
 inline void check_range(Site site, const char* operand, std::int64_t value, std::int64_t low, std::int64_t high) {
   if (value < low || value > high) report_bug(site, " gives ", operand, " ", value, ", outside ", low, " to ", high);
+}
+
+inline void check_set(Site site, bool is_set, const char* call) {
+  if (!is_set) report_bug(site, " needs ", call, " before it");
 }
 
 /// For the forms of an instruction that nothing here uses, which must not pass for others.

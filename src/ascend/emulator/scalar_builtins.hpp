@@ -33,9 +33,6 @@ using emulated::Site;
 
 namespace emulated {
 
-/// While this bit of CTRL is set, the vector mask holds a number of elements, and repeats are not read.
-inline constexpr int kCountedMaskBit = 56;
-
 inline bool ctrl_bit(int bit) { return (recording().registers.ctrl >> bit & 1) != 0; }
 
 /// How an instruction rounds a result.
@@ -49,9 +46,16 @@ T rounded(float value, bool keeps_inf_and_nan) {
 }
 
 inline void synchronize(Instruction::Kind kind, pipe_t pipe, Flag flag, Site site) {
-  check_range(site, "the flag", flag.id, 0, flag.between_cores ? 15 : 7);
-  if (flag.between_cores && !recording().registers.has_ffts_address)
-    report_bug(site, " comes before set_ffts_base_addr");
+  // Huawei reserves the higher ids.
+  check_range(site, "the flag", flag.id, 0, flag.between_cores ? 10 : 5);
+  check_set(site, !flag.between_cores || recording().registers.has_ffts_address, "set_ffts_base_addr");
+  check_modelled(site, pipe != PIPE_ALL || kind == Instruction::Kind::barrier, "a flag on PIPE_ALL");
+  for (const pipe_t used : {pipe, flag.from, flag.to}) {
+    const bool is_cube = recording().core % kCoresPerBlock == 0;
+    if (is_cube ? used == PIPE_V : used == PIPE_M || used == PIPE_MTE1 || used == PIPE_FIX) {
+      report_bug(site, " names the pipe ", name_of(used), ", which this kind of core lacks");
+    }
+  }
   recording().program.push_back({kind, pipe, site, flag});
 }
 
@@ -73,10 +77,12 @@ inline void set_vector_mask(std::uint64_t high, std::uint64_t low) {
 /// The width of an image in the low 16 bits, and its height in the next.
 inline void set_fmatrix(std::uint64_t bits) { emulated::recording().registers.fmatrix[0] = bits; }
 inline void set_fmatrix_b(std::uint64_t bits) { emulated::recording().registers.fmatrix[1] = bits; }
-inline void set_nd_para(std::uint64_t bits) { emulated::recording().registers.nd_para = bits; }
+inline void set_nd_para(std::uint64_t bits) {
+  emulated::recording().registers.stores_one_matrix = (bits & 0xFFFF) == 1;
+}
+inline void set_l1_3d_size(std::uint64_t bytes) { emulated::recording().registers.l1_wraps = bytes != 0; }
 inline void set_ffts_base_addr(std::uint64_t /*address*/) { emulated::recording().registers.has_ffts_address = true; }
-/// No emulated store is atomic.
-inline void set_atomic_none() {}
+inline void set_atomic_none() { emulated::recording().registers.stores_are_atomic = false; }
 
 inline void pipe_barrier(pipe_t pipe, Site site = Site::caller()) {
   emulated::synchronize(emulated::Instruction::Kind::barrier, pipe, {}, site);

@@ -18,6 +18,7 @@ template <bool kToUb>
 void copy_bursts(const void* ub, const void* global, int bursts, int bytes, int padding, std::int64_t ub_gap,
                  std::int64_t global_gap, Site site) {
   check_modelled(site, padding == 0 && bytes % 2 == 0, "padding, or a part of an element");
+  check_set(site, kToUb || !recording().registers.stores_are_atomic, "set_atomic_none");
   check_range(site, "the bursts", bursts, 1, 4095);
   check_range(site, "the burst's bytes", bytes, 1, (1 << 21) - 1);
   for (const std::int64_t gap : {ub_gap, global_gap}) check_range(site, "the gap", gap, 0, UINT32_MAX);
@@ -77,7 +78,9 @@ void map_lanes(Site site, int repeats, Function function, Vector<To> to, Vector<
   const std::uint64_t mask = recording().registers.mask[0];
   const bool is_counted = ctrl_bit(kCountedMaskBit);
   const int in_repeat = is_counted ? kLanes : std::countr_one(mask);
-  check_modelled(site, is_counted || (mask != 0 && in_repeat == std::popcount(mask)), "a mask with holes, or none");
+  check_set(site, mask != 0, "set_vector_mask");
+  check_set(site, !is_counted || mask <= UINT32_MAX, "set_mask_norm");
+  check_modelled(site, is_counted || in_repeat == std::popcount(mask), "a mask with holes");
   if (!is_counted) check_range(site, "the repeats", repeats, 1, UINT8_MAX);
   for (const int stride : {to.block_stride, to.repeat_stride, from.block_stride..., from.repeat_stride...}) {
     check_range(site, "the stride", stride, 0, UINT8_MAX);

@@ -28,10 +28,10 @@ struct Matrix {
 };
 
 struct Arguments {
-  Matrix a;       ///< m x k, with a stride of 1
-  Matrix b;       ///< k x n, with a stride of 1
-  Matrix d;       ///< m x n, with a stride of 1. If both are, it counts as row-major.
-  Matrix addend;  ///< m x n, with a stride of 1 where `d` has; or null data for none. It may be `d`.
+  Matrix a;       ///< m x k. One of its two strides is 1.
+  Matrix b;       ///< k x n, likewise
+  Matrix d;       ///< m x n, likewise. If both strides are 1, it counts as row-major.
+  Matrix addend;  ///< m x n, in the order of `d`; or null data for none. It may be `d`.
   Matrix bias;    ///< With the strides (0, 1), (1, 0) or (0, 0); or null data for none
   std::int64_t m;
   std::int64_t n;

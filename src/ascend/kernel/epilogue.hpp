@@ -91,6 +91,7 @@ class Epilogue {
   __aicore__ void drain() const { wait_flag(PIPE_MTE3, PIPE_MTE2, EVENT_ID0); }
 
  private:
+  /// An instruction ends in its repeats, then each operand's stride between blocks, then each one's between repeats.
   /// Each barrier stands before an instruction that needs the result of the one before it: V does not wait by itself.
   __aicore__ void compute_strip(int rows, int col) const {
     constexpr int kRow = Wide::kBlocks;
@@ -176,7 +177,7 @@ class Epilogue {
     const int bytes = cols * sizeof(Element);
     const int ub_gap = (ub.kBytes - bytes) / kBlockBytes;
     const std::int64_t gap = (matrix.row_stride - cols) * static_cast<int>(sizeof(Element));
-    // The instruction has 32 bits for the gap. With any other, each row takes an instruction of its own.
+    // The instruction has 32 bits for the gap. If that does not fit, each row takes its own instruction.
     const bool at_once = gap >= 0 && gap <= UINT32_MAX;
     const int bursts = at_once ? rows : 1;
     for (int first = 0; first < rows; first += bursts) {

@@ -29,13 +29,14 @@ class MainLoop {
   static_assert(kStages * kM * kL0Depth * kBytes <= kL0ABytes, "the stages do not fit in L0A: lower kL0Depth or kM");
   static_assert(kStages * kN * kL0Depth * kBytes <= kL0BBytes, "the stages do not fit in L0B: lower kL0Depth or kN");
   static_assert(kM * kN * sizeof(float) <= kL0CBytes, "the accumulators do not fit in L0C: lower kM or kN");
-  static_assert(kStages <= 6, "each stage needs one of the event ids 0 to 5: lower kStages");
+  static_assert(kStages >= 1 && kStages <= 6, "kStages must be from 1 to 6, as each needs one of the event ids 0 to 5");
 
  public:
   /// Every stage starts free.
   __aicore__ explicit MainLoop(const Arguments& arguments)
       : a_(arguments.a), b_(arguments.b.transposed()), k_(arguments.k) {
-    set_nd_para(1);  // A store from L0C is of one matrix.
+    set_nd_para(1);     // A store from L0C is of one matrix.
+    set_l1_3d_size(0);  // The image-to-column load never wraps around in L1.
     for (int stage = 0; stage < kStages; ++stage) {
       set_flag(PIPE_MTE1, PIPE_MTE2, event(stage));
       set_flag(PIPE_M, PIPE_MTE1, event(stage));
@@ -107,7 +108,7 @@ class MainLoop {
       const int lines = k_major ? side : depth;
       const int length = k_major ? depth : side;
       const std::int64_t stride = k_major ? from.row_stride : from.col_stride;
-      // The instruction has 16 bits for the stride. With any other, each line takes an instruction of its own.
+      // The instruction has 16 bits for the stride. If that does not fit, each line takes its own instruction.
       const bool at_once = stride > 0 && stride <= UINT16_MAX;
       for (int line = 0; line < (at_once ? 1 : lines); ++line) {
         copy_gm_to_cbuf_multi_nd2nz_b16(local<__cbuf__ half>(offset + line * kBlockBytes),

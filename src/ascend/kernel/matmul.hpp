@@ -18,10 +18,12 @@ namespace halftile::ascend {
 
 template <class T, class Policy = DefaultPolicy>
 class Matmul {
-  // Flags between the cores, which count up to 15.
-  static constexpr int kSlotIsFull = 0;
-  static constexpr int kSlotIsFree = 1;
-  static_assert(Policy::kSlots <= 15, "a flag between cores counts only to 15: lower kSlots");
+  // The ids of the flags between the cores: a slot has become full, or free.
+  static constexpr int kFullFlag = 0;
+  static constexpr int kFreeFlag = 1;
+  static_assert(Policy::kSlots >= 1 && Policy::kSlots <= 15,
+                "kSlots must be from 1 to 15, which is as far as a flag counts");
+  static_assert(Policy::kBand >= 1, "kBand must be at least 1");
 
  public:
   /// For each cube core.
@@ -34,12 +36,12 @@ class Matmul {
     for (int turn = 0; turn < tiles.size(); ++turn) {
       const Tile tile = tiles.at(turn);
       main_loop.multiply(tile);
-      if (turn >= Policy::kSlots) wait_flag_dev(kSlotIsFree);  // Both vector cores have read this slot's last tile.
+      if (turn >= Policy::kSlots) wait_flag_dev(kFreeFlag);  // Both vector cores have read this slot's last tile.
       main_loop.store(tile);
-      ffts_cross_core_sync(PIPE_FIX, kPeersMessage | kSlotIsFull << 8);
+      ffts_cross_core_sync(PIPE_FIX, kPeersMessage | kFullFlag << 8);
     }
     // The last tiles' flags must not stay set for the next kernel.
-    for (int slot = 0; slot < piece(tiles.size(), Policy::kSlots); ++slot) wait_flag_dev(kSlotIsFree);
+    for (int slot = 0; slot < piece(tiles.size(), Policy::kSlots); ++slot) wait_flag_dev(kFreeFlag);
     main_loop.drain();
   }
 
@@ -49,10 +51,10 @@ class Matmul {
     const Epilogue<T, Policy> epilogue(arguments);
     for (int turn = 0; turn < tiles.size(); ++turn) {
       const Tile tile = epilogue.share_of(tiles.at(turn));
-      wait_flag_dev(kSlotIsFull);  // The cube core has stored this tile.
+      wait_flag_dev(kFullFlag);  // The cube core has stored this tile.
       if (tile.rows > 0) epilogue.load(tile);
       // The cube core waits for both vector cores, so one without rows must answer too.
-      ffts_cross_core_sync(PIPE_MTE2, kPeersMessage | kSlotIsFree << 8);
+      ffts_cross_core_sync(PIPE_MTE2, kPeersMessage | kFreeFlag << 8);
       if (tile.rows == 0) continue;
       epilogue.compute(tile);
       epilogue.store(tile);

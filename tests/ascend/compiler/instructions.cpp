@@ -147,6 +147,9 @@ std::size_t run_product(const char* path, void* const* data, const std::size_t* 
   const auto entry = [&](const char* name) {
     using Entry = void(Word, Memref*, Memref*, Memref*, Memref*, Memref*, Memref*, Memref*, int, int, int);
     return [all = arrays.data(), function = reinterpret_cast<Entry*>(dlsym(library, name))] {
+      // The compiler counts on these, which the program that makes its machine code would have to set.
+      set_atomic_none();
+      set_l1_3d_size(0);
       function(0, all, all, all + 1, all + 2, all + 3, all + 4, all + 5, 1, 1, 1);
     };
   };
