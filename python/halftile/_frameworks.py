@@ -76,6 +76,12 @@ class Framework(ABC):
         if framework_of(array, name) is not self:
             raise TypeError(f"{name} is a {type_name(array)}, but must be a {self.name} array like the other operands")
 
+    def check_shape(self, array: Any, name: str, shape: tuple[int, ...]) -> None:
+        """For an array that is shaped as the result."""
+        self.check(array, name)
+        if array.shape != shape:
+            raise ValueError(f"{name} must have the shape of the result, {tuple(shape)}, but has {tuple(array.shape)}")
+
 
 class NumPy(Framework):
     name = "numpy"

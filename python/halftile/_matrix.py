@@ -35,6 +35,27 @@ class PackedMatrix:
         """This matrix on another device."""
         raise NotImplementedError
 
+    def to_dense(self) -> Any:
+        """A new array of the values."""
+        raise NotImplementedError
+
+    def __matmul__(self, other: Any) -> Any:
+        from ._products import matmul  # That module imports this one.
+
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        """No kernel takes a packed right factor, so the framework multiplies its dense values."""
+        return other @ self.to_dense()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if is_gpu(self._device):
+            raise TypeError(f"NumPy has no arrays on {self._device}: call .to('cpu') first, or .to_dense()")
+        if copy is False:
+            raise ValueError("a packed matrix has no dense memory to share: allow a copy")
+        values = self._move(self.to_dense(), find_framework("numpy"), "cpu")
+        return values if dtype is None else values.astype(dtype, copy=False)
+
     @property
     def _emulator(self) -> str | None:
         """What a pickle says of the device. A framework restores its arrays where it likes, as with map_location."""

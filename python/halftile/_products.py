@@ -30,12 +30,14 @@ def matmul(
 ) -> Array:
     """`activation(alpha * a @ b + beta * addend + bias)`, accumulated in float32 and rounded once.
 
+    As in NumPy, a vector `a` is one row and a vector `b` one column, and the result lacks that dimension.
+
     Args:
         a: M x K: dense, sparse or quantised.
         b: K x N. Both are float16 or both bfloat16. On the CPU both may be float32, or only the dense one. An int8 or
             fp8 `a` also takes a `Quantized` of its own type, whose columns are the tokens.
         addend: Shaped as the result, and may be `out`. Not read if `beta` is 0.
-        bias: Of shape (N,), (1, N) or (M, 1).
+        bias: Of shape (N,), (1, N) or (M, 1). If `b` is a vector, (M,).
         activation: "relu", "gelu" (the erf form), "gelu_tanh" or "silu".
         alpha: Scales the product.
         beta: Scales the addend.
@@ -46,6 +48,9 @@ def matmul(
         device: An emulator that is to run this on host arrays.
     """
     a = as_operand(a)
+    if _is_vector(a) or _is_vector(b):
+        options = {"activation": activation, "alpha": alpha, "beta": beta, "out_dtype": out_dtype, "device": device}
+        return cast(Array, _multiply_vectors(a, b, addend, bias, out, fast_accumulation=fast_accumulation, **options))
     if type(a) is QuantizedMatrix:
         epilogue = bias, addend, activation, alpha, beta
         return cast(Array, _multiply_quantized(COLUMN, b, a, epilogue, out, out_dtype, fast_accumulation, device))
@@ -94,6 +99,36 @@ def linear(
     arrays = framework.lend(framework.as_rows(x), "x"), factor, *_lend_terms(framework, result, out, bias, addend)
     _core.linear(*arrays, activation, *_scales(alpha, beta), device, partial(framework.lend_workspace, x))
     return result
+
+
+def _is_vector(factor: Any) -> bool:
+    return len(getattr(factor, "shape", ())) == 1
+
+
+def _multiply_vectors(a: Any, b: Any, addend: Any, bias: Any, out: Any, **options: Any) -> Any:
+    """`matmul` on views in which each vector has a second dimension."""
+    if isinstance(b, Quantized):  # It has no such view, but `linear` takes one token as it is.
+        return linear(b, a, bias, addend=addend, out=out, **options)
+    framework = framework_of(b, "b")
+    if not isinstance(a, PackedMatrix):
+        framework.check(a, "a")
+    has_rows, has_cols = not _is_vector(a), not _is_vector(b)
+    a, b = a if has_rows else a[None], b if has_cols else b[:, None]
+    check_matrix(a, "a")
+    check_matrix(b, "b")
+    shape = (a.shape[0],) * has_rows + (b.shape[1],) * has_cols
+    widen = slice(None) if has_rows else None, slice(None) if has_cols else None
+
+    def as_matrix(term: Any, name: str) -> Any:
+        if term is None:
+            return None
+        framework.check_shape(term, name, shape)
+        return term[widen]
+
+    if not has_cols and _is_vector(bias):
+        bias = bias[:, None]
+    result = matmul(a, b, addend=as_matrix(addend, "addend"), bias=bias, out=as_matrix(out, "out"), **options)
+    return result.reshape(shape) if out is None else out
 
 
 def _multiply_quantized(
@@ -160,7 +195,7 @@ def _result(framework: Framework, dense: Any, factor: Any, shape: Sequence[int],
         if dtype is None:
             dtype = factor.dtype if not isinstance(factor, PackedMatrix) and factor.itemsize == 4 else dense.dtype
         return framework.empty(dense, shape, dtype)
-    _check_shape(framework, out, "out", tuple(shape))
+    framework.check_shape(out, "out", tuple(shape))
     if dtype is not None and dtype != out.dtype:
         raise TypeError(f"out is {out.dtype}, but out_dtype is {dtype}: leave out one of them")
     return out
@@ -169,7 +204,7 @@ def _result(framework: Framework, dense: Any, factor: Any, shape: Sequence[int],
 def _lend_terms(framework: Framework, result: Any, out: Any, bias: Any, addend: Any) -> tuple[object, object, object]:
     """The result, the bias and the addend."""
     if addend is not None:
-        _check_shape(framework, addend, "addend", result.shape)
+        framework.check_shape(addend, "addend", result.shape)
         addend = framework.lend(framework.as_rows(addend), "addend")
     if getattr(bias, "ndim", 0) > 2:
         _check_leading_shape(tuple(bias.shape), tuple(result.shape))
@@ -182,9 +217,3 @@ def _check_leading_shape(bias: tuple[int, ...], result: tuple[int, ...]) -> None
     leading = (1,) * (len(result) - len(bias)) + bias[:-1]
     if leading != result[:-1] and set(leading) != {1}:
         raise ValueError(f"bias has the shape {bias}, but the result has {result}")
-
-
-def _check_shape(framework: Framework, array: Any, name: str, shape: tuple[int, ...]) -> None:
-    framework.check(array, name)
-    if array.shape != shape:
-        raise ValueError(f"{name} must have the shape of the result, {tuple(shape)}, but has {tuple(array.shape)}")

@@ -46,6 +46,66 @@ def test_views_give_what_copies_do(place, form):
     assert_equal(ht.linear(place(cube).swapaxes(0, 1), w), cube.swapaxes(0, 1) @ weight.T)
 
 
+def quantized(dense):
+    return ht.prepack(ht.quantize(dense, "int8", scales=1.0))
+
+
+packed_forms = pytest.mark.parametrize("form", [ht.compress, quantized], ids=["sparse", "quantized"])
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((8,), (8, 5)), ((5, 8), (8,)), ((8,), (8,)), ((1, 8), (8,)), ((0,), (0,))]
+)
+def test_matmul_takes_vectors_as_numpy_does(place, left, right):
+    a, b = integers(*left), integers(*right, seed=1)
+    want = np.asarray(a @ b)
+    got = ht.matmul(place(a), place(b))
+    place.assert_holds(got)
+    assert_equal(got, want)
+    bias, out = np.arange(want.size).reshape(want.shape), place(want)
+    assert ht.matmul(place(a), place(b), bias=place(bias), addend=out, beta=2, out=out) is out
+    assert_equal(out, np.asarray(3 * want + bias))
+
+
+def test_bad_vectors_are_named():
+    with pytest.raises(ValueError, match="inner sizes"):
+        ht.matmul(ones(3, 8), ones(7))
+    with pytest.raises(ValueError, match=r"out must have the shape of the result, \(3,\)"):
+        ht.matmul(ones(3, 8), ones(8), out=ones(3, 1))
+    with pytest.raises(ValueError, match="a must be a matrix"):
+        ht.matmul(ones(), ones(8))
+    with pytest.raises(TypeError, match="a must be a dense"):
+        ht.matmul([1.0] * 8, ones(8))
+
+
+@packed_forms
+def test_a_packed_matrix_has_the_operator(place, form):
+    dense, b, left = two_of_four(6, 32), integers(32, 3), integers(2, 6)
+    weight = form(place(dense))
+    assert_equal(weight @ place(b), dense @ b)
+    assert_equal(weight @ place(b)[:, 1], dense @ b[:, 1])
+    assert_equal(place(left) @ weight, left @ dense)
+
+
+def test_a_quantized_vector_is_one_token(place):
+    dense, b = integers(6, 32), integers(32)
+    assert_equal(quantized(place(dense)) @ ht.quantize(place(b), "int8", scales=1.0), dense @ b)
+
+
+@packed_forms
+def test_asarray_of_a_packed_matrix_gives_its_values_or_raises(place, form):
+    dense = two_of_four(6, 32)
+    weight = form(place(dense))
+    if place.device != "cpu":
+        with pytest.raises(TypeError, match="NumPy has no arrays on"):
+            np.asarray(weight)
+        weight = weight.to("cpu")
+    np.testing.assert_array_equal(np.asarray(weight), dense.astype(np.float16), strict=True)
+    np.testing.assert_array_equal(np.array(weight, np.float64), dense, strict=True)
+    with pytest.raises(ValueError, match="no dense memory"):
+        weight.__array__(copy=False)
+
+
 def test_negative_and_zero_strides():
     a, b = integers(9, 12).astype(np.float32), np.broadcast_to(np.float32([1, 2, 3]), (12, 3))
     assert_equal(ht.matmul(a[::-1, ::-1], b), a[::-1, ::-1] @ b)
