@@ -44,16 +44,19 @@ Peers peers_on(Device device) {
 }
 
 int run(int argc, char** argv) {
-  const std::map<std::string, void (*)(const ArraySetup&)> runs{
-      {"sum", run_sums}, {"axes", run_axes}, {"packed", run_packed}, {"match", run_match}};
-  std::vector<std::string> families{"sum", "axes", "packed", "match"};
+  const std::map<std::string, void (*)(const ArraySetup&)> runs{{"sum", run_sums},      {"transposed", run_transposed},
+                                                                {"axes", run_axes},     {"types", run_types},
+                                                                {"packed", run_packed}, {"match", run_match}};
+  std::vector<std::string> families{"sum", "transposed", "axes", "types", "packed", "match"};
   std::string device = "cpu";
   std::string json_path;
   int threads = 1;
   ArraySetup setup{{}, {}, measure::kSustained, {}, {}};
   CLI::App app("Checks and times reductions and packed math beside their peers. Lists take commas.");
   app.add_option("--device", device, "Where to run")->capture_default_str();
-  add_list(app, "--families", families, "Whole sums, reductions along an axis, array forms, and block matching")
+  add_list(
+      app, "--families", families,
+      "Whole sums, those of transposed arrays, reductions along axes, other types, array forms, and block matching")
       ->check(CLI::IsMember(families));
   add_list(app, "--shares", setup.shares, "Also time each reduction cut into about this many blocks or tasks");
   add_positive(app, "--threads", threads, "Threads for every implementation on the CPU");
@@ -66,7 +69,7 @@ int run(int argc, char** argv) {
   if (setup.device == Device{}) omp_set_num_threads(threads);
   using enum measure::Table::Align;
   const measure::Table table(
-      {{"work", left, 26}, {"us", right, 9}, {"+-%", right, 5}, {"GB/s", right, 7}, {"peers: us (speed-up)", left}});
+      {{"work", left, 34}, {"us", right, 9}, {"+-%", right, 5}, {"GB/s", right, 7}, {"peers: us (speed-up)", left}});
   nlohmann::json json{{"device", describe(setup.device)}, {"threads", omp_get_max_threads()}};
   bool passed = true;
   setup.report = [&](const ArrayRow& row) {

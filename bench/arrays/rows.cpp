@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include <halftile/halftile.hpp>
 
@@ -32,6 +33,14 @@ class Race {
         host_(filled(pattern)),
         rotation_(host_.bytes(), setup.device),
         workspace_(input_bytes / 100 + 1'000'000, setup.device) {}
+
+  void add(const std::string& name, const Work& work) {
+    names_.push_back(name);
+    const auto call = [=, this](int copy, void* stream) {
+      work(memory(copy), setup_.device, {.stream = stream, .workspace = workspace_.bytes()});
+    };
+    jobs_.push_back({call, rotation_.copies()});
+  }
 
   /// The first work added sets what is right.
   void add_checked(const std::string& name, const Work& work) {
@@ -74,14 +83,6 @@ class Race {
 
   [[nodiscard]] std::byte* memory(int copy) const { return const_cast<std::byte*>(rotation_.data(copy)); }
 
-  void add(const std::string& name, const Work& work) {
-    names_.push_back(name);
-    const auto call = [=, this](int copy, void* stream) {
-      work(memory(copy), setup_.device, {.stream = stream, .workspace = workspace_.bytes()});
-    };
-    jobs_.push_back({call, rotation_.copies()});
-  }
-
   /// The outputs of the latest job, which start as poison.
   [[nodiscard]] std::vector<std::byte> run_last() const {
     const detail::Runtime& runtime = *detail::backend(setup_.device).runtime;
@@ -105,29 +106,65 @@ class Race {
 
 measure::Matrix normal_values(DType dtype) { return measure::random_normal(dtype, 1, 1'000'002, 1); }
 
-void run_reduction(const ArraySetup& setup, const std::string& work, Reduction reduction, const Shape& shape,
-                   std::optional<int> axis) {
-  const Shape out_shape = axis ? Shape{shape[1 - *axis]} : Shape{};
-  const DType out_dtype = result_dtype(reduction, DType::f32);
-  const std::size_t bytes = shape[0] * shape[1] * sizeof(float);
-  Race race(setup, normal_values(DType::f32), bytes, (axis ? out_shape[0] : 1) * size_of(out_dtype));
-  race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
-    reduce(reduction, {memory, DType::f32, shape, {}, device}, {memory + bytes, out_dtype, out_shape, device}, axis,
-           context);
-  });
-  for (const Peer& peer : setup.peers.sums) {
-    if (!axis || !peer.has_result) race.add_sum_peer(peer);
+/// A reduction of a view of a row's inputs, which it fills without gaps.
+struct Reducing {
+  Reduction reduction;
+  DType dtype;
+  Shape shape;
+  ReducedAxes axes{};
+  Shape strides{};
+
+  [[nodiscard]] Shape out_shape() const {
+    Shape kept = axes.listed ? shape : Shape{};
+    for (const int axis : axes.listed.value_or(std::vector<int>{})) kept[axis] = 1;
+    return kept;
   }
-  for (const int shares : setup.shares) {
-    race.add_checked(concat("/", shares), [&, shares](std::byte* memory, Device device, const Context& context) {
-      detail::ReduceProblem problem =
-          detail::make_problem(reduction, {memory, DType::f32, shape, {}, device},
-                               {memory + bytes, out_dtype, out_shape, device}, axis, context);
+
+  /// Rounded up, so that the outputs after them are aligned.
+  [[nodiscard]] std::size_t input_bytes() const { return (count_of(shape) * size_of(dtype) + 7) / 8 * 8; }
+
+  [[nodiscard]] Race race(const ArraySetup& setup) const {
+    // As f64, pairs of f32 are finite too.
+    return {setup, normal_values(size_of(dtype) == 2 ? dtype : DType::f32), input_bytes(),
+            static_cast<std::size_t>(count_of(out_shape()) * size_of(result_dtype(reduction, dtype)))};
+  }
+
+  /// `shares` is that of `ReduceProblem`.
+  [[nodiscard]] Work work(int shares = 0) const {
+    return [*this, shares, kept = out_shape()](std::byte* memory, Device device, const Context& context) {
+      const ConstArrayView x{memory, dtype, shape, strides, device};
+      const ArrayView out{memory + input_bytes(), result_dtype(reduction, dtype), kept, device};
+      if (shares == 0) return reduce(reduction, x, out, axes, context);
+      detail::ReduceProblem problem = detail::make_problem(reduction, x, out, axes, context);
       problem.shares = shares;
       detail::backend(device).reducer->reduce(problem, context);
-    });
+    };
   }
+
+  static std::int64_t count_of(const Shape& sizes) {
+    return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies{});
+  }
+};
+
+void run_reduction(const ArraySetup& setup, const std::string& work, const Reducing& reducing) {
+  Race race = reducing.race(setup);
+  race.add_checked("halftile", reducing.work());
+  const bool is_f32_sum = reducing.reduction == Reduction::sum && reducing.dtype == DType::f32 && !reducing.axes.listed;
+  for (const Peer& peer : setup.peers.sums) {
+    if (is_f32_sum || !peer.has_result) race.add_sum_peer(peer);
+  }
+  for (const int shares : setup.shares) race.add_checked(concat("/", shares), reducing.work(shares));
   race.finish(work);
+}
+
+/// Beside the sum of the same memory as a contiguous array, whose bits differ.
+void run_permuted_sum(const ArraySetup& setup, const std::string& work, DType dtype, const Shape& shape,
+                      const Shape& strides) {
+  const Reducing permuted{Reduction::sum, dtype, shape, {}, strides};
+  Race race = permuted.race(setup);
+  race.add_checked("halftile", permuted.work());
+  race.add("contiguous", Reducing{Reduction::sum, dtype, shape}.work());
+  race.finish(concat("sum ", name(dtype), " ", work));
 }
 
 using View = const ConstArrayView&;
@@ -189,16 +226,45 @@ void run_search(const ArraySetup& setup, const std::string& name, const Scene& s
 
 void run_sums(const ArraySetup& setup) {
   for (const int bits : measure::is_gpu(setup.device) ? std::vector{20, 24, 28} : std::vector{24}) {
-    run_reduction(setup, concat("sum 2^", bits), Reduction::sum, {1, std::int64_t{1} << bits}, {});
+    run_reduction(setup, concat("sum 2^", bits), {Reduction::sum, DType::f32, {std::int64_t{1} << bits}});
   }
+}
+
+void run_transposed(const ArraySetup& setup) {
+  const auto run = [&](DType dtype, std::int64_t rows, std::int64_t cols) {
+    run_permuted_sum(setup, concat(rows, "x", cols, " transposed"), dtype, {rows, cols}, {1, rows});
+  };
+  for (const Shape& shape : {Shape{4096, 4096}, Shape{4099, 4097}, Shape{5000, 3000}, Shape{160001, 100},
+                             Shape{100, 160001}, Shape{5000001, 3}, Shape{3, 5000001}}) {
+    run(DType::f32, shape[0], shape[1]);
+  }
+  for (const DType dtype : {DType::bf16, DType::f64}) {
+    run(dtype, 4096, 4096);
+    run(dtype, 4099, 4097);
+  }
+  run_permuted_sum(setup, "64x80x3136 channels last", DType::f32, {64, 80, 3136}, {80 * 3136, 1, 80});
+  run_permuted_sum(setup, "200x250x300 transposed", DType::f32, {200, 250, 300}, {1, 200, 200 * 250});
 }
 
 void run_axes(const ArraySetup& setup) {
   for (const Shape& shape : {Shape{4096, 4096}, Shape{64, 131072}, Shape{1048576, 8}}) {
     for (const int axis : {0, 1}) {
       const std::string where = concat(shape[0], "x", shape[1], " axis ", axis);
-      run_reduction(setup, "sum " + where, Reduction::sum, shape, axis);
-      run_reduction(setup, "argmax " + where, Reduction::argmax, shape, axis);
+      run_reduction(setup, "sum " + where, {Reduction::sum, DType::f32, shape, axis});
+      run_reduction(setup, "argmax " + where, {Reduction::argmax, DType::f32, shape, axis});
+    }
+  }
+  run_reduction(setup, "sum 64x64x4096 axes 0, 2", {Reduction::sum, DType::f32, {64, 64, 4096}, {0, 2}});
+  run_reduction(setup, "sum 64x64x64x64 axes 0, 2", {Reduction::sum, DType::f32, {64, 64, 64, 64}, {0, 2}});
+}
+
+void run_types(const ArraySetup& setup) {
+  using enum DType;
+  for (const DType dtype : {f64, bf16, i64, int8, boolean}) {
+    for (const int axis : {0, 1}) {
+      const std::string where = concat(name(dtype), " 4096x4096 axis ", axis);
+      run_reduction(setup, "mean " + where, {Reduction::mean, dtype, {4096, 4096}, axis});
+      run_reduction(setup, "argmax " + where, {Reduction::argmax, dtype, {4096, 4096}, axis});
     }
   }
 }

@@ -30,6 +30,8 @@ struct ArraySetup {
 };
 
 void run_sums(const ArraySetup& setup);
+void run_transposed(const ArraySetup& setup);
+void run_types(const ArraySetup& setup);
 void run_axes(const ArraySetup& setup);
 void run_packed(const ArraySetup& setup);
 void run_match(const ArraySetup& setup);

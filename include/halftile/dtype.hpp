@@ -8,14 +8,14 @@
 namespace halftile {
 
 /// int4, int8 and fp8 are the codes of quantised values. An int4 takes a byte, as an int8 from -8 to 7, and fp8 is
-/// OCP's e4m3, which has no infinity.
-enum class DType : std::uint8_t { f16, bf16, f32, u8, i32, i64, u32, u64, int4, int8, fp8 };
+/// OCP's e4m3, which has no infinity. Only reductions take f64 and boolean, which is a byte that is true unless 0.
+enum class DType : std::uint8_t { f16, bf16, f32, u8, i32, i64, u32, u64, int4, int8, fp8, f64, boolean };
 
 namespace detail {
 
 /// All that is known of a type.
 struct DTypeInfo {
-  enum class Kind : std::uint8_t { unknown, floating, signed_integer, unsigned_integer, code };
+  enum class Kind : std::uint8_t { unknown, floating, signed_integer, unsigned_integer, code, boolean };
 
   int bytes = 0;
   Kind kind = Kind::unknown;
@@ -40,6 +40,8 @@ constexpr DTypeInfo info_of(DType dtype) {
     case DType::int4: return {1, Kind::code,             "int4", "int4",     ""};
     case DType::int8: return {1, Kind::code,             "int8", "int8",     "I8"};
     case DType::fp8:  return {1, Kind::code,             "fp8",  "float8_e4m3fn", "F8_E4M3"};
+    case DType::f64:  return {8, Kind::floating,         "f64",  "float64",  "F64"};
+    case DType::boolean: return {1, Kind::boolean,       "boolean", "bool",  "BOOL"};
   }
   // clang-format on
   return {};

@@ -16,6 +16,7 @@ DLDataTypeCode dlpack_code(DType dtype) {
   switch (dtype) {
     case DType::f16:
     case DType::f32:
+    case DType::f64:
       return kDLFloat;
     case DType::bf16:
       return kDLBfloat;
@@ -29,6 +30,8 @@ DLDataTypeCode dlpack_code(DType dtype) {
       return kDLUInt;
     case DType::fp8:
       return kDLFloat8_e4m3fn;
+    case DType::boolean:
+      return kDLBool;
     case DType::int4:  // Its arrays are int8.
       break;
   }
@@ -44,10 +47,10 @@ std::optional<DType> find_dtype(Predicate matches) {
   return found;
 }
 
-[[noreturn]] void refuse_dtype(std::string_view spelling, const char* what) {
-  throw Error(Error::Kind::type, std::string(what) + " is " + std::string(spelling) +
-                                     ", which halftile does not compute with: convert it, to float16, bfloat16 or "
-                                     "float32 if it holds real numbers");
+[[noreturn]] void refuse_dtype(std::string_view spelling, const char* what,
+                               const char* why = "halftile does not compute with") {
+  throw Error(Error::Kind::type, std::string(what) + " is " + std::string(spelling) + ", which " + why +
+                                     ": convert it, to float16, bfloat16 or float32 if it holds real numbers");
 }
 
 const DLPackExchangeAPI& exchange_api(nb::handle tensor) {
@@ -138,6 +141,7 @@ void Array::read_tensor(nb::handle tensor) {
 }
 
 MatrixView Array::matrix() const {
+  if (dtype == DType::f64 || dtype == DType::boolean) refuse_dtype(spelling_of(dtype), name, "only reductions take");
   MatrixView view{data, dtype, 1, rank > 0 ? shape[rank - 1] : 1};
   view.device = device;
   if (view.cols > 1) view.col_stride = strides[rank - 1];

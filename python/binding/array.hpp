@@ -24,7 +24,8 @@ struct Array {
   /// `lent` is a PyTorch tensor, or a `Description` from _frameworks.py. Errors call it `name`.
   Array(nb::handle lent, const char* name);
 
-  /// The last axis gives the columns, and all others the rows. Throws if no one stride steps through those.
+  /// The last axis gives the columns, and all others the rows. Throws if no one stride steps through those, and
+  /// for a type that only reductions take.
   [[nodiscard]] MatrixView matrix() const;
 
   const char* name;

@@ -1,5 +1,9 @@
+#include <cstdint>
+#include <utility>
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "call.hpp"
 
@@ -10,15 +14,38 @@ std::string_view result_spelling(Reduction reduction, std::string_view dtype) {
   return spelling_of(result_dtype(reduction, parse_dtype(dtype, "x")));
 }
 
-void reduce_array(Reduction reduction, nb::handle x, nb::handle out, std::optional<int> axis, DeviceName device,
-                  nb::handle allocate) {
+/// The addresses from an array's lowest byte to past its highest.
+std::pair<std::intptr_t, std::intptr_t> extent_of(const Array& array) {
+  auto low = reinterpret_cast<std::intptr_t>(array.data);
+  std::intptr_t high = low + size_of(array.dtype);
+  for (int axis = 0; axis < array.rank; ++axis) {
+    (array.strides[axis] < 0 ? low : high) += (array.shape[axis] - 1) * array.strides[axis] * size_of(array.dtype);
+  }
+  return {low, high};
+}
+
+/// Whether a reduction of `x` can write straight to `out`.
+bool is_contiguous_and_apart(nb::handle out, nb::handle x) {
+  const Array result(out, "out");
+  std::int64_t stride = 1;
+  for (int axis = result.rank - 1; axis >= 0; stride *= result.shape[axis--]) {
+    if (result.shape[axis] > 1 && result.strides[axis] != stride) return false;
+  }
+  const auto [low, high] = extent_of(result);
+  const auto [x_low, x_high] = extent_of(Array(x, "x"));
+  return high <= x_low || x_high <= low;
+}
+
+void reduce_array(Reduction reduction, nb::handle x, nb::handle out, std::optional<std::vector<int>> listed,
+                  DeviceName device, nb::handle allocate) {
   const Array array(x, "x");
   Call call(array, device);
   const ConstArrayView input = call.input(array);
   const ArrayView result = call.result(out);
+  const ReducedAxes axes = listed ? ReducedAxes(*std::move(listed)) : ReducedAxes();
   call.run(
-      allocate, [&](const Context& context) { return workspace_bytes(reduction, input, result, axis, context); },
-      [&](const Context& context) { reduce(reduction, input, result, axis, context); });
+      allocate, [&](const Context& context) { return workspace_bytes(reduction, input, result, axes, context); },
+      [&](const Context& context) { reduce(reduction, input, result, axes, context); });
 }
 
 }  // namespace
@@ -30,9 +57,11 @@ void bind_reductions(nb::module_& module) {
       .value("min", Reduction::min)
       .value("max", Reduction::max)
       .value("argmin", Reduction::argmin)
-      .value("argmax", Reduction::argmax);
+      .value("argmax", Reduction::argmax)
+      .value("mean", Reduction::mean);
   module.def("result_dtype", result_spelling);
-  module.def("reduce", reduce_array, "reduction"_a, "x"_a, "out"_a, "axis"_a.none(), "device"_a.none(), "allocate"_a);
+  module.def("is_contiguous_and_apart", is_contiguous_and_apart);
+  module.def("reduce", reduce_array, "reduction"_a, "x"_a, "out"_a, "axes"_a.none(), "device"_a.none(), "allocate"_a);
 }
 
 }  // namespace halftile::python

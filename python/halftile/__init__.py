@@ -14,7 +14,7 @@ from ._devices import devices
 from ._prepacked import QuantizedMatrix, prepack
 from ._products import linear, matmul
 from ._quantized import Quantized, quantize
-from ._reductions import argmax, argmin, max, min, sum
+from ._reductions import argmax, argmin, max, mean, min, sum
 from ._sparse import SparseMatrix, compress, prune
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "match_blocks",
     "matmul",
     "max",
+    "mean",
     "min",
     "packed",
     "prepack",

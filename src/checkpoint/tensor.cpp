@@ -107,7 +107,7 @@ std::optional<DType> float_type(std::string_view spelling) {
 }
 
 std::string_view spelling_of(DType dtype) {
-  if (!detail::is_standard_float(dtype)) fail(Error::Kind::type, name(dtype), " is not a float type");
+  if (!detail::is_standard_float(dtype)) fail(Error::Kind::type, name(dtype), " is not f16, bf16 or f32");
   return detail::info_of(dtype).safetensors_name;
 }
 

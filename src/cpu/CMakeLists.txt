@@ -8,7 +8,8 @@ halftile_add_part(halftile_cpu
   pack/prepacker.cpp
   platform.cpp
   quantize/quantizer.cpp
-  reduce/reducer.cpp)
+  reduce/reducer.cpp
+  reduce/transposed_sum.cpp)
 target_link_libraries(halftile_cpu PRIVATE OpenMP::OpenMP_CXX)
 # This changes no value, and lets g++ vectorise loops that choose between floats.
 set_source_files_properties(pack/prepacker.cpp quantize/quantizer.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

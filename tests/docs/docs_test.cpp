@@ -65,11 +65,13 @@ TEST(Manual, ReductionsTakeAWholeArrayOrAnAxis) {
   constexpr std::int64_t cols = 3;
   const float values[rows][cols] = {{1, 5, 2}, {7, 3, 4}};
   float total[1] = {};
+  float average[1] = {};
   std::int64_t indices[rows] = {-1, -1};
   const Device device;
   void* const stream = nullptr;
 #include "reductions.inc"
   EXPECT_EQ(total[0], 22);
+  EXPECT_EQ(average[0], 22.0F / 6);
   EXPECT_EQ(std::to_array(indices), (std::array<std::int64_t, rows>{1, 0}));
 }
 

@@ -245,15 +245,12 @@ def test_bad_arguments_are_named(call, error, message):
         lambda codes, floats: ht.prune(codes),
         lambda codes, floats: ht.prune(floats, codes),
         lambda codes, floats: ht.compress(codes),
-        lambda codes, floats: ht.sum(codes),
-        lambda codes, floats: ht.max(codes, 0),
-        lambda codes, floats: ht.argmin(codes),
         lambda codes, floats: ht.quantize_u8(codes),
         lambda codes, floats: ht.match_blocks(codes, codes),
         lambda codes, floats: ht.packed.sad_u8(codes, codes),
     ],
 )
-def test_bare_codes_are_refused_by_every_operation(call, framework, dtype):
+def test_bare_codes_are_refused_by_all_but_reductions(call, framework, dtype):
     place = Place(framework, "cpu")
     with pytest.raises(TypeError, match=r"\b(int8|fp8|float8_e4m3fn)\b"):
         call(place(np.zeros((16, 16)), dtype), place(np.ones((16, 16))))

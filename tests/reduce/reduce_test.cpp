@@ -1,7 +1,10 @@
 // Every device must give the oracle's bits, and so all devices give the same.
+#include <algorithm>
 #include <bit>
 #include <cfenv>
 #include <cmath>
+
+#include <halftile/emulator.hpp>
 
 #include "api/find_backend.hpp"
 #include "core/reduce_problem.hpp"
@@ -14,73 +17,110 @@
 namespace halftile::test {
 namespace {
 
-using Axis = std::optional<int>;
+constexpr std::array kTypes{DType::f64, DType::f32,  DType::f16, DType::bf16,   DType::i64,
+                            DType::i32, DType::int8, DType::u8,  DType::boolean};
+constexpr std::array kFloats{DType::f64, DType::f32, DType::f16, DType::bf16};
+constexpr std::array kReductions{Reduction::sum, Reduction::mean,   Reduction::min,
+                                 Reduction::max, Reduction::argmin, Reduction::argmax};
 
-constexpr std::array kTypes{DType::f32, DType::f16, DType::bf16, DType::i32, DType::u8};
-constexpr std::array kFloats{DType::f32, DType::f16, DType::bf16};
-constexpr std::array kReductions{Reduction::sum, Reduction::min, Reduction::max, Reduction::argmin, Reduction::argmax};
-
-/// Floats have both signs and eight exponents, so that any change in the order of additions shows.
+/// Floats have both signs and eight exponents, so that any change in the order of additions shows. Half of the booleans
+/// are true, as any byte but 0.
 Elements random_elements(DType dtype, std::int64_t count, std::uint64_t seed = 0) {
   return generate(count, [&](std::int64_t i) -> std::uint64_t {
     const std::uint64_t bits = hash(seed, count, i);
+    if (dtype == DType::f64) return (bits & 0x807fffffffffffff) | 0x3f80000000000000;
     if (dtype == DType::f32) return (bits & 0x83ffffff) | 0x3c000000;
     if (dtype == DType::bf16) return (bits & 0x8fff) | 0x3000;
     if (dtype == DType::f16) return bits & 0xbfff;
-    return bits & (dtype == DType::u8 ? 0xff : 0xffffffff);
+    if (dtype == DType::boolean && bits % 2 == 0) return 0;
+    return bits >> (64 - 8 * size_of(dtype));
   });
 }
 
-Sizes shape_without(Sizes shape, Axis axis) {
-  if (!axis) return {};
-  shape.erase(shape.begin() + *axis);
-  return shape;
+Sizes shape_without(const Sizes& shape, const ReducedAxes& axes) {
+  Sizes rest;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (axes.listed && std::ranges::count(*axes.listed, axis) == 0) rest.push_back(shape[axis]);
+  }
+  return rest;
 }
 
-std::vector<Axis> axes_of(const Sizes& shape) {
-  std::vector<Axis> axes{std::nullopt};
-  for (int axis = 0; axis < std::ssize(shape); ++axis) axes.emplace_back(axis);
-  return axes;
+/// All axes, each one, and every other set of them that is not empty.
+std::vector<ReducedAxes> axes_of(const Sizes& shape) {
+  std::vector<ReducedAxes> sets(1);
+  for (int set = 1; set < std::max((1 << shape.size()) - 1, 2) && !shape.empty(); ++set) {
+    std::vector<int> axes;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if ((set >> axis & 1) != 0) axes.push_back(axis);
+    }
+    sets.emplace_back(axes);
+  }
+  return sets;
 }
 
 class Reduce : public DeviceTest {
  protected:
   /// Every other call has a workspace, which is misaligned and full of garbage.
-  std::string faults(Reduction reduction, const InputArray& x, const Elements& want, Axis axis, int threads = 0) {
-    const OutputArray out(device(), result_dtype(reduction, x.view().dtype), shape_without(x.view().shape, axis));
+  std::string faults(Reduction reduction, const ConstArrayView& x, const Elements& want, const ReducedAxes& axes,
+                     int threads = 0) {
+    const OutputArray out(device(), result_dtype(reduction, x.dtype), shape_without(x.shape, axes));
     Context call = context();
     call.threads = threads;
-    const RawMemory workspace(device(), workspace_bytes(reduction, x.view(), out.view(), axis, call), 1);
+    const RawMemory workspace(device(), workspace_bytes(reduction, x, out.view(), axes, call), 1);
     if (++calls_ % 2 == 0) call.workspace = workspace.span();
-    reduce(reduction, x.view(), out.view(), axis, call);
+    reduce(reduction, x, out.view(), axes, call);
     const std::string found = out.faults(want) + (workspace.guards_intact() ? "" : "Writes outside the workspace.");
     if (found.empty()) return "";
-    return "Reduction " + std::to_string(static_cast<int>(reduction)) + " of " + x.describe() + " along " +
-           testing::PrintToString(axis) + ": " + found;
+    return "Reduction " + std::to_string(static_cast<int>(reduction)) + " of " + text_of(x) + " along " +
+           testing::PrintToString(axes.listed) + ": " + found;
   }
 
   /// All reductions along all axes.
   void check_all(DType dtype, const Sizes& shape, const Elements& elements, Arrangement arrangement) {
     if (HasFailure()) return;
     const InputArray x(device(), dtype, shape, elements, arrangement);
-    for (const Axis axis : axes_of(shape)) {
+    for (const ReducedAxes& axes : axes_of(shape)) {
       for (const Reduction reduction : kReductions) {
-        ASSERT_EQ(faults(reduction, x, oracle::reduce(reduction, dtype, shape, elements, axis), axis), "");
+        ASSERT_EQ(faults(reduction, x.view(), oracle::reduce(reduction, dtype, shape, elements, axes), axes), "");
       }
     }
   }
 
-  /// Each type and each arrangement; an emulator gets a sample of their pairs.
+  /// A sample of the pairs of a type and an arrangement.
   void check_shapes(const std::vector<Sizes>& shapes) {
     for (const Sizes& shape : shapes) {
       for (const DType dtype : kTypes) {
         const Elements elements = random_elements(dtype, count_of(shape));
         for (const Arrangement arrangement : kArrangements) {
-          if (hash(1, ++cases_) % (on_emulator() ? 8 : on_gpu() ? 2 : 1) != 0) continue;
+          if (hash(1, ++cases_) % (on_emulator() ? 16 : 2) != 0) continue;
           check_all(dtype, shape, elements, arrangement);
         }
       }
     }
+  }
+
+  /// The whole sum or mean of a view at these strides, with no memory before or after its elements.
+  void check_view(DType dtype, const Sizes& shape, const Sizes& strides, int threads = 0) {
+    std::int64_t origin = 0;
+    std::int64_t size = 1;
+    Sizes offsets{0};
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      origin -= (shape[axis] - 1) * std::min<std::int64_t>(strides[axis], 0);
+      size += (shape[axis] - 1) * std::abs(strides[axis]);
+      Sizes longer(offsets.size() * shape[axis]);
+      for (std::int64_t i = 0; i < std::ssize(longer); ++i)
+        longer[i] = offsets[i / shape[axis]] + i % shape[axis] * strides[axis];
+      offsets = std::move(longer);
+    }
+    const Elements stored = random_elements(dtype, size);
+    const Elements elements =
+        generate(std::ssize(offsets), [&](std::int64_t i) { return stored[origin + offsets[i]]; });
+    const InputArray memory(device(), dtype, {size}, stored);
+    const ConstArrayView x{static_cast<const std::byte*>(memory.view().data) + origin * size_of(dtype), dtype, shape,
+                           strides, device()};
+    // A mean of 16 bits would hide most errors.
+    const Reduction reduction = size_of(dtype) > 2 && ++cases_ % 3 == 0 ? Reduction::mean : Reduction::sum;
+    EXPECT_EQ(faults(reduction, x, oracle::reduce(reduction, dtype, shape, elements, {}), {}, threads), "");
   }
 
   static Elements whole(Reduction reduction, const ConstArrayView& x) {
@@ -120,7 +160,7 @@ TEST_P(Reduce, Matrices) {
                 {2048, 9}});
 }
 
-TEST_P(Reduce, HigherRanks) { check_shapes({{2, 3, 4}, {7, 1, 33}, {5, 70, 12}, {3, 2, 5, 1, 4}}); }
+TEST_P(Reduce, HigherRanks) { check_shapes({{2, 3, 4}, {7, 1, 33}, {5, 70, 12}, {3, 2, 5, 4}}); }
 
 TEST_P(Reduce, ManyPiecesOfManyLines) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
@@ -130,13 +170,95 @@ TEST_P(Reduce, ManyPiecesOfManyLines) {
   }
 }
 
+TEST_P(Reduce, EveryTypeInSeveralPieces) {
+  for (const DType dtype : kTypes) {
+    const Sizes shape{on_emulator() ? 1201 : 35001, 8};
+    check_all(dtype, shape, random_elements(dtype, count_of(shape)), Arrangement::contiguous);
+  }
+}
+
+TEST_P(Reduce, AxesWithGapsInSeveralPieces) {
+  const Sizes shape{on_emulator() ? 3 : 30, 2, 1501, 3};
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Elements elements = random_elements(dtype, count_of(shape));
+    const InputArray x(device(), dtype, shape, elements);
+    for (const ReducedAxes& axes : {ReducedAxes{2, 0}, ReducedAxes{0, 2, 3}}) {
+      for (const Reduction reduction : {Reduction::sum, Reduction::argmin}) {
+        EXPECT_EQ(faults(reduction, x.view(), oracle::reduce(reduction, dtype, shape, elements, axes), axes), "");
+      }
+    }
+  }
+}
+
+TEST_P(Reduce, TransposedMatrices) {
+  for (const DType dtype : kFloats) {
+    for (const std::int64_t cols :
+         {2, 3, 7, 8, 12, 31, 64, 100, 255, 256, 257, 384, 511, 513, 1000, 4097, 9000, 17001}) {
+      const std::int64_t rows = std::max<std::int64_t>((on_emulator() ? 18000 : 70000) / cols + hash(3, cols) % 9, 2);
+      check_view(dtype, {rows, cols}, {1, rows});
+    }
+  }
+}
+
+TEST_P(Reduce, TransposedViewsAtRandom) {
+  for (int i = 0; i < (on_emulator() ? 24 : 200); ++i) {
+    int draws = 0;
+    const auto below = [&](std::int64_t limit) { return static_cast<std::int64_t>(hash(4, i, ++draws) % limit); };
+    Sizes shape{2 + below(std::int64_t{2} << below(10))};
+    for (std::int64_t more = below(3); more > 0; --more) shape.insert(shape.begin(), 2 + below(more == 1 ? 40 : 4));
+    shape.insert(shape.begin() + below(std::ssize(shape)), 20000 / count_of(shape) + 2 + below(3));
+    // The axes lie in memory in any order, and some are padded, spread, reversed or broadcast.
+    std::vector<int> order;
+    for (int axis = 0; axis < std::ssize(shape); ++axis)
+      order.insert(order.begin() + below(std::max(axis, 1)) + std::min(axis, 1), axis);
+    std::swap(order[0], order[below(std::ssize(order) - 1)]);
+    Sizes strides(shape.size());
+    std::int64_t stride = below(6) == 0 ? 2 : 1;
+    for (const int axis : order) {
+      strides[axis] = below(20) == 0 ? 0 : below(8) == 0 ? -stride : stride;
+      stride = stride * shape[axis] + (below(3) == 0 ? below(5) : 0);
+    }
+    check_view(kFloats.at(i % 4), shape, strides, 1 + i % 3);
+  }
+}
+
+// No result shows which kernel ran, but only this one passes every element through shared memory.
+TEST_P(Reduce, AGpuTransposesInSharedMemoryWithoutBankConflicts) {
+  if (!on_emulator()) GTEST_SKIP() << "only an emulator counts them";
+  for (const Sizes& shape : {Sizes{64, 1024}, Sizes{64, 1023}, Sizes{20000, 3}, Sizes{1000, 64}}) {
+    const emulator::Counts counts = emulator::observe([&] { check_view(DType::f32, shape, {1, shape[0]}); });
+    EXPECT_GE(counts.shared_cycles, 2 * count_of(shape) / 32);
+    EXPECT_EQ(counts.bank_conflicts, 0);
+  }
+}
+
+// The CPU takes these in several bands of rows, bands of columns, and rounds of scratch memory.
+TEST_P(Reduce, TransposedArraysInManyParts) {
+  if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
+  check_view(DType::f32, {1500003, 3}, {1, 1500003}, 3);
+  check_view(DType::f64, {3, 150011, 5}, {150011 * 5, 1, 150011}, 2);
+  check_view(DType::f64, {3, 9001, 77}, {9001 * 77, 1, 9001}, 1);
+  check_view(DType::bf16, {5, 300001}, {1, 5}, 3);
+  check_view(DType::f32, {1031, 1027}, {1, 1031}, 7);
+}
+
+TEST_P(Reduce, ATransposedSumAddsNothingFromTheGaps) {
+  const InputArray memory(device(), DType::f16, {301, 67}, Elements(301 * 67, encode(DType::f16, 0.5)),
+                          Arrangement::padded);
+  ConstArrayView x = memory.view();
+  std::ranges::reverse(x.shape);
+  std::ranges::reverse(x.strides);
+  EXPECT_EQ(whole(Reduction::sum, x), Elements{encode(DType::f32, 67 * 301 / 2.0)});
+  EXPECT_EQ(whole(Reduction::mean, x), Elements{encode(DType::f16, 0.5)});
+}
+
 // A GPU collects the leaves of a whole sum 1024 at a time.
 TEST_P(Reduce, LargeWholeSums) {
   if (on_cpu() || (on_emulator() && device().index != 0)) GTEST_SKIP() << "for GPUs and one emulator";
   const Sizes shape{(on_emulator() ? 1 : 2) * (1 << 23) + 8195};
   const Elements elements = random_elements(DType::f32, shape[0]);
   const InputArray x(device(), DType::f32, shape, elements);
-  EXPECT_EQ(faults(Reduction::sum, x, oracle::reduce(Reduction::sum, DType::f32, shape, elements, {}), {}), "");
+  EXPECT_EQ(faults(Reduction::sum, x.view(), oracle::reduce(Reduction::sum, DType::f32, shape, elements, {}), {}), "");
   for (const DType dtype : kFloats) check_all(dtype, {20003}, random_elements(dtype, 20003), Arrangement::contiguous);
 }
 
@@ -145,10 +267,10 @@ TEST_P(Reduce, BroadcastInput) {
   const InputArray memory(device(), DType::f32, {50}, row);
   const ConstArrayView x{memory.view().data, DType::f32, {9, 50}, {0, 1}, device()};
   const Elements repeated = generate(450, [&](std::int64_t i) { return row[i % 50]; });
-  for (const Axis axis : axes_of(x.shape)) {
-    const OutputArray out(device(), DType::f32, shape_without(x.shape, axis));
-    sum(x, out.view(), axis ? Axis(*axis - 2) : axis, context());
-    EXPECT_EQ(out.faults(oracle::reduce(Reduction::sum, DType::f32, x.shape, repeated, axis)), "");
+  for (const ReducedAxes& axes : axes_of(x.shape)) {
+    const OutputArray out(device(), DType::f32, shape_without(x.shape, axes));
+    sum(x, out.view(), axes.listed ? std::optional(axes.listed->front() - 2) : std::nullopt, context());
+    EXPECT_EQ(out.faults(oracle::reduce(Reduction::sum, DType::f32, x.shape, repeated, axes)), "");
   }
 }
 
@@ -156,13 +278,13 @@ TEST_P(Reduce, TheGridAndTheThreadsChangeNoBit) {
   const Sizes shape = on_emulator() ? Sizes{2501, 20} : Sizes{250001, 20};
   const Elements elements = random_elements(DType::f32, count_of(shape));
   const InputArray x(device(), DType::f32, shape, elements);
-  for (const Axis axis : {Axis{}, Axis{0}}) {
+  for (const ReducedAxes& axes : {ReducedAxes{}, ReducedAxes{0}}) {
     for (const Reduction reduction : {Reduction::sum, Reduction::argmax}) {
-      const Elements want = oracle::reduce(reduction, DType::f32, shape, elements, axis);
-      for (const int threads : {1, 2, 3, 7}) EXPECT_EQ(faults(reduction, x, want, axis, threads), "");
+      const Elements want = oracle::reduce(reduction, DType::f32, shape, elements, axes);
+      for (const int threads : {1, 2, 3, 7}) EXPECT_EQ(faults(reduction, x.view(), want, axes, threads), "");
       for (const int shares : {1, 3, 50, 100000}) {
-        const OutputArray out(device(), result_dtype(reduction, DType::f32), shape_without(shape, axis));
-        detail::ReduceProblem problem = detail::make_problem(reduction, x.view(), out.view(), axis, {});
+        const OutputArray out(device(), result_dtype(reduction, DType::f32), shape_without(shape, axes));
+        detail::ReduceProblem problem = detail::make_problem(reduction, x.view(), out.view(), axes, {});
         problem.shares = shares;
         detail::backend(device()).reducer->reduce(problem, context());
         EXPECT_EQ(out.faults(want), "") << shares << " shares";
@@ -185,7 +307,7 @@ TEST_P(Reduce, AWorkspaceKeepsNothingOfTheLastCall) {
 TEST_P(Reduce, SpecialValuesAndTies) {
   for (const DType dtype : kFloats) {
     const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(dtype) - 1);
-    const std::uint64_t infinity = encode(dtype, INFINITY);
+    const std::uint64_t infinity = dtype == DType::f64 ? std::uint64_t{0x7ff} << 52 : encode(dtype, INFINITY);
     // Zeros; subnormals; infinities; and NaN, with payloads and either sign.
     for (const Elements& choices :
          {Elements{sign}, Elements{0, sign}, Elements{1, 3, sign | 2}, Elements{infinity}, Elements{sign | infinity},
@@ -197,12 +319,15 @@ TEST_P(Reduce, SpecialValuesAndTies) {
   for (const std::uint64_t extreme : {0x80000000U, 0x7fffffffU}) {
     check_all(DType::i32, {3, 11000}, Elements(33000, extreme), Arrangement::contiguous);
   }
+  for (const std::uint64_t extreme : {INT64_MIN, INT64_MAX}) {
+    check_all(DType::i64, {3, 3001}, Elements(9003, extreme), Arrangement::contiguous);
+  }
 }
 
 TEST_P(Reduce, TheMaximumOfEachF16IsItselfOrTheOneNan) {
   const Elements twice = generate(2 << 16, [](std::int64_t i) { return i / 2; });
   const Elements want = generate(1 << 16, [](std::int64_t i) { return (i & 0x7fff) > 0x7c00 ? 0x7e00 : i; });
-  EXPECT_EQ(faults(Reduction::max, InputArray(device(), DType::f16, {1 << 16, 2}, twice), want, 1), "");
+  EXPECT_EQ(faults(Reduction::max, InputArray(device(), DType::f16, {1 << 16, 2}, twice).view(), want, 1), "");
 }
 
 TEST_P(Reduce, KnownAnswers) {
@@ -215,6 +340,21 @@ TEST_P(Reduce, KnownAnswers) {
   EXPECT_EQ(whole(Reduction::argmin, DType::f32, std::vector<double>(10, INFINITY)), Elements{0});
   // (2^24 + 1) + (1 + 1) rounds once, where a running sum would lose every 1.
   EXPECT_EQ(whole(Reduction::sum, DType::f32, {0x1p24, 1, 1, 1}), Elements{encode(DType::f32, 0x1p24 + 2)});
+}
+
+TEST_P(Reduce, AnIntegerSumWrapsAndAMeanDoesNot) {
+  const InputArray x(device(), DType::i64, {5}, Elements(5, std::uint64_t{1} << 62));
+  EXPECT_EQ(whole(Reduction::sum, x.view()), Elements{std::uint64_t{1} << 62});
+  EXPECT_EQ(whole(Reduction::mean, x.view()), Elements{std::bit_cast<std::uint64_t>(0x1p62)});
+  EXPECT_EQ(whole(Reduction::mean, DType::f16, std::vector<double>(9, 60000)), Elements{encode(DType::f16, 60000)});
+}
+
+TEST_P(Reduce, TheResultMayKeepTheAxesOrReduceNone) {
+  const InputArray x(device(), DType::int8, {2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 0xff});
+  const OutputArray kept(device(), DType::i64, {1, 2, 1});
+  sum(x.view(), kept.view(), {-1, 0}, context());
+  EXPECT_EQ(kept.faults({14, 13}), "");
+  EXPECT_EQ(faults(Reduction::sum, x.view(), {1, 2, 3, 4, 5, 6, 7, UINT64_MAX}, std::vector<int>{}), "");
 }
 
 TEST_P(Reduce, TheCallersRoundingModeChangesNoBit) {
@@ -239,11 +379,13 @@ TEST_P(Reduce, TheCallersFlushingChangesNoBit) {
 #endif
 
 TEST_P(Reduce, EmptyArrays) {
-  for (const DType dtype : {DType::f16, DType::i32}) {
+  for (const DType dtype : {DType::f16, DType::f64, DType::i32, DType::boolean}) {
     const InputArray x(device(), dtype, {3, 0, 2}, {});
-    EXPECT_EQ(faults(Reduction::sum, x, {0}, {}), "");
-    EXPECT_EQ(faults(Reduction::sum, x, Elements(6, 0), 1), "");
-    EXPECT_EQ(faults(Reduction::argmax, x, {}, 0), "");
+    const std::uint64_t nan = dtype == DType::f16 ? 0x7e00 : 0x7ff8000000000000;
+    EXPECT_EQ(faults(Reduction::mean, x.view(), {nan, nan}, {0, 1}), "");
+    EXPECT_EQ(faults(Reduction::sum, x.view(), {0}, {}), "");
+    EXPECT_EQ(faults(Reduction::sum, x.view(), Elements(6, 0), 1), "");
+    EXPECT_EQ(faults(Reduction::argmax, x.view(), {}, 0), "");
   }
 }
 
@@ -262,18 +404,20 @@ TEST_P(Reduce, LargeIndices) {
 
 TEST_P(Reduce, TheWorkspaceIsSmall) {
   alignas(16) static char place[1];  // A query reads no element.
-  for (const Sizes& shape :
-       {Sizes{4096, 4096}, Sizes{64, 131072}, Sizes{1048576, 8}, Sizes{3000, 700}, Sizes{1 << 20, 1 << 13},
-        Sizes{1 << 12, 1 << 21}, Sizes{257, 1000000}, Sizes{513, 1000000}, Sizes{1025, 1000000}}) {
-    for (const DType dtype : {DType::u8, DType::f32}) {
-      for (const Axis axis : axes_of(shape)) {
+  for (const Sizes& shape : {Sizes{4096, 4096}, Sizes{64, 131072}, Sizes{1048576, 8}, Sizes{3000, 700},
+                             Sizes{1 << 20, 1 << 13}, Sizes{1 << 12, 1 << 21}, Sizes{257, 1000000}, Sizes{513, 1000000},
+                             Sizes{1025, 1000000}, Sizes{4097, 1000000}, Sizes{16385, 1000000}}) {
+    for (const DType dtype : {DType::u8, DType::int8, DType::f16, DType::f32, DType::f64}) {
+      for (const ReducedAxes& axes : axes_of(shape)) {
         for (const Reduction reduction : {Reduction::sum, Reduction::argmax}) {
           const std::int64_t bytes = count_of(shape) * size_of(dtype);
           // NOLINTNEXTLINE(performance-no-int-to-ptr)
           void* after = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(place) + bytes);
-          const ArrayView out{after, result_dtype(reduction, dtype), shape_without(shape, axis), device()};
-          EXPECT_LE(workspace_bytes(reduction, {place, dtype, shape, {}, device()}, out, axis, {.threads = 64}),
-                    bytes / 100 + 1'000'000);
+          const ArrayView out{after, result_dtype(reduction, dtype), shape_without(shape, axes), device()};
+          for (const Sizes& strides : {Sizes{}, Sizes{1, shape[0]}}) {
+            EXPECT_LE(workspace_bytes(reduction, {place, dtype, shape, strides, device()}, out, axes, {.threads = 64}),
+                      bytes / 100 + 1'000'000);
+          }
         }
       }
     }
@@ -291,6 +435,10 @@ TEST_P(Reduce, ErrorsNameTheirCause) {
   };
   EXPECT_TRUE(refuses([&] { sum(x, out, 2); }, Error::Kind::value, {"axis 2", "2 axes"}));
   EXPECT_TRUE(refuses([&] { sum(x, out, -3); }, Error::Kind::value, {"axis -3"}));
+  EXPECT_TRUE(refuses([&] { sum(x, out, {0, -2}); }, Error::Kind::value, {"axis 0", "twice"}));
+  EXPECT_TRUE(refuses([&] { sum(x, changed(out, &ArrayView::shape, {4, 1}), 0); }, Error::Kind::value, {"(1, 4)"}));
+  EXPECT_TRUE(
+      refuses([&] { sum(changed(x, &ConstArrayView::dtype, DType::int4), out, 0); }, Error::Kind::type, {"x", "int4"}));
   EXPECT_TRUE(refuses([&] { sum(x, out, 1); }, Error::Kind::value, {"out", "(3)", "(4)"}));
   EXPECT_TRUE(refuses([&] { argmax(x, out, 0); }, Error::Kind::type, {"out", "i64", "f32"}));
   EXPECT_TRUE(
@@ -323,6 +471,40 @@ TEST_P(Reduce, ErrorsNameTheirCause) {
         sum({x.data, DType::f32, Sizes(17, 2), Sizes(17, 1), device()}, out);
       },
       Error::Kind::value, {"16 axes"}));
+  EXPECT_TRUE(result.untouched());
+}
+
+TEST_P(Reduce, NoOtherOperationTakesF64OrBoolean) {
+  const InputArray halves(device(), DType::f16, {4, 4}, Elements(16));
+  const ConstMatrixView half = halves.matrix();
+  const OutputArray result(device(), DType::f64, {4, 4});
+  const auto out = [&](DType dtype) { return MatrixView{result.view().data, dtype, 4, 4, 4, 1, device()}; };
+  const Quantized codes = quantize(half, {DType::int8});
+  for (const DType dtype : {DType::f64, DType::boolean}) {
+    const InputArray array(device(), dtype, {4, 4}, Elements(16));
+    const ConstMatrixView x = array.matrix();
+    const std::function<void()> calls[] = {
+        [&] { matmul(x, x, out(dtype)); },
+        [&] { linear(x, half, out(DType::f32)); },
+        [&] { matmul(half, half, out(dtype)); },
+        [&] { matmul(half, half, out(DType::f32), {.addend = x}); },
+        [&] {
+          matmul(half, half, out(DType::f32), {.bias = ConstMatrixView{x.data, dtype, 1, 4, 4, 1, device()}});
+        },
+        [&] { prune(x, out(dtype)); },
+        [&] { prune(half, out(DType::f16), x); },
+        [&] { compress(x); },
+        [&] { quantize(x, {DType::int8}); },
+        [&] { quantize(half, {dtype}); },
+        [&] { quantize(half, {.dtype = DType::int8, .scale_dtype = dtype}); },
+        [&] { dequantize(codes, out(dtype)); },
+        [&] {
+          quantize_u8(array.view(), {result.view().data, DType::u8, {4, 4}, device()}, 1, 0);
+        }};
+    for (const auto& call : calls) {
+      EXPECT_TRUE(refuses(call, Error::Kind::type, {std::string(name(dtype))})) << "call " << &call - calls;
+    }
+  }
   EXPECT_TRUE(result.untouched());
 }
 

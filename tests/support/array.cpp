@@ -69,9 +69,9 @@ ConstMatrixView InputArray::matrix() const {
   return {view_.data, view_.dtype, view_.shape[0], view_.shape[1], view_.strides[0], view_.strides[1], view_.device};
 }
 
-std::string InputArray::describe() const {
-  return detail::concat(name(view_.dtype), text_of(view_.shape), " with strides ", text_of(view_.strides), " at ",
-                        view_.data);
+std::string text_of(const ConstArrayView& view) {
+  return detail::concat(name(view.dtype), text_of(view.shape), " with strides ", text_of(view.strides), " at ",
+                        view.data);
 }
 
 OutputArray::OutputArray(Device device, DType dtype, const Sizes& shape, int shift)

@@ -34,6 +34,8 @@ std::int64_t count_of(const Sizes& shape);
 
 Elements generate(std::int64_t count, const std::function<std::uint64_t(std::int64_t)>& element);
 
+std::string text_of(const ConstArrayView& view);
+
 class InputArray {
  public:
   InputArray(Device device, DType dtype, const Sizes& shape, const Elements& elements,
@@ -41,7 +43,7 @@ class InputArray {
 
   [[nodiscard]] const ConstArrayView& view() const { return view_; }
   [[nodiscard]] ConstMatrixView matrix() const;
-  [[nodiscard]] std::string describe() const;
+  [[nodiscard]] std::string describe() const { return text_of(view_); }
 
  private:
   ConstArrayView view_;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include <halftile/packed.hpp>
 #include <halftile/reduce.hpp>
@@ -11,7 +10,8 @@
 
 namespace halftile::test::oracle {
 
-Elements reduce(Reduction reduction, DType dtype, const Sizes& shape, const Elements& x, std::optional<int> axis);
+/// No axis is negative.
+Elements reduce(Reduction reduction, DType dtype, const Sizes& shape, const Elements& x, const ReducedAxes& axes);
 
 std::uint32_t sad(std::uint32_t a, std::uint32_t b, bool masked);
 std::uint64_t qsad(std::uint64_t window, std::uint32_t b, std::uint64_t acc, bool masked);

@@ -34,9 +34,11 @@ constexpr FloatFormat format_of(DType dtype) {
     case DType::int4:
     case DType::int8:
     case DType::fp8:
+    case DType::f64:
+    case DType::boolean:
       break;
   }
-  detail::fail(Error::Kind::type, name(dtype), " is not a float type");
+  detail::fail(Error::Kind::type, name(dtype), " is not f16, bf16 or f32");
 }
 
 constexpr double unit_roundoff(DType dtype) { return format_of(dtype).unit_roundoff; }

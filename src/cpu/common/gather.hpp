@@ -31,7 +31,12 @@ void gather_rows(const std::byte* data, const Axes<kArrays>& axes, int array, st
         const std::int64_t place = start + row * cols - first;
         const std::int64_t right = std::min({left + tile_cols, cols, end - first - place});
         const std::byte* const from = data + offsets[row] * kBytes;
-        for (std::int64_t col = std::max(left, -place); col < right; ++col) {
+        std::int64_t col = std::max(left, -place);
+        if (stride == 1 && col < right) {
+          std::memcpy(to + (place + col) * kBytes, from + col * kBytes, (right - col) * kBytes);
+          continue;
+        }
+        for (; col < right; ++col) {
           std::memcpy(to + (place + col) * kBytes, from + col * stride * kBytes, kBytes);
         }
       }

@@ -15,6 +15,9 @@ struct Pieces {
   static constexpr int kMaxLines = 4096;
   static constexpr int kLengthBits = 15;
   static constexpr int kMaxLength = 1 << kLengthBits;
+  // Lanes of 64 bits have lower limits, so that the kernels take no more of the stack.
+  static constexpr int kMaxWideLines = kMaxLines / 2;
+  static constexpr int kMaxWideLength = kMaxLength / 4;
 
   Reduction reduction;
   DType dtype;
@@ -22,7 +25,37 @@ struct Pieces {
   int lines;
   std::int64_t line_stride;
   int length;
-  std::int64_t stride;
+  /// The axes of a whole line, and the index in it of the element at `data`. Only `across` reads them.
+  const Axes<1>* axes = nullptr;
+  std::int64_t start = 0;
+};
+
+/// Part of an array that is seen as a matrix in row-major order, whose rows are neighbours in memory. A leaf is an
+/// aligned run of that order, and so a subtree of the array's sum.
+struct Band {
+  static constexpr int kMaxRows = 4096;
+  static constexpr int kMinLeafBits = 4;
+  static constexpr int kMaxLeafBits = 8;
+  static constexpr int kMaxShortRow = 24;
+  static constexpr int kShortRowLeafBits = 5;
+
+  DType dtype;
+  const void* data;  ///< Of the whole array
+  const Axes<1>* axes;
+  /// The least and the greatest offset of an element. A kernel may read anything between them.
+  std::int64_t lowest;
+  std::int64_t highest;
+  std::int64_t row_length;
+  std::int64_t row_stride;
+  int leaf_bits;
+  bool has_short_rows;  ///< Which have a kernel of their own
+
+  std::int64_t start;  ///< The index of the band's first element
+  int rows;
+  std::int64_t cols;
+  /// The leaves that are wanted, of those that start in the band.
+  std::int64_t first_leaf;
+  std::int64_t end_leaf;
 };
 
 /// A row of neighbouring blocks, and the part of the reference that a rectangle of offsets brings under it. Offsets
@@ -61,6 +94,8 @@ struct MapBatch {
 
 /// Writes each line's `Value` of the reduction's operator.
 using ReduceKernel = void (*)(const Pieces& pieces, void* values);
+/// Writes the sum of leaf i, as a float or a double, to `sums[i - band.first_leaf]`.
+using LeavesKernel = void (*)(const Band& band, void* sums);
 using MapKernel = void (*)(const MapProblem& problem, const MapBatch& batch);
 /// The key at a block's first word is its best `cost << 16 | dy << 8 | dx`, or `kNoMatch`.
 using SearchKernel = void (*)(const SearchTile& tile, std::uint32_t* keys);
@@ -68,6 +103,7 @@ using SearchKernel = void (*)(const SearchTile& tile, std::uint32_t* keys);
 struct ArrayKernels {
   ReduceKernel along;   ///< A vector holds neighbours in one line, whose stride must be 1.
   ReduceKernel across;  ///< A vector holds one element of several lines.
+  LeavesKernel leaves;
   MapKernel map;
   SearchKernel search;
 };

@@ -20,7 +20,23 @@ struct VectorTypes {
   using Words [[gnu::vector_size(kBytes)]] = std::uint32_t;
   using Ints [[gnu::vector_size(kBytes)]] = std::int32_t;
   using Longs [[gnu::vector_size(kBytes)]] = std::uint64_t;
+  using SignedLongs [[gnu::vector_size(kBytes)]] = std::int64_t;
   using Floats [[gnu::vector_size(kBytes)]] = float;
+  using Doubles [[gnu::vector_size(kBytes)]] = double;
+  using Real = float;
+};
+
+/// An `Arch` with lanes of 64 bits, for reductions.
+template <class Arch>
+struct Wide {
+  static constexpr int kLanes = Arch::kLanes / 2;
+
+  using Words = typename Arch::Longs;
+  using Ints = typename Arch::SignedLongs;
+  using Floats = typename Arch::Doubles;
+  using Real = double;
+
+  HALFTILE_INLINE static Floats fold(const Floats (&vectors)[kLanes]) { return Arch::fold(vectors); }
 };
 
 template <class Vector>
@@ -34,7 +50,7 @@ HALFTILE_INLINE Vector greater(Vector a, Vector b) {
 }
 
 /// Asks for the cache line this far after the one being read, which may lie outside the operand.
-HALFTILE_INLINE void prefetch_ahead(const void* reading, int bytes) {
+HALFTILE_INLINE void prefetch_ahead(const void* reading, std::int64_t bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(reading) + bytes));
 }

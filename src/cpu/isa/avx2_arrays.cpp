@@ -3,6 +3,7 @@
 
 #include "cpu/bytes/map_kernel.hpp"
 #include "cpu/bytes/search_kernel.hpp"
+#include "cpu/reduce/leaves_kernel.hpp"
 #include "cpu/reduce/reduce_kernel.hpp"
 
 namespace halftile::detail::cpu {
@@ -39,6 +40,12 @@ struct Avx2 : VectorTypes<32> {
     return _mm256_permute2f128_ps(low, high, 0x21) + _mm256_blend_ps(low, high, 0xf0);
   }
 
+  HALFTILE_INLINE static Doubles fold(const Doubles (&v)[kLanes / 2]) {
+    const Doubles low = _mm256_unpacklo_pd(v[0], v[1]) + _mm256_unpackhi_pd(v[0], v[1]);
+    const Doubles high = _mm256_unpacklo_pd(v[2], v[3]) + _mm256_unpackhi_pd(v[2], v[3]);
+    return _mm256_permute2f128_pd(low, high, 0x21) + _mm256_blend_pd(low, high, 0xc);
+  }
+
   static Words dot_pairs(Shorts a, Shorts b) {
     return bit_cast<Words>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
   }
@@ -60,7 +67,8 @@ struct Avx2 : VectorTypes<32> {
 }  // namespace
 
 ArrayKernels avx2_array_kernels() {
-  return {reduce_pieces<Avx2, false>, reduce_pieces<Avx2, true>, MapKernels<Avx2>::map, search_tile<Avx2>};
+  return {reduce_pieces<Avx2, false>, reduce_pieces<Avx2, true>, sum_leaves<Avx2>, MapKernels<Avx2>::map,
+          search_tile<Avx2>};
 }
 
 }  // namespace halftile::detail::cpu

@@ -2,6 +2,7 @@
 // `Arch`.
 #include "cpu/bytes/map_kernel.hpp"
 #include "cpu/bytes/search_kernel.hpp"
+#include "cpu/reduce/leaves_kernel.hpp"
 #include "cpu/reduce/reduce_kernel.hpp"
 
 namespace halftile::detail::cpu {
@@ -41,6 +42,7 @@ struct Portable : VectorTypes<16> {
 
   /// Lane i is the sum of vector i, as a tree of neighbours.
   static Floats fold(const Floats (&v)[kLanes]) { return add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3])); }
+  static Doubles fold(const Doubles (&v)[2]) { return Doubles{v[0][0], v[1][0]} + Doubles{v[0][1], v[1][1]}; }
 
   /// The two products in each word, added. The factors are signed.
   static Words dot_pairs(Shorts a, Shorts b) {
@@ -70,8 +72,8 @@ struct Portable : VectorTypes<16> {
 }  // namespace
 
 ArrayKernels portable_array_kernels() {
-  return {reduce_pieces<Portable, false>, reduce_pieces<Portable, true>, MapKernels<Portable>::map,
-          search_tile<Portable>};
+  return {reduce_pieces<Portable, false>, reduce_pieces<Portable, true>, sum_leaves<Portable>,
+          MapKernels<Portable>::map, search_tile<Portable>};
 }
 
 }  // namespace halftile::detail::cpu

@@ -2,59 +2,27 @@
 #pragma once
 
 #include <type_traits>
-#include <utility>
 
-#include "cpu/isa/array_vectors.hpp"
+#include "cpu/reduce/elements.hpp"
 
 namespace halftile::detail::cpu {
-
-/// Reads elements of type T into 32-bit lanes: floats as f32, and integers as i32.
-template <class Arch, class T>
-struct Elements {
-  static constexpr bool kIntegers = std::is_integral_v<T>;
-  using Lanes = std::conditional_t<kIntegers, typename Arch::Ints, typename Arch::Floats>;
-
-  HALFTILE_INLINE static Lanes contiguous(const T* from) {
-    if constexpr (std::is_same_v<T, std::uint8_t>) return Arch::load_u8(from);
-    if constexpr (std::is_same_v<T, std::int32_t>) return load<Lanes>(from);
-    if constexpr (!kIntegers) return load_floats<Arch>(from);
-  }
-
-  HALFTILE_INLINE static Lanes gathered(const T* from, const std::int64_t (&offsets)[Arch::kLanes]) {
-    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t,
-                                    std::conditional_t<sizeof(T) == 2, std::uint16_t, std::uint8_t>>;
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
-      using Narrow [[gnu::vector_size(sizeof(T) * Arch::kLanes)]] = Bits;
-      const Narrow elements{load<Bits>(from + offsets[kLane])...};
-      return contiguous(reinterpret_cast<const T*>(&elements));
-    }
-    (std::make_integer_sequence<int, Arch::kLanes>{});
-  }
-
-  /// The first `count`, which are fewer than the lanes, and then zeros.
-  HALFTILE_INLINE static Lanes first(const T* from, int count) {
-    T elements[Arch::kLanes] = {};
-    HALFTILE_UNROLL_FULLY
-    for (int i = 0; i < Arch::kLanes - 1; ++i) {
-      if (i < count) elements[i] = from[i];
-    }
-    return contiguous(elements);
-  }
-};
 
 // The operators on vectors, lane by lane. `lift` makes a value of the elements at an index, and `lane` gives the value
 // of the scalar operator. In `merge`, a comes before b.
 
 template <class Arch>
+using RankingOf = Ranking<typename Arch::Real>;
+
+template <class Arch>
 struct FloatSums {
-  using Scalar = FloatSum;
+  using Scalar = RealSum<typename Arch::Real>;
   using Value = typename Arch::Floats;
   static constexpr bool kOrdered = true;
 
   HALFTILE_INLINE static Value identity() { return Value{}; }
   HALFTILE_INLINE static Value merge(Value a, Value b) { return a + b; }
-  HALFTILE_INLINE static Value lift(Value x, int /*index*/, Ranking /*ranking*/) { return x; }
-  HALFTILE_INLINE static float lane(Value sums, int lane) { return sums[lane]; }
+  HALFTILE_INLINE static Value lift(Value x, int /*index*/, RankingOf<Arch> /*ranking*/) { return x; }
+  HALFTILE_INLINE static auto lane(Value sums, int lane) { return sums[lane]; }
 };
 
 /// The sum of the low halves of a piece's elements fits a word, so it follows from two sums that are cheap to keep.
@@ -72,7 +40,7 @@ struct IntegerSums {
     return {a.wrapped + b.wrapped, a.high_halves + b.high_halves};
   }
 
-  HALFTILE_INLINE static Value lift(typename Arch::Ints x, int /*index*/, Ranking /*ranking*/) {
+  HALFTILE_INLINE static Value lift(typename Arch::Ints x, int /*index*/, RankingOf<Arch> /*ranking*/) {
     return {bit_cast<typename Arch::Words>(x), x >> 16};
   }
 
@@ -82,9 +50,26 @@ struct IntegerSums {
   }
 };
 
+/// For lanes of 64 bits.
 template <class Arch>
+struct WrappingSums {
+  using Scalar = IntegerSum;
+  using Value = typename Arch::Words;
+  static constexpr bool kOrdered = false;
+
+  HALFTILE_INLINE static Value identity() { return Value{}; }
+  HALFTILE_INLINE static Value merge(Value a, Value b) { return a + b; }
+  HALFTILE_INLINE static std::uint64_t lane(Value sums, int lane, int /*shift*/ = 0) { return sums[lane]; }
+
+  HALFTILE_INLINE static Value lift(typename Arch::Ints x, int /*index*/, RankingOf<Arch> /*ranking*/) {
+    return bit_cast<Value>(x);
+  }
+};
+
+/// `ScalarOp` is `Extreme` or `WideExtreme`.
+template <class Arch, class ScalarOp>
 struct Extremes {
-  using Scalar = Extreme;
+  using Scalar = ScalarOp;
   using Ints = typename Arch::Ints;
   struct Value {
     Ints keys;
@@ -93,29 +78,30 @@ struct Extremes {
   static constexpr bool kOrdered = false;
 
   /// It survives only where every key is the least, and there the first index is right.
-  HALFTILE_INLINE static Value identity() { return {Ints{} + INT32_MIN, Ints{}}; }
+  HALFTILE_INLINE static Value identity() { return {Ints{} + BitsOf<typename Arch::Real>::kLeast, Ints{}}; }
 
   HALFTILE_INLINE static Value merge(Value a, Value b) {
     return {greater(b.keys, a.keys), b.keys > a.keys ? b.indices : a.indices};
   }
 
-  HALFTILE_INLINE static Value lift(Ints x, int index, Ranking ranking) {
+  HALFTILE_INLINE static Value lift(Ints x, int index, RankingOf<Arch> ranking) {
     return {ranking.integer_key(x), Ints{} + index};
   }
 
-  HALFTILE_INLINE static Value lift(typename Arch::Floats x, int index, Ranking ranking) {
-    return {ranking.float_key<Ints, typename Arch::Words>(x), Ints{} + index};
+  HALFTILE_INLINE static Value lift(typename Arch::Floats x, int index, RankingOf<Arch> ranking) {
+    return {ranking.template float_key<Ints, typename Arch::Words>(x), Ints{} + index};
   }
 
-  HALFTILE_INLINE static std::int64_t lane(const Value& best, int lane, int shift = 0) {
-    return Extreme::of(best.keys[lane], best.indices[lane] + shift);
+  HALFTILE_INLINE static typename Scalar::Value lane(const Value& best, int lane, int shift = 0) {
+    return Scalar::of(best.keys[lane], best.indices[lane] + shift);
   }
 };
 
 template <class Arch, class T, class Op>
 struct ReduceKernels {
   static constexpr int kLanes = Arch::kLanes;
-  using Read = Elements<Arch, T>;
+  using Real = typename Arch::Real;
+  using Read = Elements<Arch, T, kIsInteger<T> && !Op::kOrdered>;
   using Value = typename Op::Value;
   using Scalar = typename Op::Scalar;
 
@@ -123,9 +109,10 @@ struct ReduceKernels {
   static void across(const Pieces& pieces, typename Scalar::Value* values) {
     constexpr int kRows = 8;
     const Pieces p = pieces;
-    if (p.lines <= kShortRow && p.lines % kLanes == 0 && p.line_stride == 1 && splits_into_streams(p.length))
+    if (p.lines <= kShortRow && p.lines % kLanes == 0 && p.line_stride == 1 && p.axes->rank == 1 &&
+        splits_into_streams(p.length))
       return across_short_rows(p, values);
-    const Ranking ranking(p.reduction);
+    const RankingOf<Arch> ranking(p.reduction);
     const int vectors = ceil_div(p.lines, kLanes);
     const int whole_vectors = p.line_stride == 1 ? p.lines / kLanes : 0;
     std::int64_t offsets[2][kLanes];  // Of any vector's lanes, and of the last one's, which repeat the last line.
@@ -133,21 +120,24 @@ struct ReduceKernels {
       offsets[0][lane] = lane * p.line_stride;
       offsets[1][lane] = smaller(lane, (p.lines - 1) % kLanes) * p.line_stride;
     }
-    const auto rows_at = [&](int vector, int row) __attribute__((always_inline)) {
-      const T* from = static_cast<const T*>(p.data) + vector * kLanes * p.line_stride;
+    Walk<kRows> walk(*p.axes, p.start);
+    const T* const line_start = static_cast<const T*>(p.data) - walk.offset();
+    const auto rows_at = [&](int vector, int row, const Step<kRows>& step) __attribute__((always_inline)) {
+      const T* from = line_start + step.first + vector * kLanes * p.line_stride;
       const auto rows = [&](const auto& read) __attribute__((always_inline)) {
         return tree_of<Op, kRows>(
-            row, [&](int i) __attribute__((always_inline)) {
-              return i < p.length ? Op::lift(read(from + i * p.stride), i, ranking) : Op::identity();
+            0, [&](int i) __attribute__((always_inline)) {
+              return row + i < p.length ? Op::lift(read(from + step.offsets[i]), row + i, ranking) : Op::identity();
             });
       };
       if (vector < whole_vectors) return rows([](const T* at) { return read_in_stream(at); });
       return rows([&](const T* at) { return Read::gathered(at, offsets[vector + 1 == vectors ? 1 : 0]); });
     };
 
-    Cascade<Op, Pieces::kLengthBits - 2> cascades[Pieces::kMaxLines / kLanes];
+    Cascade<Op, Pieces::kLengthBits - 2> cascades[kMaxLines / kLanes];
     for (int row = 0; row < p.length; row += kRows) {
-      for (int vector = 0; vector < vectors; ++vector) cascades[vector].push(row / kRows, rows_at(vector, row));
+      const Step<kRows>& step = walk.take();
+      for (int vector = 0; vector < vectors; ++vector) cascades[vector].push(row / kRows, rows_at(vector, row, step));
     }
     for (int vector = 0; vector < vectors; ++vector) {
       const Value total = cascades[vector].total(ceil_div(p.length, kRows));
@@ -170,7 +160,7 @@ struct ReduceKernels {
       }
       for (; line < pieces.lines; ++line) values[line] = sum_line(start_of(line), pieces.length);
     } else {
-      const Ranking ranking(pieces.reduction);
+      const RankingOf<Arch> ranking(pieces.reduction);
       for (int line = 0; line < pieces.lines; ++line)
         values[line] = in_any_order(start_of(line), pieces.length, ranking);
     }
@@ -180,6 +170,8 @@ struct ReduceKernels {
   template <class, class, class>
   friend struct ReduceKernels;
 
+  static constexpr int kMaxLines = sizeof(Real) == 8 ? Pieces::kMaxWideLines : Pieces::kMaxLines;
+  static constexpr int kMaxLength = sizeof(Real) == 8 ? Pieces::kMaxWideLength : Pieces::kMaxLength;
   /// Memory is read at this many places at once, as one stream does not keep it busy.
   static constexpr int kStreams = 4;
   static constexpr int kShortRow = 64;
@@ -205,17 +197,18 @@ struct ReduceKernels {
   /// Short rows lie end to end, which makes only one stream. So the piece's four quarters are read side by side.
   [[gnu::noinline]] static void across_short_rows(const Pieces p, typename Scalar::Value* values) {
     constexpr int kRows = 16;
-    const Ranking ranking(p.reduction);
+    const RankingOf<Arch> ranking(p.reduction);
+    const std::int64_t stride = p.axes->at[0].strides[0];
     const int quarter = p.length / kStreams;
     Cascade<Op, Pieces::kLengthBits - 5> cascades[kShortRow / kLanes][kStreams];
     for (int row = 0; row < quarter; row += kRows) {
       for (int line = 0; line < p.lines; line += kLanes) {
         for (int stream = 0; stream < kStreams; ++stream) {
           const int first = stream * quarter + row;
-          const T* at = static_cast<const T*>(p.data) + first * p.stride + line;
+          const T* at = static_cast<const T*>(p.data) + first * stride + line;
           Value rows[kRows];
           HALFTILE_UNROLL_FULLY
-          for (int i = 0; i < kRows; ++i, at += p.stride) {
+          for (int i = 0; i < kRows; ++i, at += stride) {
             asm("" : "+r"(at));  // Without this, g++ keeps a pointer for each row, on the stack.
             rows[i] = Op::lift(read_in_stream(at), first + i, ranking);
           }
@@ -230,7 +223,7 @@ struct ReduceKernels {
     }
   }
 
-  HALFTILE_INLINE static typename Scalar::Value in_any_order(const T* from, int length, Ranking ranking) {
+  HALFTILE_INLINE static typename Scalar::Value in_any_order(const T* from, int length, RankingOf<Arch> ranking) {
     const auto vector_at = [&](int vector) __attribute__((always_inline)) {
       return Op::lift(read_in_stream(from + vector * kLanes), vector * kLanes, ranking);
     };
@@ -267,8 +260,8 @@ struct ReduceKernels {
     return Arch::fold(vectors);
   }
 
-  HALFTILE_INLINE static float add_lanes(Value sums) {
-    return tree_of<FloatSum, kLanes>(0, [&](int lane) { return sums[lane]; });
+  HALFTILE_INLINE static Real add_lanes(Value sums) {
+    return tree_of<Scalar, kLanes>(0, [&](int lane) { return sums[lane]; });
   }
 
   /// Lane i is the sum of square i.
@@ -285,8 +278,8 @@ struct ReduceKernels {
   /// Sums runs of one length side by side. No branch in the loop can be mispredicted, which would cancel loads in
   /// flight.
   template <int kRuns>
-  static void sum_runs(const T* from, std::int64_t run_stride, int length, float* sums, int sum_stride) {
-    float square_sums[kRuns][Pieces::kMaxLength / kSquare];
+  static void sum_runs(const T* from, std::int64_t run_stride, int length, Real* sums, int sum_stride) {
+    Real square_sums[kRuns][kMaxLength / kSquare];
     asm("" : "=m"(square_sums));  // Without this, g++ warns of the elements that are neither written nor read.
     const int whole = length / kCube;
     for (int cube = 0; cube < whole; ++cube) {
@@ -304,7 +297,7 @@ struct ReduceKernels {
     for (int run = 0; run < kRuns; ++run) {
       if (length % kCube != 0)
         store(&square_sums[run][whole * kLanes], fold_cube(from + run * run_stride + whole * kCube, length % kCube));
-      sums[run * sum_stride] = ReduceKernels<Arch, float, Op>::sum_line(square_sums[run], ceil_div(length, kSquare));
+      sums[run * sum_stride] = ReduceKernels<Arch, Real, Op>::sum_line(square_sums[run], ceil_div(length, kSquare));
     }
   }
 
@@ -326,33 +319,50 @@ struct ReduceKernels {
         });
   }
 
-  HALFTILE_INLINE static float sum_line(const T* from, int length) {
+  HALFTILE_INLINE static Real sum_line(const T* from, int length) {
     if (length <= kSquare) return add_lanes(fold_square<false>(from, length));
-    float sums[kStreams] = {};
+    Real sums[kStreams] = {};
     if (splits_into_streams(length)) {
       sum_runs<kStreams>(from, length / kStreams, length / kStreams, sums, 1);
     } else {
       sum_runs<1>(from, 0, length, sums, 1);
     }
-    return tree_of<FloatSum, kStreams>(0, [&](int run) { return sums[run]; });
+    return tree_of<Scalar, kStreams>(0, [&](int run) { return sums[run]; });
   }
 };
 
+/// The values are those of the operator that `with_operator` chooses. Only elements of 64 bits, and the mean of i32,
+/// need lanes that wide.
 template <class Arch, bool kAcross>
 void reduce_pieces(const Pieces& pieces, void* values) {
-  const auto run = [&]<class T, class Op>(T /*element*/, Op /*op*/) {
-    using Kernels = ReduceKernels<Arch, T, Op>;
-    (kAcross ? Kernels::across : Kernels::along)(pieces, static_cast<typename Op::Scalar::Value*>(values));
+  const auto run = [&]<class T, template <class...> class Op, class Lanes, class... Rest>(T /*element*/,
+                                                                                          Op<Lanes, Rest...> /*op*/) {
+    using Kernels = ReduceKernels<Lanes, T, Op<Lanes, Rest...>>;
+    (kAcross ? Kernels::across : Kernels::along)(pieces, static_cast<typename Kernels::Scalar::Value*>(values));
   };
-  const auto with_element = [&]<class T>(T element) {
-    if (pieces.reduction != Reduction::sum) return run(element, Extremes<Arch>{});
-    run(element, std::conditional_t<std::is_integral_v<T>, IntegerSums<Arch>, FloatSums<Arch>>{});
+  const bool is_mean = pieces.reduction == Reduction::mean;
+  const auto choose = [&](auto element, auto sums, auto extremes) {
+    if (pieces.reduction == Reduction::sum || is_mean) return run(element, sums);
+    run(element, extremes);
   };
-  if (pieces.dtype == DType::f32) return with_element(float{});
-  if (pieces.dtype == DType::f16) return with_element(Half{});
-  if (pieces.dtype == DType::bf16) return with_element(BFloat16{});
-  if (pieces.dtype == DType::i32) return with_element(std::int32_t{});
-  with_element(std::uint8_t{});  // `result_dtype` refuses any other type.
+  const FloatSums<Arch> floats;
+  const IntegerSums<Arch> integers;
+  const FloatSums<Wide<Arch>> doubles;
+  const Extremes<Arch, Extreme> keys;
+  const Extremes<Arch, WideExtreme> byte_keys;
+  const Extremes<Wide<Arch>, WideExtreme> long_keys;
+  const DType dtype = pieces.dtype;
+  if (dtype == DType::f32) return choose(float{}, floats, keys);
+  if (dtype == DType::f16) return choose(Half{}, floats, keys);
+  if (dtype == DType::bf16) return choose(BFloat16{}, floats, keys);
+  if (dtype == DType::f64) return choose(double{}, doubles, long_keys);
+  if (dtype == DType::i32) return is_mean ? run(std::int32_t{}, doubles) : choose(std::int32_t{}, integers, keys);
+  if (dtype == DType::i64) {
+    return is_mean ? run(std::int64_t{}, doubles) : choose(std::int64_t{}, WrappingSums<Wide<Arch>>{}, long_keys);
+  }
+  if (dtype == DType::int8) return choose(std::int8_t{}, integers, byte_keys);
+  if (dtype == DType::boolean) return choose(Boolean{}, integers, byte_keys);
+  choose(std::uint8_t{}, integers, keys);  // `result_dtype` refuses any other type.
 }
 
 }  // namespace halftile::detail::cpu

@@ -6,6 +6,7 @@
 
 #include "cpu/common/gather.hpp"
 #include "cpu/isa/array_kernels.hpp"
+#include "cpu/reduce/transposed_sum.hpp"
 #include "host/standard_floats.hpp"
 #include "host/team.hpp"
 
@@ -16,7 +17,6 @@ using kernel::ceil_div;
 
 constexpr int kInput = ReduceProblem::kInput;
 constexpr int kOutput = ReduceProblem::kOutput;
-constexpr int kValueBytes = 8;
 constexpr int kTaskElements = 1 << 17;
 constexpr double kNanosecondsPerElement = 0.1;
 /// For a shorter line, the horizontal reduction of a vector costs too much, unless several lines share one.
@@ -36,17 +36,21 @@ struct ReducePlan {
       traversal = Traversal::gathered;
     }
     const std::int64_t fitting = problem.is_interleaved() ? width : ceil_div<std::int64_t>(kTaskElements, length);
-    group_lines = static_cast<int>(std::min<std::int64_t>({fitting, width, Pieces::kMaxLines}));
+    const bool wide_lanes = problem.is_wide() && size_of(problem.dtype) > 1;
+    const int most_lines = wide_lanes ? Pieces::kMaxWideLines : Pieces::kMaxLines;
+    group_lines = static_cast<int>(std::min<std::int64_t>({fitting, width, most_lines}));
     groups_per_row = ceil_div(width, group_lines);
     groups = problem.lines.count / width * groups_per_row;
 
     // Scratch memory stays below 1% of the input, even if a line's second and last piece has one element.
-    const int shortest = 256 * kValueBytes / size_of(problem.dtype);
+    const int value_bytes = problem.is_wide() && !problem.adds() ? sizeof(WideExtreme::Value) : 8;
+    const int shortest = 256 * value_bytes / size_of(problem.dtype);
     const int wanted = problem.shares > 0 ? problem.shares : team.workers() == 1 ? 1 : 4 * team.workers();
+    piece_length = wide_lanes ? Pieces::kMaxWideLength : Pieces::kMaxLength;
     while (piece_length > shortest && groups * ceil_div(length, piece_length) < wanted) piece_length /= 2;
     pieces = ceil_div(length, piece_length);
     pieces_per_task = ceil_div<std::int64_t>(kTaskElements, group_lines * std::min<std::int64_t>(length, piece_length));
-    scratch_bytes = pieces == 1 ? 0 : problem.lines.count * pieces * kValueBytes;
+    scratch_bytes = pieces == 1 ? 0 : problem.lines.count * pieces * value_bytes;
   }
 
   Team team;
@@ -54,7 +58,7 @@ struct ReducePlan {
   int group_lines;
   std::int64_t groups_per_row;
   std::int64_t groups;
-  int piece_length = Pieces::kMaxLength;
+  int piece_length;
   std::int64_t pieces;
   std::int64_t pieces_per_task;
   std::size_t scratch_bytes;
@@ -65,7 +69,6 @@ class Job {
  public:
   using Value = typename Op::Value;
   using Final = typename Op::Final;
-  static_assert(sizeof(Value) <= kValueBytes);
 
   Job(const ReduceProblem& problem, const ReducePlan& plan, const Context& context, std::byte* scratch)
       : problem_(problem), plan_(plan), kernels_(array_kernels(context)), values_(reinterpret_cast<Value*>(scratch)) {}
@@ -103,10 +106,9 @@ class Job {
     } else if (plan_.traversal == ReducePlan::Traversal::gathered) {
       for (int i = 0; i < lines; ++i) values[i] = gather_and_reduce(offset + i * row.strides[kInput], start, length);
     } else {
-      const std::int64_t stride = problem_.along.at[0].strides[0];
       (plan_.traversal == ReducePlan::Traversal::across ? kernels_.across : kernels_.along)(
-          {problem_.reduction, problem_.dtype, element(offset + start * stride), lines, row.strides[kInput], length,
-           stride},
+          {problem_.reduction, problem_.dtype, element(offset + problem_.along.offset(start)), lines,
+           row.strides[kInput], length, &problem_.along, start},
           values);
     }
     if (values != local) return;
@@ -120,12 +122,12 @@ class Job {
     alignas(64) std::byte copy[Pieces::kMaxLength * sizeof(float)];
     gather(element(offset), size_of(problem_.dtype), problem_.along, 0, start, length, copy);
     Value value;
-    kernels_.along({problem_.reduction, problem_.dtype, copy, 1, 0, length, 1}, &value);
+    kernels_.along({problem_.reduction, problem_.dtype, copy, 1, 0, length}, &value);
     return value;
   }
 
   void merge_pieces(std::int64_t line) const {
-    Cascade<Final, 42> pieces{};
+    Cascade<Final, 44> pieces{};
     for (std::int64_t piece = 0; piece < plan_.pieces; ++piece) {
       pieces.push(piece, Final::of_piece(values_[piece * problem_.lines.count + line], piece * plan_.piece_length));
     }
@@ -147,10 +149,15 @@ class CpuReducer final : public Reducer {
   explicit CpuReducer(const Runtime& runtime) : runtime_(runtime) {}
 
   [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& context) const override {
+    if (TransposedSum::takes(problem)) return TransposedSum(problem, context).scratch_bytes();
     return ReducePlan(problem, context).scratch_bytes;
   }
 
   void reduce(const ReduceProblem& problem, const Context& context) const override {
+    if (TransposedSum::takes(problem)) {
+      const TransposedSum sum(problem, context);
+      return sum.run(Scratch(runtime_, sum.scratch_bytes(), context).data());
+    }
     const ReducePlan plan(problem, context);
     const Scratch scratch(runtime_, plan.scratch_bytes, context);
     with_operator(problem, [&]<class Op>(Op /*op*/) { Job<Op>(problem, plan, context, scratch.data()).run(); });

@@ -13,8 +13,6 @@ namespace {
 using detail::ReduceProblem;
 using kernel::ceil_div;
 
-constexpr int kSlotBytes = 16;
-
 /// A thread takes up to 2^4 steps unless scratch memory is short: longer blocks would leave SMs idle at the end.
 constexpr int kUsualStepBits = 4;
 
@@ -37,7 +35,9 @@ bool is_aligned(const ReduceProblem& problem, bool interleaved) {
 }  // namespace
 
 ReducePlan::ReducePlan(const ReduceProblem& problem, int processors, int wave_lanes)
-    : interleaved(problem.is_interleaved()), aligned(is_aligned(problem, interleaved)), teams(problem.lines.count) {
+    : interleaved(problem.is_interleaved() && problem.along.rank == 1),
+      aligned(is_aligned(problem, interleaved)),
+      teams(problem.lines.count) {
   const std::int64_t length = std::max<std::int64_t>(problem.along.count, 1);
   const int line_bits = bits_for(length);
   // A thread's step covers 16 elements of one line, or 4 of four lines.
@@ -52,18 +52,20 @@ ReducePlan::ReducePlan(const ReduceProblem& problem, int processors, int wave_la
     piece_bits = std::max(team_bits + step_bits, std::min(line_bits, 8));
   }
 
+  const bool wide = problem.is_wide();
+  const int slot_bytes = wide && !problem.adds() ? 32 : 16;  // A wide key and its index take two pairs of words.
   const auto count_pieces = [&] { return ceil_div(length, std::int64_t{1} << piece_bits); };
   const auto count_blocks = [&] { return ceil_div(teams, kThreads >> team_bits) * count_pieces(); };
   const auto count_bytes = [&] {
     const std::int64_t slots = count_pieces() < 4 ? count_pieces() : kernel::round_up(count_pieces(), 4);
-    return slots == 1 ? 0 : problem.lines.count * slots * kSlotBytes;
+    return slots == 1 ? 0 : problem.lines.count * slots * slot_bytes;
   };
   // Aim at one wave of blocks, all resident at once, which was the fastest on an H100.
   const bool ordered = problem.is_float_sum();
   const int wanted_blocks =
-      problem.shares > 0 ? problem.shares : resident_blocks(interleaved, ordered, wave_lanes) * processors;
+      problem.shares > 0 ? problem.shares : resident_blocks(interleaved, ordered, wide, wave_lanes) * processors;
   const std::int64_t allowed_bytes = problem.lines.count * length * size_of(problem.dtype) / 100 + 999'000;
-  for (int steps = piece_bits - team_bits - step_bits; steps < kStepBits; ++steps) {
+  for (int steps = piece_bits - team_bits - step_bits; steps < most_step_bits(interleaved, ordered, wide); ++steps) {
     const bool fits = count_bytes() <= allowed_bytes && count_pieces() <= 1 << kPieceCountBits;
     if (fits && (count_blocks() <= wanted_blocks || steps >= kUsualStepBits)) break;
     if (piece_bits < line_bits) {

@@ -9,6 +9,7 @@
 #include "gpu/reduce/partial_results.hpp"
 #include "gpu/reduce/reduce_plan.hpp"
 #include "gpu/reduce/thread_items.hpp"
+#include "gpu/reduce/transposed_leaves.hpp"
 #include "gpu/reduce/whole_sum.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
@@ -27,8 +28,11 @@ template <class Op, bool kInterleaved>
 struct ReduceKernel {
   using Value = typename Op::Value;
   using Final = typename Op::Final;
+  using Items = ItemsOf<Op>;
   static constexpr int kThreads = ReducePlan::kThreads;
-  static constexpr int kResidentBlocks = ReducePlan::resident_blocks(kInterleaved, Op::kOrdered, kernel::kWaveLanes);
+  static constexpr int kResidentBlocks =
+      ReducePlan::resident_blocks(kInterleaved, Op::kOrdered, Op::kWide, kernel::kWaveLanes);
+  static constexpr int kStepBits = ReducePlan::most_step_bits(kInterleaved, Op::kOrdered, Op::kWide);
   static constexpr int kSharedBytes =
       kInterleaved ? kThreads * 4 * sizeof(Value) : kernel::block_reduce_bytes<typename Final::Value>(kThreads);
 
@@ -68,13 +72,13 @@ struct ReduceKernel {
     const int steps = (run_length + 4 * stretch - 1) >> (lane_bits + 4);
 
     kernel::wait_for_earlier_kernels();
-    Cascade<Op, ReducePlan::kStepBits + 1> cascade{};
+    Cascade<Op, kStepBits + 1> cascade{};
     for (int step = 0; step < steps; ++step) {
       const int in_run = step * 4 * stretch + 4 * (member & ((1 << lane_bits) - 1));
       const int left = has_line ? run_length - in_run : 0;
       const std::int64_t first = piece_start + run_start + in_run;
       const auto exists = [&](int quad, int i) { return quad * stretch + i < left; };
-      ThreadItems items;
+      Items items;
       if (plan.aligned && (left >= 4 * stretch || left % 4 == 0)) {
         items.load(problem, line_offset + first, stretch, (left + stretch - 1) >> (lane_bits + 2));
       } else {
@@ -85,7 +89,7 @@ struct ReduceKernel {
       HALFTILE_UNROLL
       for (int quad = 0; quad < 4; ++quad) {
         quads[quad] = tree_of<Op, 4>(0, [&](int i) {
-          return items.value<Op>(problem, quad, i, run_start + in_run + quad * stretch + i, exists(quad, i));
+          return items.template value<Op>(problem, quad, i, run_start + in_run + quad * stretch + i, exists(quad, i));
         });
       }
       if constexpr (Op::kOrdered) merge_stretches(quads, 1 << lane_bits);
@@ -100,7 +104,9 @@ struct ReduceKernel {
 
   /// Reduces the four quads across the lanes in one pass, so that the four chains of shuffles overlap.
   static HALFTILE_DEVICE void merge_stretches(Value (&quads)[4], int lanes) {
-    using Four = Packet<Value, 4>;
+    struct Four {
+      Value items[4];
+    };
     const auto merge = [](const Four& a, const Four& b) {
       Four merged;
       HALFTILE_UNROLL
@@ -133,11 +139,11 @@ struct ReduceKernel {
     const int steps = ceil_div(run_length, 4);
 
     kernel::wait_for_earlier_kernels();
-    Cascade<Op, ReducePlan::kStepBits + 1> cascades[4] = {};
+    Cascade<Op, kStepBits + 1> cascades[4] = {};
     // Few resident blocks need two steps in flight to cover the memory's latency. CDNA would spill scalar registers.
-    constexpr int kTogether = Op::kOrdered && kernel::kWaveLanes == 32 ? 2 : 1;
+    constexpr int kTogether = Op::kOrdered && !Op::kWide && kernel::kWaveLanes == 32 ? 2 : 1;
     for (int first_step = 0; first_step < steps; first_step += kTogether) {
-      ThreadItems items[kTogether];
+      Items items[kTogether];
       HALFTILE_UNROLL
       for (int k = 0; k < kTogether; ++k) {
         const int step = first_step + k;
@@ -161,14 +167,16 @@ struct ReduceKernel {
     HALFTILE_UNROLL
     for (int i = 0; i < 4; ++i) totals[i] = cascades[i].total(steps);
     merge_members(totals, member, side_bits);
+    // By value, as a choice between references would take the totals out of registers.
+    const auto total = [&](int i) HALFTILE_INLINE_LAMBDA { return totals[i]; };
     HALFTILE_NO_UNROLL
     for (int i = 0; i < lines && member == 0; ++i) {
-      deliver(first_line + i, piece, i == 0 ? totals[0] : i == 1 ? totals[1] : i == 2 ? totals[2] : totals[3]);
+      deliver(first_line + i, piece, i == 0 ? total(0) : i == 1 ? total(1) : i == 2 ? total(2) : total(3));
     }
   }
 
   /// Reads up to four rows of up to four neighbouring lines.
-  HALFTILE_DEVICE void read_rows(ThreadItems& items, std::int64_t offset, int rows, int lines) const {
+  HALFTILE_DEVICE void read_rows(Items& items, std::int64_t offset, int rows, int lines) const {
     const std::int64_t stride = problem.along.at[0].strides[0];
     if (plan.aligned && lines == 4) return items.load(problem, offset, stride, rows);
     const std::int64_t line_stride = problem.lines.at[0].strides[ReduceProblem::kInput];
@@ -227,26 +235,67 @@ struct ReduceKernel {
   }
 };
 
+/// `attempt(element)` for f32, f16 and bf16, and false for the other types.
+template <class Attempt>
+bool with_standard_float(DType dtype, const Attempt& attempt) {
+  if (dtype == DType::f32) return attempt(float{});
+  if (dtype == DType::f16) return attempt(kernel::Half{});
+  return dtype == DType::bf16 && attempt(kernel::BFloat16{});
+}
+
 /// Calls `body` with the `WholeSum` that takes the problem, if there is one.
 template <class Body>
 bool with_whole_sum(const ReduceProblem& problem, const Body& body) {
-  const auto attempt = [&]<class Kernel>(Kernel sum) {
-    if (!Kernel::takes(problem)) return false;
-    body(sum);
+  const auto attempt = [&]<class T>(T /*element*/) {
+    if (!WholeSum<T, false>::takes(problem)) return false;
+    problem.reduction == Reduction::mean ? body(WholeSum<T, true>{}) : body(WholeSum<T, false>{});
     return true;
   };
-  if (problem.reduction != Reduction::sum || problem.shares > 0) return false;
-  if (problem.dtype == DType::f32) return attempt(WholeSum<float>{});
-  if (problem.dtype == DType::f16) return attempt(WholeSum<kernel::Half>{});
-  return problem.dtype == DType::bf16 && attempt(WholeSum<kernel::BFloat16>{});
+  return problem.adds() && problem.shares == 0 && with_standard_float(problem.dtype, attempt);
+}
+
+/// Calls `body` with the `TransposedLeaves` that takes the problem, if there is one. Its `leaves` are not yet set.
+template <class Body>
+bool with_transposed_leaves(const ReduceProblem& problem, const Body& body) {
+  const auto attempt = [&]<class T>(T /*element*/) {
+    const auto in = [&]<class Rows>(const Rows& rows) {
+      if (rows.blocks() > INT32_MAX) return false;
+      body(TransposedLeaves<Rows>{rows, static_cast<const T*>(problem.input)});
+      return true;
+    };
+    if (problem.along.count <= LeafTile<T>::kTile) return false;  // Not worth a second launch.
+    if (LongRows<T>::takes(problem)) return in(LongRows<T>(problem));
+    return ShortRows<T>::takes(problem) && in(ShortRows<T>(problem));
+  };
+  if (!problem.is_transposed_sum() || problem.shares > 0) return false;
+  return problem.dtype == DType::f64 ? attempt(double{}) : with_standard_float(problem.dtype, attempt);
+}
+
+/// What is left of a transposed sum once its leaves are at the start of scratch memory.
+template <class Rows>
+ReduceProblem sum_of_leaves(ReduceProblem problem, const TransposedLeaves<Rows>& /*kernel*/, const std::byte* scratch) {
+  const std::int64_t leaves = ceil_div(problem.along.count, Rows::kLeaf);
+  if (problem.dtype != DType::f64) problem.dtype = DType::f32;
+  problem.input = scratch;
+  problem.along = {.count = leaves, .at = {{leaves, {1}}}};
+  return problem;
+}
+
+std::size_t aligned_input_bytes(const ReduceProblem& problem) {
+  return kernel::round_up<std::size_t>(problem.along.count * size_of(problem.dtype), detail::kAlignment);
 }
 
 class Reducer final : public detail::Reducer {
  public:
   Reducer(const detail::Runtime& runtime, const Chip& chip) : runtime_(runtime), chip_(chip) {}
 
-  [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& /*context*/) const override {
+  [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& context) const override {
     std::size_t bytes = 0;
+    const auto count_both = [&](const auto& leaves) {
+      const ReduceProblem rest = sum_of_leaves(problem, leaves, nullptr);
+      bytes = aligned_input_bytes(rest) + scratch_bytes(rest, context);
+    };
+    if (with_transposed_leaves(problem, count_both)) return bytes;
     if (with_whole_sum(problem, [&](auto sum) { bytes = sum.scratch_bytes(problem); })) return bytes;
     return ReducePlan(problem, chip_.processors, kernel::kWaveLanes).scratch_bytes;
   }
@@ -254,17 +303,31 @@ class Reducer final : public detail::Reducer {
   void reduce(const ReduceProblem& problem, const Context& context) const override {
     runtime_.as_current(context.stream, [&] {
       const detail::Scratch scratch(runtime_, scratch_bytes(problem, context), context);
-      if (with_whole_sum(problem, [&](auto sum) { sum.launch(problem, scratch.data(), context.stream); })) return;
-      const ReducePlan plan(problem, chip_.processors, kernel::kWaveLanes);
-      const PartialResults partials(scratch.data(), problem.lines.count * plan.entries_per_line());
-      detail::with_operator(problem, [&]<class Op>(Op /*op*/) {
-        if (plan.interleaved) return launch(ReduceKernel<Op, true>{plan, partials, 0, problem}, context);
-        launch(ReduceKernel<Op, false>{plan, partials, 0, problem}, context);
-      });
+      const auto launch_both = [&]<class Kernel>(Kernel leaves) {
+        leaves.leaves = reinterpret_cast<typename Kernel::Real*>(scratch.data());
+        const auto blocks = static_cast<int>(leaves.rows.blocks());
+        launch_in_parts(blocks, chip_.max_grid_blocks(Kernel::kThreads), [&](int first, int count) {
+          leaves.first_block = first;
+          kernel::launch_early(leaves, {count, Kernel::kSharedBytes}, context.stream);
+        });
+        const ReduceProblem rest = sum_of_leaves(problem, leaves, scratch.data());
+        launch_lines(rest, scratch.data() + aligned_input_bytes(rest), context);
+      };
+      if (!with_transposed_leaves(problem, launch_both)) launch_lines(problem, scratch.data(), context);
     });
   }
 
  private:
+  void launch_lines(const ReduceProblem& problem, std::byte* scratch, const Context& context) const {
+    if (with_whole_sum(problem, [&](auto sum) { sum.launch(problem, scratch, context.stream); })) return;
+    const ReducePlan plan(problem, chip_.processors, kernel::kWaveLanes);
+    const PartialResults partials(scratch, problem.lines.count * plan.entries_per_line());
+    detail::with_operator(problem, [&]<class Op>(Op /*op*/) {
+      if (plan.interleaved) return launch(ReduceKernel<Op, true>{plan, partials, 0, problem}, context);
+      launch(ReduceKernel<Op, false>{plan, partials, 0, problem}, context);
+    });
+  }
+
   /// Collectors share the launch only if they are too few to keep the other blocks from starting, in whatever order
   /// the device starts them.
   template <class Kernel>

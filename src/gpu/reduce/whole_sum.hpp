@@ -1,4 +1,4 @@
-// The float sum of a whole contiguous array. It has the bits of the general kernel's, and is a kernel of its own
+// The f32 sum or mean of a whole contiguous array. It has the bits of the general kernel's, and is a kernel of its own
 // because microseconds count here: few arguments, no loop before the loads, and little code to fetch.
 //
 // Each block sums one leaf of the array and publishes it. Block 0 merges the leaves as they come, so that little is
@@ -19,16 +19,17 @@
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-template <class T>
+template <class T, bool kMean>
 struct WholeSum {
   static constexpr int kThreads = 256;
   static constexpr int kResidentBlocks = 5;
 
   const T* input;
   std::int64_t count;
-  float* output;
+  void* output;
   std::byte* scratch;
   int leaves;
+  detail::MeanOf mean;
 
   static bool takes(const detail::ReduceProblem& problem) {
     return problem.lines.count == 1 && problem.along.is_contiguous() &&
@@ -42,8 +43,8 @@ struct WholeSum {
 
   static void launch(const detail::ReduceProblem& problem, std::byte* scratch, void* stream) {
     const auto leaves = static_cast<int>(kernel::ceil_div(problem.along.count, kLeaf));
-    const WholeSum sum{static_cast<const T*>(problem.input), problem.along.count, static_cast<float*>(problem.output),
-                       scratch, leaves};
+    const WholeSum sum{
+        static_cast<const T*>(problem.input), problem.along.count, problem.output, scratch, leaves, problem.mean};
     kernel::launch_early(sum, {1 + leaves, 2 * sizeof(WaveSums)}, stream);
   }
 
@@ -122,7 +123,12 @@ struct WholeSum {
       const float own = detail::tree_of<Sum, 4>(0, [&](int i) { return sums[i]; });
       cascade.push(round, add_waves(kernel::wave_reduce(own, detail::Merge<Sum>{}), round % 2));
     }
-    if (kernel::thread_index() == 0) *output = Sum::canonical(cascade.total(rounds));
+    if (kernel::thread_index() != 0) return;
+    if constexpr (kMean) {
+      detail::FloatMean::store(output, 0, cascade.total(rounds), mean);
+    } else {
+      *static_cast<float*>(output) = Sum::canonical(cascade.total(rounds));
+    }
   }
 };
 
