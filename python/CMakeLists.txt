@@ -13,6 +13,7 @@ endif()
 
 nanobind_add_module(halftile_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/array.cpp
+  binding/batch.cpp
   binding/call.cpp
   binding/checkpoint.cpp
   binding/matmul.cpp

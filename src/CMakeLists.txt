@@ -20,16 +20,20 @@ target_link_libraries(halftile_internal PUBLIC halftile_private_headers)
 halftile_add_part(halftile_api
   api/arguments.cpp
   api/array_arguments.cpp
+  api/batch.cpp
   api/buffer.cpp
   api/bytes.cpp
+  api/layer.cpp
   api/matmul.cpp
   api/prepack.cpp
   api/quantize.cpp
   api/quantized_arguments.cpp
   api/reduce.cpp
   api/sparse.cpp
+  api/stack.cpp
   api/targets.cpp
-  api/timing.cpp)
+  api/timing.cpp
+  api/weights.cpp)
 
 # The list of back ends. Each GPU back end that is built adds its definition to this part.
 halftile_add_part(halftile_devices api/device.cpp)

@@ -42,6 +42,7 @@ add_tests(matmul matmul/matmul_test.cpp matmul/epilogue_test.cpp matmul/errors_t
   matmul/emulated_test.cpp support/configurations.cpp)
 add_tests(quantized quantized/quantize_test.cpp quantized/prepack_test.cpp quantized/errors_test.cpp
   quantized/answers_test.cpp quantized/products_test.cpp quantized/configurations_test.cpp quantized/fixture.cpp)
+add_tests(batch batch/matmul_test.cpp batch/layer_test.cpp)
 add_tests(checkpoint checkpoint/errors_test.cpp checkpoint/forms_test.cpp checkpoint/checkpoint_test.cpp
   checkpoint/quantized_test.cpp)
 add_tests(cpu cpu/features_test.cpp cpu/quota_test.cpp cpu/blocking_test.cpp)

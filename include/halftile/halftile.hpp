@@ -2,6 +2,7 @@
 #pragma once
 
 #include <halftile/array.hpp>
+#include <halftile/batch.hpp>
 #include <halftile/buffer.hpp>
 #include <halftile/checkpoint.hpp>
 #include <halftile/device.hpp>

@@ -60,6 +60,7 @@ class Call {
   nb::object workspace_;
 };
 
+void bind_batches(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_packed_math(nb::module_& module);
 void bind_products(nb::module_& module);

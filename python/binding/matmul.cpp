@@ -47,8 +47,7 @@ void multiply_quantized(nb::handle x, nb::handle scaling, const Prepacked& weigh
   const Array input(x, kLinear ? "x" : "b");
   Call call(input, device);
   call.set_fast_accumulation(fast_accumulation);
-  const Activations tokens = scaling.is_none() ? Activations(ConstMatrixView(call.matrix(input)))
-                                               : Activations(QuantizedView(quantized_view(call, input, scaling)));
+  const Activations tokens = activations_of(call, input, scaling);
   const MatrixView result = call.matrix(out, "out");
   const Epilogue epilogue = make_epilogue(call, bias, addend, activation, alpha, beta);
   const auto workspace = [&](const Context& context) {

@@ -47,6 +47,7 @@ void bind(nb::module_& module) {
   module.def("devices", device_names);
   module.def("find_device", [](std::string_view spelling) { return name(find_device(spelling)); });
   module.def("find_activation", [](std::string_view spelling) { return name(find_activation(spelling)); });
+  bind_batches(module);
   bind_checkpoints(module);
   bind_packed_math(module);
   bind_products(module);

@@ -21,4 +21,10 @@ QuantizedFormat parse_scheme(const Scheme& scheme);
 /// `scaling` is the tuple that `Quantized._lend` in _quantized.py gives beside the codes.
 MutableQuantizedView quantized_view(const Call& call, const Array& codes, nb::handle scaling);
 
+/// Floats, or with a `scaling` codes.
+inline Activations activations_of(const Call& call, const Array& array, nb::handle scaling) {
+  if (scaling.is_none()) return ConstMatrixView(call.matrix(array));
+  return QuantizedView(quantized_view(call, array, scaling));
+}
+
 }  // namespace halftile::python

@@ -11,13 +11,16 @@ from . import _core, packed
 from ._bytes import match_blocks, quantize_u8
 from ._checkpoint import load, save
 from ._devices import devices
+from ._layers import gated_linear, grouped_linear
 from ._prepacked import QuantizedMatrix, prepack
 from ._products import linear, matmul
 from ._quantized import Quantized, quantize
 from ._reductions import argmax, argmin, max, mean, min, sum
 from ._sparse import SparseMatrix, compress, prune
+from ._stack import MatrixStack
 
 __all__ = [
+    "MatrixStack",
     "Quantized",
     "QuantizedMatrix",
     "SparseMatrix",
@@ -25,6 +28,8 @@ __all__ = [
     "argmin",
     "compress",
     "devices",
+    "gated_linear",
+    "grouped_linear",
     "linear",
     "load",
     "match_blocks",

@@ -79,6 +79,38 @@ def quantized_linear(
 
 quantized_matmul = quantized_linear
 
+class Stack:
+    def __init__(self, first: Sparse | Prepacked, count: int, stride_bytes: int, /) -> None: ...
+
+def batched_matmul(
+    a: object,
+    b: object,
+    out: object,
+    bias: object,
+    addend: object,
+    activation: str | None,
+    alpha: float,
+    beta: float,
+    device: str | None,
+    allocate: _Allocate,
+) -> None: ...
+def layer(
+    x: object,
+    scaling: object,
+    weights: object,
+    up: object,
+    offsets: object,
+    out: object,
+    bias: object,
+    addend: object,
+    activation: str | None,
+    alpha: float,
+    beta: float,
+    fast_accumulation: bool,
+    device: str | None,
+    allocate: _Allocate,
+) -> None: ...
+
 class Reduction(enum.Enum):
     sum = ...
     min = ...

@@ -62,6 +62,10 @@ class Framework(ABC):
     def empty_bytes(self, like: Any, count: int) -> Any:
         return self.empty(like, (count,), self.dtype("uint8"))
 
+    def synchronize(self, array: Any) -> None:
+        """Waits for the work that this thread has queued on the array's device."""
+        self.to_bytes(array[:1])
+
     def lend_workspace(self, like: Any, count: int) -> object:
         return self.describe(self.empty_bytes(like, count))
 

@@ -17,7 +17,7 @@ class PackedMatrix:
     _transposed = False  # Its checkpoint's model holds the dense weight as in x out.
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         """The shape of the dense matrix."""
         return self._shape
 
@@ -60,6 +60,13 @@ class PackedMatrix:
     def _emulator(self) -> str | None:
         """What a pickle says of the device. A framework restores its arrays where it likes, as with map_location."""
         return None if memory_of(self._device) == self._device else self._device
+
+    def _on(self, packed: Any) -> Any:
+        """A matrix of this shape and format on other bytes."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _packed=packed)
+        vars(twin).pop("_view", None)
+        return twin
 
     def _framework_on(self, device: str) -> Framework:
         """NumPy has no arrays on a GPU, and CuPy none elsewhere."""

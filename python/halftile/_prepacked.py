@@ -10,6 +10,7 @@ from ._devices import find_device
 from ._frameworks import Framework, check_matrix, framework_of, type_name
 from ._matrix import PackedMatrix
 from ._quantized import Block, CodeType, Granularity, Quantized, Scaling, empty_codes, empty_scaling, name_granularity
+from ._stack import is_stack, stack
 
 
 class Scheme(NamedTuple):
@@ -109,7 +110,7 @@ class QuantizedMatrix(PackedMatrix):
         for name in ("codes", "scales", "zero_points"):
             if parts[name] is not None:
                 parts[name] = self._move(parts[name], framework, device)
-        moved = prepack(from_portable(parts), self.sparse, device=device)
+        moved = _prepack_matrix(from_portable(parts), self.sparse, device)
         moved._transposed = self._transposed
         return moved
 
@@ -122,21 +123,39 @@ def wrap(packed: Any, shape: tuple[int, int], scheme: Scheme, float_dtype: str, 
     return matrix
 
 
-def prepack(quantized: Quantized, sparse: bool | None = None, *, device: str | None = None) -> QuantizedMatrix:
-    """Packs an (out, in) weight without changing a value. On a GPU it synchronises.
+def prepack(quantized: Any, sparse: bool | None = None, *, device: str | None = None) -> Any:
+    """Packs an (out, in) weight as a `QuantizedMatrix`, without changing a value. On a GPU it synchronises.
 
     Raises ValueError for a granularity that no kernel takes, and for a weight that is not finite.
 
     Args:
-        quantized: From `quantize`, or made of plain arrays.
+        quantized: From `quantize`, or made of plain arrays. One of (experts, out, in), or a list of weights, gives a
+            `MatrixStack`.
         sparse: By default it is packed as 2:4 if its values are. True refuses values that are not, and False never
             packs as 2:4.
         device: An emulator that is to hold the result.
     """
-    if not isinstance(quantized, Quantized):
-        raise TypeError(f"prepack takes a Quantized, but got a {type_name(quantized)}: call quantize first")
     if sparse not in (None, False, True):
         raise TypeError(f"sparse must be None, True or False, but is {sparse!r}")
+    weights = quantized if isinstance(quantized, list | tuple) else [quantized]
+    for weight in weights:
+        if not isinstance(weight, Quantized):
+            raise TypeError(f"prepack takes a Quantized, but got a {type_name(weight)}: call quantize first")
+    if not is_stack(quantized):
+        return _prepack_matrix(quantized, sparse, device)
+    if isinstance(quantized, Quantized):
+        weights = quantized._matrices()
+    if sparse is None:
+        sparse = all(_is_two_of_four(weight, device) for weight in weights)
+    return stack(len(weights), lambda index: _prepack_matrix(weights[index], sparse, device))
+
+
+def _is_two_of_four(quantized: Quantized, device: str | None) -> bool:
+    framework = framework_of(quantized.codes, "codes")
+    return _core.packs_sparse(*quantized._lend(framework, framework.lend), None, device)
+
+
+def _prepack_matrix(quantized: Quantized, sparse: bool | None, device: str | None) -> QuantizedMatrix:
     check_matrix(quantized, "a weight")
     framework = framework_of(quantized.codes, "codes")
     lent = quantized._lend(framework, framework.lend)

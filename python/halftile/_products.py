@@ -1,5 +1,6 @@
 """Matrix products with a fused epilogue."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias, cast
@@ -9,13 +10,14 @@ from ._frameworks import Array, Framework, as_number, check_matrix, framework_of
 from ._matrix import PackedMatrix
 from ._prepacked import QuantizedMatrix
 from ._quantized import COLUMN, ROW, Block, Quantized
-from ._sparse import SparseMatrix, as_operand
+from ._sparse import as_operand
+from ._stack import MatrixStack
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
 def matmul(
-    a: Array | SparseMatrix | QuantizedMatrix,
+    a: Array | PackedMatrix,
     b: Array | Quantized,
     *,
     addend: Array | None = None,
@@ -30,7 +32,8 @@ def matmul(
 ) -> Array:
     """`activation(alpha * a @ b + beta * addend + bias)`, accumulated in float32 and rounded once.
 
-    As in NumPy, a vector `a` is one row and a vector `b` one column, and the result lacks that dimension.
+    As in NumPy, leading dimensions are broadcast, a vector `a` is one row and a vector `b` one column, and the result
+    lacks the dimension that a vector gained. A batch takes one kernel, and its addend and bias are broadcast too.
 
     Args:
         a: M x K: dense, sparse or quantised.
@@ -48,9 +51,17 @@ def matmul(
         device: An emulator that is to run this on host arrays.
     """
     a = as_operand(a)
-    if _is_vector(a) or _is_vector(b):
-        options = {"activation": activation, "alpha": alpha, "beta": beta, "out_dtype": out_dtype, "device": device}
-        return cast(Array, _multiply_vectors(a, b, addend, bias, out, fast_accumulation=fast_accumulation, **options))
+    if _rank(a) != 2 or _rank(b) != 2:
+        if not isinstance(b, Quantized):
+            return cast(Array, _multiply_arrays(a, b, (bias, addend, activation, alpha, beta), out, out_dtype, device))
+        if _rank(b) == 1:  # `linear` takes one token as it is.
+            options: Any = {
+                "alpha": alpha,
+                "beta": beta,
+                "out_dtype": out_dtype,
+                "fast_accumulation": fast_accumulation,
+            }
+            return linear(b, a, bias, addend=addend, activation=activation, out=out, device=device, **options)
     if type(a) is QuantizedMatrix:
         epilogue = bias, addend, activation, alpha, beta
         return cast(Array, _multiply_quantized(COLUMN, b, a, epilogue, out, out_dtype, fast_accumulation, device))
@@ -58,15 +69,15 @@ def matmul(
     check_matrix(b, "b")
     dense: Any = b
     factor, rows, device = _lend_factor(framework, a, "a", device)
-    result: Array = _result(framework, b, a, (rows, dense.shape[1]), out, out_dtype)
-    arrays = framework.lend(b, "b"), factor, *_lend_terms(framework, result, out, bias, addend)
-    _core.matmul(*arrays, activation, *_scales(alpha, beta), device, partial(framework.lend_workspace, b))
+    result: Array = make_result(framework, b, a, (rows, dense.shape[1]), out, out_dtype)
+    arrays = framework.lend(b, "b"), factor, *lend_terms(framework, result, out, bias, addend)
+    _core.matmul(*arrays, activation, *as_scales(alpha, beta), device, partial(framework.lend_workspace, b))
     return result
 
 
 def linear(
     x: Array | Quantized,
-    weight: Array | SparseMatrix | QuantizedMatrix,
+    weight: Array | PackedMatrix,
     bias: Array | None = None,
     *,
     addend: Array | None = None,
@@ -95,40 +106,49 @@ def linear(
     if not shape:
         raise ValueError("x must have at least one dimension")
     shape[-1] = rows
-    result: Array = _result(framework, x, weight, shape, out, out_dtype)
-    arrays = framework.lend(framework.as_rows(x), "x"), factor, *_lend_terms(framework, result, out, bias, addend)
-    _core.linear(*arrays, activation, *_scales(alpha, beta), device, partial(framework.lend_workspace, x))
+    result: Array = make_result(framework, x, weight, shape, out, out_dtype)
+    arrays = framework.lend(framework.as_rows(x), "x"), factor, *lend_terms(framework, result, out, bias, addend)
+    _core.linear(*arrays, activation, *as_scales(alpha, beta), device, partial(framework.lend_workspace, x))
     return result
 
 
-def _is_vector(factor: Any) -> bool:
-    return len(getattr(factor, "shape", ())) == 1
+def _rank(factor: Any) -> int:
+    """What is no array counts as a matrix, whose checks then name it."""
+    return len(getattr(factor, "shape", (0, 0)))
 
 
-def _multiply_vectors(a: Any, b: Any, addend: Any, bias: Any, out: Any, **options: Any) -> Any:
-    """`matmul` on views in which each vector has a second dimension."""
-    if isinstance(b, Quantized):  # It has no such view, but `linear` takes one token as it is.
-        return linear(b, a, bias, addend=addend, out=out, **options)
+def _multiply_arrays(
+    a: Any,
+    b: Any,
+    epilogue: tuple[Any, Any, Activation | None, float, float],
+    out: Any,
+    out_dtype: Any,
+    device: str | None,
+) -> Any:
+    """`matmul` with leading dimensions or vectors."""
     framework = framework_of(b, "b")
-    if not isinstance(a, PackedMatrix):
-        framework.check(a, "a")
-    has_rows, has_cols = not _is_vector(a), not _is_vector(b)
-    a, b = a if has_rows else a[None], b if has_cols else b[:, None]
-    check_matrix(a, "a")
-    check_matrix(b, "b")
-    shape = (a.shape[0],) * has_rows + (b.shape[1],) * has_cols
-    widen = slice(None) if has_rows else None, slice(None) if has_cols else None
-
-    def as_matrix(term: Any, name: str) -> Any:
-        if term is None:
-            return None
-        framework.check_shape(term, name, shape)
-        return term[widen]
-
-    if not has_cols and _is_vector(bias):
-        bias = bias[:, None]
-    result = matmul(a, b, addend=as_matrix(addend, "addend"), bias=bias, out=as_matrix(out, "out"), **options)
-    return result.reshape(shape) if out is None else out
+    left, device = lend_packed(a, device) if isinstance(a, PackedMatrix) else (framework.lend(a, "a"), device)
+    right = framework.lend(b, "b")
+    # Shapes that do not broadcast give some shape here, and are refused by the library.
+    pairs = itertools.zip_longest(a.shape[:-2][::-1], b.shape[:-2][::-1], fillvalue=1)
+    shape = [second if first == 1 else first for first, second in pairs][::-1]
+    shape += [*a.shape[-2:-1], *b.shape[1:][-1:]]
+    result = make_result(framework, b, a, shape, out, out_dtype)
+    if out is not None:
+        lent = framework.lend_output(out, "out")
+        dense = [right] if isinstance(a, PackedMatrix) else [left, right]
+        if not all(_core.is_contiguous_and_apart(lent, factor) for factor in dense):
+            result = framework.empty(b, shape, out.dtype)
+    bias, addend, activation, alpha, beta = epilogue
+    terms = (
+        None if term is None else framework.lend(term, name) for term, name in ((bias, "bias"), (addend, "addend"))
+    )
+    arrays = left, right, framework.describe(result), next(terms), next(terms)
+    _core.batched_matmul(*arrays, activation, *as_scales(alpha, beta), device, partial(framework.lend_workspace, b))
+    if out is None or result is out:
+        return result
+    out[...] = result
+    return out
 
 
 def _multiply_quantized(
@@ -147,49 +167,62 @@ def _multiply_quantized(
     array = tokens.codes if has_codes else tokens
     framework = framework_of(array, name)
     factor, rows, device = _lend_factor(framework, weight, "weight", device)
-    if token is COLUMN:
-        check_matrix(array, name)
-    elif not array.shape:
-        raise ValueError("x must have at least one dimension")
-    if has_codes:
-        if token is COLUMN and tokens._scaling.block == ROW and tokens.shape[0] > 1:
-            raise ValueError("b is quantised by row, but its tokens are its columns: pass quantize(b.T, ...).T")
-        lent, scaling = tokens._lend(framework, framework.lend, tokens._token_scaling(token, device))
-        if out is None and out_dtype is None:
-            out_dtype = tokens._float_dtype
-    elif array.itemsize == 1:
-        raise TypeError(f"{name} is {array.dtype}, but codes need their scales: pass floats, or a Quantized")
-    else:
-        lent, scaling = framework.lend(framework.as_rows(array), name), None
+    lent, scaling = lend_tokens(framework, token, tokens, device)
+    if has_codes and out is None and out_dtype is None:
+        out_dtype = tokens._float_dtype
     shape = (*array.shape[:-1], rows) if token is ROW else (rows, array.shape[1])
-    result = _result(framework, array, weight, shape, out, out_dtype)
+    result = make_result(framework, array, weight, shape, out, out_dtype)
     bias, addend, activation, alpha, beta = epilogue
-    arrays = lent, scaling, factor, *_lend_terms(framework, result, out, bias, addend)
+    arrays = lent, scaling, factor, *lend_terms(framework, result, out, bias, addend)
     allocate = partial(framework.lend_workspace, array)
-    multiply(*arrays, activation, *_scales(alpha, beta), bool(fast_accumulation), device, allocate)
+    multiply(*arrays, activation, *as_scales(alpha, beta), bool(fast_accumulation), device, allocate)
     return result
 
 
-def _scales(alpha: float, beta: float) -> tuple[float, float]:
+def lend_tokens(framework: Framework, token: Block, tokens: Any, device: str | None) -> tuple[object, object]:
+    """Floats and None, or codes and their scaling. Each token is a row or a column."""
+    name = "x" if token is ROW else "b"
+    if token is COLUMN:
+        check_matrix(tokens, name)
+    elif not tokens.shape:
+        raise ValueError("x must have at least one dimension")
+    if isinstance(tokens, Quantized):
+        if token is COLUMN and tokens._scaling.block == ROW and tokens.shape[0] > 1:
+            raise ValueError("b is quantised by row, but its tokens are its columns: pass quantize(b.T, ...).T")
+        return tokens._lend(framework, framework.lend, tokens._token_scaling(token, device))
+    if tokens.itemsize == 1:
+        raise TypeError(f"{name} is {tokens.dtype}, but codes need their scales: pass floats, or a Quantized")
+    return framework.lend(framework.as_rows(tokens), name), None
+
+
+def as_scales(alpha: float, beta: float) -> tuple[float, float]:
     if type(alpha) is type(beta) is float:
         return alpha, beta
     return as_number(alpha, "alpha"), as_number(beta, "beta")
 
 
 def _lend_factor(framework: Framework, factor: Any, name: str, device: str | None) -> tuple[Any, int, str | None]:
-    """Also gives its rows, and the device of the call: a packed matrix on an emulator takes the host arrays along."""
+    """Also gives its rows, and the device of the call."""
     if not isinstance(factor, PackedMatrix):
         lent = framework.lend(factor, name)
         check_matrix(factor, name)
         return lent, factor.shape[0], device
+    if type(factor) is MatrixStack:
+        raise ValueError(f"{name} must be a matrix, but is a stack of {len(factor)}: call grouped_linear, or index it")
+    lent, device = lend_packed(factor, device)
+    return lent, factor._shape[0], device
+
+
+def lend_packed(factor: PackedMatrix, device: str | None) -> tuple[Any, str | None]:
+    """Also gives the device of the call: a packed matrix on an emulator takes the host arrays along."""
     if device is None:
         device = factor._device if factor._device.startswith("emulator") else None
     elif memory_of(device) == memory_of(factor._device):
         factor = factor.to(device)
-    return factor._view, factor._shape[0], device
+    return factor._view, device
 
 
-def _result(framework: Framework, dense: Any, factor: Any, shape: Sequence[int], out: Any, out_dtype: Any) -> Any:
+def make_result(framework: Framework, dense: Any, factor: Any, shape: Sequence[int], out: Any, out_dtype: Any) -> Any:
     dtype = None if out_dtype is None else framework.dtype(out_dtype)
     if out is None:
         if dtype is None:
@@ -201,7 +234,7 @@ def _result(framework: Framework, dense: Any, factor: Any, shape: Sequence[int],
     return out
 
 
-def _lend_terms(framework: Framework, result: Any, out: Any, bias: Any, addend: Any) -> tuple[object, object, object]:
+def lend_terms(framework: Framework, result: Any, out: Any, bias: Any, addend: Any) -> tuple[object, object, object]:
     """The result, the bias and the addend."""
     if addend is not None:
         framework.check_shape(addend, "addend", result.shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -109,13 +109,34 @@ class Quantized:
         `device` names an emulator that is to run this on host arrays.
         """
         framework = framework_of(self._codes, "codes")
-        lent = self._lend(framework, framework.lend, self._by_row)
         result = framework.empty(self._codes, self.shape, framework.dtype(dtype or self._float_dtype))
-        _core.dequantize(*lent, framework.describe(result), device)
+        for part, values in self._whole_blocks(result):
+            _core.dequantize(*part._lend(framework, framework.lend, part._by_row), framework.describe(values), device)
         return result
 
     def __repr__(self) -> str:
         return f"Quantized(shape={self.shape}, dtype={self._dtype!r}, granularity={self.granularity!r})"
+
+    def _matrices(self) -> list[Quantized]:
+        """Those of a stack, on the same arrays."""
+
+        def select(scaling: Scaling, index: int | slice) -> Scaling:
+            scales, zero_points, block = scaling
+            return Scaling(scales[index], None if zero_points is None else zero_points[index], block)
+
+        count, rows, _ = self.shape
+        matrices = [copy.copy(self) for _ in range(count)]
+        for index, matrix in enumerate(matrices):
+            matrix._codes = self._codes[index]
+            matrix._scaling = self._scaling if self._scaling.block == TENSOR else select(self._scaling, index)
+            matrix._by_row = self._by_row and select(self._by_row, slice(index * rows, (index + 1) * rows))
+        return matrices
+
+    def _whole_blocks(self, values: Any) -> Iterable[tuple[Quantized, Any]]:
+        """Itself beside an array of its shape or, as blocks of several rows start anew in each, a stack's matrices."""
+        if self._scaling.block[0] > 1 and len(self.shape) == 3:
+            return zip(self._matrices(), values, strict=True)
+        return ((self, values),)
 
     def _lend(
         self, framework: Framework, lend: Callable[[Any, str], object] | None = None, scaling: Scaling | None = None
@@ -210,7 +231,9 @@ def encode(
             zero_points = framework.broadcast(zero_points.reshape(math.prod(zero_points.shape), 1), shape)
         result._by_row, row_scales = Scaling(scales, zero_points, ROW), framework.describe(scales)
     allocate = partial(framework.lend_workspace, x)
-    _core.quantize(lent, *result._lend(framework), row_scales, given, check_finite, device, allocate)
+    for part, values in result._whole_blocks(x):
+        source = lent if part is result else framework.describe(values)
+        _core.quantize(source, *part._lend(framework), row_scales, given, check_finite, device, allocate)
     return result
 
 
@@ -264,9 +287,9 @@ def scales_shape(shape: tuple[int, ...], block: Block) -> tuple[int, ...]:
     across = -(-shape[-1] // block[1]) if block[1] else 1
     if block[0] == 1:
         return *shape[:-1], across
-    if len(shape) != 2:
-        raise ValueError(f"blocks of several rows need a matrix, but the shape is {tuple(shape)}")
-    return -(-shape[0] // block[0]) if block[0] else 1, across
+    if len(shape) not in (2, 3):
+        raise ValueError(f"blocks of several rows need a matrix or a stack of them, but the shape is {tuple(shape)}")
+    return *shape[:-2], -(-shape[-2] // block[0]) if block[0] else 1, across
 
 
 def _check_dtype(framework: Framework, array: Any, name: str, allowed: tuple[str, ...]) -> None:

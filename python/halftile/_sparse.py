@@ -9,6 +9,7 @@ from . import _core
 from ._devices import find_device
 from ._frameworks import Array, check_matrix, framework_of, is_compressed_weight
 from ._matrix import PackedMatrix
+from ._stack import is_stack, stack
 
 
 class SparseMatrix(PackedMatrix):
@@ -108,29 +109,35 @@ def pack(values: Any, bitmask: Any, cols: int, device: object = None) -> SparseM
 
 
 def prune(weight: Array, importance: Array | None = None, *, device: str | None = None) -> Array:
-    """A copy of a matrix with all but the two most important of each four along a row set to zero.
+    """A copy of a matrix, or a stack of them, with all but the two most important of each four in a row set to zero.
 
     Importance is the magnitude, or else the value in `importance`, which has the same shape. The lower column wins a
     tie. `device` names an emulator that is to run this on host arrays.
     """
     framework = framework_of(weight, "weight")
     source: Any = weight
-    check_matrix(source, "weight")
-    lent = framework.lend(source, "weight")
-    scores = None if importance is None else framework.lend(importance, "importance")
+    if len(source.shape) != 3:
+        check_matrix(source, "weight")
+    lent = framework.lend(framework.as_rows(source), "weight")
+    scores = None
     if importance is not None:
-        check_matrix(importance, "importance")
+        framework.check_shape(importance, "importance", source.shape)
+        scores = framework.lend(framework.as_rows(importance), "importance")
     result: Array = framework.empty(source, source.shape, source.dtype)
     _core.prune(lent, framework.describe(result), scores, device)
     return result
 
 
-def compress(weight: Any, *, device: str | None = None) -> SparseMatrix:
-    """Packs a 2:4 matrix without changing a value.
+def compress(weight: Any, *, device: str | None = None) -> Any:
+    """Packs a 2:4 matrix as a `SparseMatrix`, without changing a value.
+
+    An (experts, out, in) array, or a list of matrices, gives a `MatrixStack`.
 
     Raises ValueError, naming the row and columns, if an aligned group of four holds more than two non-zeros. On a GPU
     it synchronises, to report that. `device` names an emulator that is to hold the result.
     """
+    if is_stack(weight):
+        return stack(len(weight), lambda index: compress(weight[index], device=device))
     framework_of(weight, "weight")
     check_matrix(weight, "weight")
     return pack(weight, None, weight.shape[1], device)

@@ -9,9 +9,6 @@
 namespace halftile::detail {
 namespace {
 
-/// "(3, 4)"
-std::string text_of(const Shape& shape) { return concat("(", join(shape), ")"); }
-
 /// Keeps the products of sizes and strides far from overflow. Doubles are exact enough for that.
 void check_extent(const char* name, const ConstArrayView& view) {
   if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
@@ -59,6 +56,8 @@ ConstMatrixView as_matrix(const ConstArrayView& view, const Shape& strides) {
 }
 
 }  // namespace
+
+std::string text_of(const Shape& shape) { return concat("(", join(shape), ")"); }
 
 ArrayArgument::ArrayArgument(const char* name, const ConstArrayView& view, Device device)
     : shape(view.shape), memory{name, {}} {

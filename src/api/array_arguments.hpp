@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include <halftile/array.hpp>
@@ -14,6 +15,9 @@
 namespace halftile::detail {
 
 using Shape = std::vector<std::int64_t>;
+
+/// "(3, 4)"
+std::string text_of(const Shape& shape);
 
 /// An array that has passed `check_input`.
 struct ArrayArgument {
@@ -30,16 +34,16 @@ struct ArrayArgument {
 };
 
 /// Merges axes, which are listed from the fastest to the slowest.
-template <int kArrays>
-Axes<kArrays> make_axes(const std::vector<typename Axes<kArrays>::Axis>& list) {
-  Axes<kArrays> axes;
+template <int kArrays, int kMost = kMaxAxes>
+Axes<kArrays, kMost> make_axes(const std::vector<typename Axes<kArrays, kMost>::Axis>& list) {
+  Axes<kArrays, kMost> axes;
   if (std::ranges::any_of(list, [](const auto& axis) { return axis.size == 0; })) {
     axes.count = axes.at[0].size = 0;
     return axes;
   }
   for (const auto& axis : list) {
     if (axes.append(axis)) continue;
-    fail(Error::Kind::value, "more than ", kMaxAxes, " axes have gaps between them: make a contiguous copy");
+    fail(Error::Kind::value, "more than ", kMost, " axes have gaps between them: make a contiguous copy");
   }
   return axes;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <halftile/matmul.hpp>
+#include <halftile/batch.hpp>
 
 #include "core/problem.hpp"
 
@@ -11,5 +11,16 @@ Problem make_problem(Operation operation, const Operand& first, const Operand& s
                      const Epilogue& epilogue, const Context& context);
 Problem make_problem(Operation operation, const QuantizedMatrixView& weight, const Activations& activations,
                      MatrixView out, const Epilogue& epilogue, const Context& context);
+Problem make_problem(const ArrayOperand& left, const ConstArrayView& right, const ArrayView& out,
+                     const ArrayEpilogue& terms, const Context& context);
+Problem make_problem(const Activations& x, const Layer& layer, MatrixView y, Epilogue epilogue, const Context& context);
+
+/// Refuses an epilogue or a batch that the device lacks.
+void check_supported(const Problem& problem);
+
+/// What a call and its two queries do with their problem.
+void run(Problem problem, const Context& context);
+std::size_t workspace_for(const Problem& problem, const Context& context);
+std::string kernel_for(const Problem& problem, const Context& context);
 
 }  // namespace halftile::detail

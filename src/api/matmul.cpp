@@ -15,9 +15,12 @@ namespace {
 
 using detail::Argument;
 using detail::fail;
+using detail::kernel_for;
 using detail::make_problem;
 using detail::Problem;
+using detail::run;
 using detail::shape_of;
+using detail::workspace_for;
 
 /// One side of a product, in the caller's orientation.
 struct CheckedFactor {
@@ -151,25 +154,6 @@ Problem without_empty_codes(Problem problem) {
   return problem;
 }
 
-void run(Problem problem, const Context& context) {
-  // With K = 0 the factors may be null. Kernels read nothing of them, but do add offsets, which null does not allow.
-  // The stand-in is aligned, as null is, so a back end chooses as it did for `workspace_bytes` and `kernel_name`.
-  alignas(256) static constexpr std::byte kNeverRead{};
-  for (detail::Factor* factor : {&problem.a, &problem.b}) {
-    if (factor->data == nullptr) factor->data = &kNeverRead;
-  }
-  if (needs_kernel(problem, context)) multiplier(problem.d.device).multiply(problem, context);
-}
-
-std::size_t workspace_for(const Problem& problem, const Context& context) {
-  if (!needs_kernel(problem, context)) return 0;
-  return detail::Scratch::workspace_for(multiplier(problem.d.device).scratch_bytes(problem, context));
-}
-
-std::string kernel_for(const Problem& problem, const Context& context) {
-  return needs_kernel(problem, context) ? multiplier(problem.d.device).kernel_name(problem, context) : "none";
-}
-
 /// What the two kinds of weight share, once their operands have passed their own checks.
 Problem assemble(Operation operation, const CheckedFactor& a, const CheckedFactor& b,
                  const detail::Quantization& quantization, MatrixView out, const Epilogue& epilogue,
@@ -182,9 +166,6 @@ Problem assemble(Operation operation, const CheckedFactor& a, const CheckedFacto
     fail(Error::Kind::type, b.memory.name, " must be dense: only ", a.memory.name, " can be sparse");
   if (static_cast<int>(epilogue.activation) > static_cast<int>(Activation::silu)) {
     fail(Error::Kind::value, "unknown activation ", static_cast<int>(epilogue.activation));
-  }
-  if (const detail::Support support = multiplier(device).supports(epilogue.activation); !support) {
-    fail(Error::Kind::device, name(device), " cannot fuse ", name(epilogue.activation), ": ", support.reason);
   }
   detail::check_context(context);
   detail::check_output(result, device);
@@ -224,10 +205,36 @@ Problem assemble(Operation operation, const CheckedFactor& a, const CheckedFacto
     check_disjoint(result, bias);
     check_disjoint(workspace, bias);
   }
+  detail::check_supported(problem);
   return problem;
 }
 
 }  // namespace
+
+void detail::check_supported(const Problem& problem) {
+  const Support support = multiplier(problem.d.device).supports(problem);
+  if (!support) fail(Error::Kind::device, name(problem.d.device), " ", support.reason);
+}
+
+void detail::run(Problem problem, const Context& context) {
+  // With K = 0 the factors may be null. Kernels read nothing of them, but do add offsets, which null does not allow.
+  // The stand-in is aligned, as null is, so a back end chooses as it did for `workspace_bytes` and `kernel_name`.
+  alignas(256) static constexpr std::byte kNeverRead{};
+  for (detail::Factor* factor : {&problem.a, &problem.b}) {
+    if (factor->data == nullptr) factor->data = &kNeverRead;
+  }
+  if (problem.k() == 0) problem.batch.up = &kNeverRead;
+  if (needs_kernel(problem, context)) multiplier(problem.d.device).multiply(problem, context);
+}
+
+std::size_t detail::workspace_for(const Problem& problem, const Context& context) {
+  if (!needs_kernel(problem, context)) return 0;
+  return detail::Scratch::workspace_for(multiplier(problem.d.device).scratch_bytes(problem, context));
+}
+
+std::string detail::kernel_for(const Problem& problem, const Context& context) {
+  return needs_kernel(problem, context) ? multiplier(problem.d.device).kernel_name(problem, context) : "none";
+}
 
 Problem detail::make_problem(Operation operation, const Operand& first, const Operand& second, MatrixView out,
                              const Epilogue& epilogue, const Context& context) {

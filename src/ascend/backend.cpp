@@ -6,6 +6,7 @@
 #include <halftile/kernel/element.hpp>
 
 #include "ascend/launch.hpp"
+#include "core/fail.hpp"
 #include "host/runtime.hpp"
 
 namespace halftile::ascend {
@@ -85,9 +86,12 @@ class Multiplier final : public detail::Multiplier {
   explicit Multiplier(const detail::Runtime& runtime)
       : detail::Multiplier({row_for(DType::f16), row_for(DType::bf16)}), runtime_(runtime) {}
 
-  [[nodiscard]] detail::Support supports(Activation activation) const override {
+  [[nodiscard]] detail::Support supports(const Problem& problem) const override {
+    if (!problem.batch.is_one_product()) return {"has no kernels for batches, groups or gates: use another device"};
+    const Activation activation = problem.epilogue.activation;
     if (activation == Activation::none || activation == Activation::relu) return {};
-    return {"its epilogue has only relu, so apply that activation to the result"};
+    return {
+        detail::concat("cannot fuse ", name(activation), ": it has only relu, so apply that activation to the result")};
   }
 
   [[nodiscard]] std::string kernel_name(const Problem& /*problem*/, const Context& context) const override {

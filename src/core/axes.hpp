@@ -10,7 +10,7 @@ namespace halftile::detail {
 inline constexpr int kMaxAxes = 16;
 
 /// A shape that `kArrays` arrays share, each with strides of its own. The fastest axis comes first.
-template <int kArrays>
+template <int kArrays, int kMost = kMaxAxes>
 struct Axes {
   struct Axis {
     std::int64_t size;
@@ -19,7 +19,7 @@ struct Axes {
 
   int rank = 1;
   std::int64_t count = 1;  ///< Of elements
-  Axis at[kMaxAxes] = {Axis{1, {0}}};
+  Axis at[kMost] = {Axis{1, {0}}};
 
   /// Where an array keeps the element with this index.
   [[nodiscard]] HALFTILE_HOST_DEVICE std::int64_t offset(std::int64_t index, int array = 0) const {
@@ -52,7 +52,7 @@ struct Axes {
       last = axis;
     } else if (runs_on) {
       last.size *= axis.size;
-    } else if (rank < kMaxAxes) {
+    } else if (rank < kMost) {
       at[rank++] = axis;
     } else {
       return false;

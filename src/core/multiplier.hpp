@@ -40,7 +40,8 @@ class Multiplier {
   [[nodiscard]] Support supports(DType element) const;
   /// Whether any kernel takes these operands. The layout of a dense one does not matter, as it can be copied.
   [[nodiscard]] Support supports(Formats formats) const;
-  [[nodiscard]] virtual Support supports(Activation /*activation*/) const { return {}; }
+  /// Whether it has the epilogue and the batch of a problem whose operands it takes.
+  [[nodiscard]] virtual Support supports(const Problem& /*problem*/) const { return {}; }
 
   /// The names in the table. A first word that several share, as in "hopper-tiled", stands for all of them.
   [[nodiscard]] std::vector<std::string> kernels() const;

@@ -7,6 +7,7 @@
 #include <halftile/matrix.hpp>
 #include <halftile/quantized.hpp>
 
+#include "core/batch.hpp"
 #include "core/format.hpp"
 
 namespace halftile::detail {
@@ -71,6 +72,7 @@ struct Problem {
   MatrixView d;  ///< m x n
   EpilogueTerms epilogue{};
   Quantization quantization{};
+  Batch batch{};
 
   [[nodiscard]] constexpr std::int64_t m() const { return d.rows; }
   [[nodiscard]] constexpr std::int64_t n() const { return d.cols; }
@@ -87,7 +89,12 @@ struct Problem {
 
   /// The same problem as dᵀ = bᵀ·aᵀ. A kernel can run that only if neither factor is packed.
   [[nodiscard]] constexpr Problem transposed() const {
-    return {{b.transposed(), b.sparsity}, {a.transposed(), a.sparsity}, d.transposed(), epilogue.transposed()};
+    return {{b.transposed(), b.sparsity},
+            {a.transposed(), a.sparsity},
+            d.transposed(),
+            epilogue.transposed(),
+            {},
+            batch.transposed()};
   }
 };
 

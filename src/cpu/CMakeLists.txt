@@ -4,6 +4,7 @@ halftile_add_part(halftile_cpu
   isa/isa.cpp
   matmul/multiplier.cpp
   matmul/blocking.cpp
+  matmul/members.cpp
   pack/packer.cpp
   pack/prepacker.cpp
   platform.cpp

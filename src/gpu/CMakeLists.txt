@@ -25,8 +25,9 @@ endfunction()
 # Built once for each target.
 generate_parts(portable portable/kernels.hpp kPortableParts portable/kernels.cuh add_portable_kernels)
 generate_parts(quantized portable/kernels.hpp kQuantizedParts portable/quantized/kernels.cuh add_quantized_kernels)
+generate_parts(batched portable/kernels.hpp kBatchedParts portable/batched/kernels.cuh add_batched_kernels)
 set(kernels bytes/byte_math.cu backend/make_backend.cu pack/copy_rows.cu pack/packer.cu pack/prepacker.cu
-  quantize/quantizer.cu reduce/reducer.cu ${portable} ${quantized})
+  quantize/quantizer.cu reduce/reducer.cu ${portable} ${quantized} ${batched})
 
 # Emulated kernels spend their time in the emulator, so optimising them further would only slow the build.
 halftile_add_part(halftile_emulated)

@@ -26,6 +26,7 @@ endfunction()
 # Fragments, which the tests in docs/ include.
 take_page(README.md readme.inc)
 take_page(docs/ascend.md ascend.inc)
+take_page(docs/batches.md batches.inc)
 take_page(docs/format.md format.inc)
 take_page(docs/packed-math.md packed_arrays.inc match_blocks.inc)
 take_page(docs/reductions.md reductions.inc)

@@ -29,6 +29,22 @@ TEST(Manual, TheReadmeRunsALayer) {
   EXPECT_NEAR(outputs[1], activate(Activation::gelu, 27), 27e-6);
 }
 
+TEST(Manual, ExpertsTakeTheirOwnRows) {
+  const float weights[2][4] = {{0, -4, 3, 0}, {5, 0, 0, 6}};
+  const float inputs[2][4] = {{1, 2, 1, 2}, {1, 0, 1, 0}};
+  const std::int32_t ends[2] = {1, 2};
+  std::array<float, 2> outputs{};
+  std::array<float, 2> gated{};
+  const std::vector<ConstMatrixView> pruned_experts{{weights[0], DType::f32, 1, 4}, {weights[1], DType::f32, 1, 4}};
+  const ConstMatrixView x{inputs, DType::f32, 2, 4};
+  const ConstArrayView offsets{ends, DType::i32, {2}};
+  const MatrixView y{outputs.data(), DType::f32, 2, 1};
+  const MatrixView hidden{gated.data(), DType::f32, 2, 1};
+#include "batches.inc"
+  EXPECT_EQ(outputs, (std::array<float, 2>{-5, 5}));
+  EXPECT_EQ(gated, (std::array<float, 2>{0, 15}));
+}
+
 TEST(Manual, AQuantizedLayerTakesFloatsOrCodes) {
   // Each row's largest magnitude is 127 times a power of two, so only the 0.5 is rounded: to the even 0.
   const float weights[2][4] = {{127, -3, 2, 1}, {2, 0, -254, 4}};

@@ -15,7 +15,7 @@ MATMUL = re.compile(
 )
 # The activations' type decides the instruction.
 QUANTIZED = re.compile(
-    r"QuantizedMatmul<\S+Tile<(?P<tile>[\d, ]+)>, \S+Mfma<(?:\(\S+\)(?P<code>\d+), )?"
+    r"Quantized(?P<kernel>Matmul|Factors)<\S+Tile<(?P<tile>[\d, ]+)>, \S+Mfma<(?:\(\S+\)(?P<code>\d+), )?"
     r"(?:\S+::)?(?P<type>Half|BFloat16|Float8|signed char), (?P<side>\d+), (?P<sparse>true|false)>"
 )
 
@@ -129,7 +129,7 @@ def chip_faults(llvm, chip, code_objects):
             policies.add(match.group("policy", "type", "side"))
             faults += matmul_faults(chip, match, record, code)
         if match := QUANTIZED.search(name):
-            quantized.add(match.group("code", "type", "side", "sparse"))
+            quantized.add(match.group("kernel", "code", "type", "side", "sparse"))
             faults += main_loop_faults(chip, match, match["sparse"] == "true", code)
         if "ExpandKernel" in name and not (code["global_store_dwordx4"] >= 8 and code["global_load_dwordx2"] >= 8):
             faults.append("does not load 8 bytes and store 16 for each of its eight rows")
@@ -138,8 +138,8 @@ def chip_faults(llvm, chip, code_objects):
     yield from nan_faults(chip, kernels)
     if len(policies) != 8:
         yield f"{chip}: has only {sorted(policies)}, not both sizes of both instructions for both types"
-    if len(quantized) != 2 * 16:
-        yield f"{chip}: has {len(quantized)} quantised kernels, not both sizes for each of the 16 pairs of formats"
+    if len(quantized) != 2 * 2 * 16:
+        yield f"{chip}: has {len(quantized)} quantised kernels, not single and batched in both sizes for 16 formats"
     registers = max(int(record["vgpr_count"]) for _, record, _ in kernels)
     print(f"{chip}: {len(kernels)} kernels, at most {registers} vector registers")
 

@@ -72,7 +72,7 @@ def test_bad_vectors_are_named():
         ht.matmul(ones(3, 8), ones(7))
     with pytest.raises(ValueError, match=r"out must have the shape of the result, \(3,\)"):
         ht.matmul(ones(3, 8), ones(8), out=ones(3, 1))
-    with pytest.raises(ValueError, match="a must be a matrix"):
+    with pytest.raises(ValueError, match="each needs at least one dimension"):
         ht.matmul(ones(), ones(8))
     with pytest.raises(TypeError, match="a must be a dense"):
         ht.matmul([1.0] * 8, ones(8))

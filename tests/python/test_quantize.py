@@ -202,7 +202,7 @@ FLOATS = ONES.astype(np.float32)
         (lambda: ht.quantize(FLOATS[0, 0, ...], "int8"), ValueError, "at least one dimension"),
         (lambda: ht.quantize(FLOATS, "int8", granularity=0), ValueError, "granularity must be"),
         (lambda: ht.quantize(FLOATS, "int8", granularity="token"), ValueError, "granularity must be"),
-        (lambda: ht.quantize(FLOATS[None], "fp8", granularity=(2, 2)), ValueError, "need a matrix"),
+        (lambda: ht.quantize(FLOATS[0], "fp8", granularity=(2, 2)), ValueError, "need a matrix"),
         (lambda: ht.quantize(FLOATS, "fp8", symmetric=False), ValueError, "fp8 has no zero points"),
         (lambda: ht.quantize(FLOATS, "fp8", scales=0), ValueError, "finite and not zero"),
         (lambda: ht.quantize(FLOATS, "int4", scales=0 * SCALES), ValueError, "is zero or not finite"),

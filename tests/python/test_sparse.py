@@ -46,9 +46,9 @@ def test_an_unpruned_group_is_named(place):
         ht.compress(place(dense))
 
 
-def test_compress_takes_matrices_only():
+def test_compress_takes_matrices_and_stacks_only():
     with pytest.raises(ValueError, match="must be a matrix"):
-        ht.compress(np.zeros((2, 4, 4), np.float16))
+        ht.compress(np.zeros((2, 2, 4, 4), np.float16))
     with pytest.raises(ValueError, match="requires a gradient"):
         ht.compress(torch.zeros(4, 4, requires_grad=True))
 

@@ -102,7 +102,8 @@ std::vector<Case> adapted(std::vector<Case> cases, Device device) {
   const bool has_sparse = static_cast<bool>(supports(device, detail::Feature::two_of_four));
   for (Case& one : cases) {
     one.sparse = one.sparse && has_sparse;
-    if (!detail::backend(device).multiplier->supports(one.activation)) one.activation = Activation::relu;
+    const detail::Problem problem{.a = {}, .b = {}, .d = {}, .epilogue = {.activation = one.activation}};
+    if (!detail::backend(device).multiplier->supports(problem)) one.activation = Activation::relu;
   }
   return cases;
 }

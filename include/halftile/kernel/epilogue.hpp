@@ -22,6 +22,10 @@ struct Run {
   std::int64_t col;
   int count;
   bool down;
+  /// Of the matrix that the run is in, from the view's own: in a batch, they differ.
+  std::int64_t offset_bytes = 0;
+
+  [[nodiscard]] HALFTILE_DEVICE Run moved_by(std::int64_t bytes) const { return {row, col, count, down, bytes}; }
 
   template <class View>
   [[nodiscard]] HALFTILE_DEVICE std::int64_t stride(const View& view) const {
@@ -31,7 +35,7 @@ struct Run {
   /// Moves the run between a view and registers: in chunks where it is whole and aligned.
   template <class T, class View, class MoveChunk, class MoveElement>
   HALFTILE_DEVICE void visit(const View& view, MoveChunk move_chunk, MoveElement move_element) const {
-    auto* first = address<T>(view, row, col);
+    auto* first = address<T>(view, row, col) + offset_bytes / static_cast<int>(sizeof(T));
     const std::int64_t step = stride(view);
     if (step == 1 && count == kLength && reinterpret_cast<std::uintptr_t>(first) % 16 == 0) {
       move_chunk(first);
@@ -159,12 +163,19 @@ class FusedEpilogue {
   }
 
   HALFTILE_DEVICE void finish(const detail::Run& run, detail::Run::Values& values) const {
+    apply(run, run, values);
+    run.store(terms_.d, values);
+  }
+
+  /// All of `finish` but the store.
+  HALFTILE_DEVICE void apply(const detail::Run& in_addend, const detail::Run& in_bias,
+                             detail::Run::Values& values) const {
     const detail::EpilogueFormula<Function> formula{terms_.alpha, terms_.beta, terms_.function};
     HALFTILE_UNROLL
     for (float& value : values) value = formula.scale(value);
     formula.finish(
-        values, [&](auto add) { run.load(terms_.addend, add); }, [&](auto add) { run.load(terms_.bias, add); });
-    run.store(terms_.d, values);
+        values, [&](auto add) { in_addend.load(terms_.addend, add); },
+        [&](auto add) { in_bias.load(terms_.bias, add); });
   }
 
  private:

@@ -154,10 +154,10 @@ def from_quantized(source: Quantized | QuantizedMatrix, dtype: torch.dtype, spar
         check_matrix(source, "a weight")
         rows, cols = source.shape
         return zeros(rows, cols, dtype, source.codes.device, Scheme.of(source, bool(sparse)))
-    matrix = source if isinstance(source, QuantizedMatrix) else prepack(source, sparse)
+    matrix: QuantizedMatrix = source if isinstance(source, QuantizedMatrix) else prepack(source, sparse)
     if matrix is source or matrix._framework is not FRAMEWORK:
         matrix = matrix._copy(FRAMEWORK, memory_of(matrix.device))
-    return Prepacked(dtype, *matrix.shape, json.dumps(matrix._scheme), matrix._packed.is_cuda), matrix._packed
+    return Prepacked(dtype, *matrix._shape, json.dumps(matrix._scheme), matrix._packed.is_cuda), matrix._packed
 
 
 def from_portable(parts: dict[str, Any]) -> Encoded:

@@ -18,11 +18,6 @@ double cost(std::int64_t rows, std::int64_t cols) {
   return (static_cast<double>(rows) + kElementCost) * (static_cast<double>(cols) + kElementCost);
 }
 
-double nanoseconds(const Problem& problem) {
-  return cost(problem.m(), problem.n()) * (static_cast<double>(problem.k()) + kElementCost) *
-         kNanosecondsPerMultiplyAdd;
-}
-
 template <class View>
 void clear_unused_strides(View& view) {
   if (view.rows <= 1 || view.cols == 0) view.row_stride = 0;
@@ -71,6 +66,11 @@ int block_depth(const Problem& problem, const Method& method) {
 }
 
 }  // namespace
+
+double nanoseconds(const Problem& problem) {
+  return cost(problem.m(), problem.n()) * (static_cast<double>(problem.k()) + kElementCost) *
+         kNanosecondsPerMultiplyAdd;
+}
 
 Blocking::Blocking(const Problem& given, const Methods& methods, const Context& context)
     : problem(orient(given)),

@@ -8,6 +8,12 @@
 
 namespace halftile::detail::cpu {
 
+/// No blocking takes more scratch memory for each worker.
+inline constexpr std::size_t kMostWorkerBytes = 3 << 20;
+
+/// About how long a product takes on one thread.
+double nanoseconds(const Problem& problem);
+
 struct Blocking {
   Blocking(const Problem& given, const Methods& methods, const Context& context);
 

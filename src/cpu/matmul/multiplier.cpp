@@ -9,11 +9,13 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <tuple>
 
 #include "core/fail.hpp"
 #include "core/types.hpp"
 #include "cpu/isa/isa.hpp"
 #include "cpu/matmul/blocking.hpp"
+#include "cpu/matmul/members.hpp"
 #include "cpu/pack/quantized_packing.hpp"
 
 namespace halftile::detail::cpu {
@@ -41,11 +43,19 @@ void copy_integers(const ConstMatrixView& acc, const MatrixView& d) {
   }
 }
 
+/// With a gate, a tile takes two passes. The first leaves its results in f32, laid out as the accumulators are, and
+/// the second multiplies its sums by those.
+struct GatePass {
+  float* results = nullptr;
+  bool is_second = false;
+};
+
 /// Computes one tile of D.
 class Tile {
  public:
-  Tile(const Blocking& blocking, const Methods& methods, std::int64_t index)
-      : blocking_(blocking),
+  Tile(const Blocking& blocking, const Methods& methods, std::int64_t index, GatePass gate = {})
+      : gate_(gate),
+        blocking_(blocking),
         problem_(blocking.problem),
         methods_(methods),
         first_row_(index % blocking.row_tiles() * blocking.tile_rows),
@@ -155,9 +165,26 @@ class Tile {
     ConstMatrixView view{args.acc, DType::f32, rows, cols_, blocking_.acc_stride(), 1};
     if (blocking_.method.acc_is_column_major) std::swap(view.row_stride, view.col_stride);
     if (part.d.dtype == DType::i32) return copy_integers(view, part.d);
+    if (gate_.results != nullptr) apply_gate(part, args.acc, view, row);
     methods_.finish(part, view);
   }
 
+  void apply_gate(Problem& part, float* acc, const ConstMatrixView& view, std::int64_t row) const {
+    float* const results =
+        gate_.results + (row - first_row_) / blocking_.method.a_block_rows * blocking_.block_acc_words();
+    if (!gate_.is_second) {
+      part.d = {results, DType::f32, view.rows, view.cols, view.row_stride, view.col_stride};
+      return;
+    }
+    const ConstMatrixView lines = blocking_.method.acc_is_column_major ? view.transposed() : view;
+    for (std::int64_t line = 0; line < lines.rows; ++line) {
+      const std::int64_t first = line * lines.row_stride;
+      for (std::int64_t i = first; i < first + lines.cols; ++i) acc[i] *= results[i];
+    }
+    part.epilogue = {};
+  }
+
+  GatePass gate_;
   const Blocking& blocking_;
   const Problem& problem_;
   const Methods& methods_;
@@ -171,6 +198,38 @@ class Tile {
 std::size_t scratch_bytes_of(const Blocking& blocking) {
   return blocking.team.workers() * blocking.worker_words() * sizeof(float);
 }
+
+/// One member of a batch, cut for some threads.
+class Member {
+ public:
+  Member(const Problem& problem, const Methods& methods, int threads)
+      : methods_(methods), blocking_(problem, methods, {.threads = threads}) {
+    if (!problem.batch.is_gated) return;
+    // The same shapes and strides give the same tiles.
+    Problem up = problem;
+    up.a.data = problem.batch.up;
+    up_.emplace(up, methods, Context{.threads = threads});
+  }
+
+  [[nodiscard]] std::int64_t worker_words() const {
+    const std::int64_t blocks = up_ ? kernel::ceil_div(blocking_.tile_rows, blocking_.method.a_block_rows) : 0;
+    return blocking_.worker_words() + blocks * blocking_.block_acc_words();
+  }
+
+  /// Computes one of `pieces` equal shares of the tiles.
+  void compute(int piece, int pieces, float* scratch) const {
+    float* const gate = up_ ? scratch + blocking_.worker_words() : nullptr;
+    for (std::int64_t tile = piece; tile < blocking_.tiles(); tile += pieces) {
+      Tile(blocking_, methods_, tile, {gate}).compute(scratch);
+      if (up_) Tile(*up_, methods_, tile, {gate, /*is_second=*/true}).compute(scratch);
+    }
+  }
+
+ private:
+  const Methods& methods_;
+  Blocking blocking_;
+  std::optional<Blocking> up_;
+};
 
 /// Refuses a type that `with_type` or `with_cell` has no branch for, even if a row of the table offers it.
 void check_kernel_types(const Problem& problem) {
@@ -236,11 +295,15 @@ class CpuMultiplier final : public Multiplier {
   }
 
   [[nodiscard]] std::size_t scratch_bytes(const Problem& problem, const Context& context) const override {
+    // The groups' sizes must play no part, so they get what any product with a gate can need.
+    if (problem.batch.is_grouped()) return available_threads(context) * 2 * kMostWorkerBytes;
+    if (!problem.batch.is_one_product()) return plan(Members(problem), context).scratch_bytes();
     return scratch_bytes_of(Blocking(problem, choose(problem, context).methods, context));
   }
 
   void multiply(const Problem& problem, const Context& context) const override {
     check_kernel_types(problem);
+    if (!problem.batch.is_one_product()) return multiply_members(problem, context);
     const Methods& chosen = choose(problem, context).methods;
     const Blocking blocking(problem, chosen, context);
     const Scratch scratch(runtime_, scratch_bytes_of(blocking), context);
@@ -250,6 +313,49 @@ class CpuMultiplier final : public Multiplier {
   }
 
  private:
+  struct Plan {
+    Team team;
+    int most_pieces;
+    std::int64_t worker_words;
+
+    [[nodiscard]] std::size_t scratch_bytes() const { return team.workers() * worker_words * sizeof(float); }
+  };
+
+  [[nodiscard]] Plan plan(const Members& members, const Context& context) const {
+    const int threads = available_threads(context);
+    double total = 0;
+    int most_pieces = 1;
+    std::int64_t words = 0;
+    for (std::int64_t index = 0; index < (members.are_alike() ? 1 : members.size()); ++index) {
+      const Problem problem = members.at(index);
+      const int pieces = members.threads_for(index, threads);
+      total += nanoseconds(problem) * (problem.batch.is_gated ? 2 : 1);
+      most_pieces = std::max(most_pieces, pieces);
+      words = std::max(words, Member(problem, choose(problem, context).methods, pieces).worker_words());
+    }
+    return {Team(context, members.are_alike() ? total * static_cast<double>(members.size()) : total), most_pieces,
+            words};
+  }
+
+  /// The pieces of all members share one team, so that small ones do not each wait for their slowest thread.
+  void multiply_members(const Problem& whole, const Context& context) const {
+    std::ignore = choose(whole, context);  // Refuses a wrong name, even if every group is empty.
+    const Members members(whole);
+    const Plan planned = plan(members, context);
+    const Scratch scratch(runtime_, planned.scratch_bytes(), context);
+    const int threads = available_threads(context);
+    planned.team.for_each(members.size() * planned.most_pieces, [&](std::int64_t task, int worker) {
+      const std::int64_t index = task / planned.most_pieces;
+      const auto piece = static_cast<int>(task % planned.most_pieces);
+      const int pieces = members.threads_for(index, threads);
+      if (piece >= pieces) return;
+      const Problem problem = members.at(index);
+      Member(problem, choose(problem, context).methods, pieces)
+          .compute(piece, pieces, reinterpret_cast<float*>(scratch.data()) + worker * planned.worker_words);
+    });
+    members.clear_the_rest();
+  }
+
   [[nodiscard]] const KernelSet& choose(const Problem& problem, const Context& context) const {
     const auto find = [&](std::string_view wanted) {
       return std::find_if(sets_.begin(), sets_.end(), [&](const KernelSet& set) { return name(set.isa) == wanted; });

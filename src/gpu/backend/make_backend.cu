@@ -14,6 +14,7 @@ detail::Backend make_backend<kernel::kTarget>(std::unique_ptr<detail::Runtime> r
                                               KernelTable preferred) {
   for_each_index<0, kPortableParts>([&]<int kPart>() { add_portable_kernels<kPart>(preferred); });
   for_each_index<0, kQuantizedParts>([&]<int kPart>() { add_quantized_kernels<kPart>(preferred); });
+  for_each_index<0, kBatchedParts>([&]<int kPart>() { add_batched_kernels<kPart>(preferred); });
   detail::Backend backend{};
   backend.packer = make_packer(*runtime, chip);
   backend.multiplier = std::make_unique<Multiplier>(*runtime, chip, std::move(preferred), copy_rows);

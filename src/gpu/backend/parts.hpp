@@ -6,6 +6,7 @@
 #include <halftile/kernel/arch/target.hpp>
 
 #include "core/backend.hpp"
+#include "gpu/select/aligned_operand.hpp"
 #include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
@@ -17,6 +18,6 @@ std::unique_ptr<detail::Quantizer> make_quantizer(const detail::Runtime& runtime
 std::unique_ptr<detail::Prepacker> make_prepacker(const detail::Runtime& runtime);
 
 /// As `Multiplier::CopyRows`.
-void copy_rows(const ConstMatrixView& from, const MatrixView& to, void* stream);
+void copy_rows(const ConstMatrixView& from, const MatrixView& to, const CopiedMembers& members, void* stream);
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

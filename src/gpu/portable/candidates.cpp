@@ -6,11 +6,30 @@
 namespace halftile::gpu {
 namespace {
 
+std::int64_t count_row_tiles(const Problem& problem, PortableTile tile) {
+  return ceil_div(problem.m(), problem.batch.is_gated ? tile.rows / 2 : tile.rows);
+}
+
+/// The members that have work, if tokens are spread evenly over the groups.
+std::int64_t count_members(const Problem& problem) {
+  return problem.batch.is_grouped() ? std::min(problem.batch.axes.count, problem.n()) : problem.batch.axes.count;
+}
+
+std::int64_t member_cols(const Problem& problem) {
+  return problem.batch.is_grouped() ? ceil_div(problem.n(), count_members(problem)) : problem.n();
+}
+
 std::int64_t count_tiles(const Problem& problem, PortableTile tile) {
-  return ceil_div(problem.m(), tile.rows) * ceil_div(problem.n(), tile.cols);
+  return count_members(problem) * count_row_tiles(problem, tile) * ceil_div(member_cols(problem), tile.cols);
 }
 
 }  // namespace
+
+std::int64_t most_column_tiles(const Problem& problem, int tile_cols) {
+  // With this many pieces, each can have a tile with one column.
+  const std::int64_t pieces = problem.batch.is_grouped() ? std::min(problem.batch.axes.count + 1, problem.n()) : 1;
+  return pieces + (problem.n() - pieces) / tile_cols;
+}
 
 void portable_candidates(const Chip& chip, const Problem& problem, PortableTile tile, const VisitConfig& visit) {
   constexpr std::int64_t kMaxCount = 1 << 30;
@@ -23,6 +42,11 @@ void portable_candidates(const Chip& chip, const Problem& problem, PortableTile 
   if (problem.formats().a.is_quantized() && problem.k() / 32 > kMaxCount) return;  // Its groups are counted in an int.
   // A block's int8 sums have 32 bits, so a long K is always split.
   const std::int64_t fewest = problem.b.dtype == DType::int8 ? ceil_div(problem.k(), detail::kMaxInt8Depth) : 1;
+  if (!problem.batch.is_one_product()) {
+    const bool fits = most_column_tiles(problem, tile.cols) <= kMaxCount / count_row_tiles(problem, tile);
+    if (fits && fewest <= 1) visit({tile.rows, tile.cols, tile.stages});
+    return;
+  }
   if (fewest > kMaxArrivals || tiles * fewest > kMaxCount) return;
   // A tile of 16 rows that reads as much of A as of B pays only while it leaves processors idle.
   const auto [a, b] = problem.formats();
@@ -60,8 +84,10 @@ double portable_cost(const Chip& chip, const Problem& problem, PortableTile tile
   const double resident = std::floor(chip.shared_bytes_per_processor / (step_bytes * tile.stages + 1024));
   const auto blocks = static_cast<double>(ceil_div(count_tiles(problem, tile) * splits, chip.processors));
   const double step = std::max(blocks * busy_step, std::ceil(blocks / resident) * lone_step);
-  const double bytes_per_k = static_cast<double>(problem.m()) * a.bytes_per_element() +
-                             static_cast<double>(problem.n()) * b.bytes_per_element();
+  const double bytes_per_k =
+      static_cast<double>(count_members(problem)) *
+      (static_cast<double>(problem.m()) * a.bytes_per_element() * (problem.batch.is_gated ? 2 : 1) +
+       static_cast<double>(member_cols(problem)) * b.bytes_per_element());
   const double memory = static_cast<double>(problem.k()) * bytes_per_k / chip.memory_bytes_per_microsecond;
   const double loop = std::max(static_cast<double>(ceil_div(ceil_div(problem.k(), tile.depth), splits)) * step, memory);
   const double reduction =

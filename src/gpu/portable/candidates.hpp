@@ -25,6 +25,9 @@ struct PortableTile {
   int stages;
 };
 
+/// Across one member of a batch or, as each starts a new tile, across all groups and the columns after them.
+std::int64_t most_column_tiles(const Problem& problem, int tile_cols);
+
 void portable_candidates(const Chip& chip, const Problem& problem, PortableTile tile, const VisitConfig& visit);
 
 /// In microseconds.

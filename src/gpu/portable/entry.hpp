@@ -1,4 +1,4 @@
-// What the table's entries for the two portable kernels share.
+// What the table's entries for the portable kernels share.
 #pragma once
 
 #include <cstddef>
@@ -22,11 +22,14 @@ KernelEntry portable_entry(Formats formats, decltype(KernelEntry::launch) launch
   const auto cost = [](const Chip& chip, const Problem& problem, const Config& config) {
     return portable_cost(chip, problem, kTile, config.splits);
   };
-  const auto scratch_bytes = [](const Problem& problem, const Config& config) {
-    const std::int64_t tiles = ceil_div(problem.m(), Tile::kM) * ceil_div(problem.n(), Tile::kN);
-    return Kernel::scratch_bytes(static_cast<int>(tiles), config.splits);
-  };
-  return {{Kernels::kName, formats}, candidates, cost, launch, scratch_bytes, /*reads_whole_chunks=*/true};
+  KernelEntry entry{{Kernels::kName, formats}, candidates, cost, launch, nullptr, /*reads_whole_chunks=*/true};
+  if constexpr (requires { Kernel::scratch_bytes(1, 1); }) {
+    entry.scratch_bytes = [](const Problem& problem, const Config& config) {
+      const std::int64_t tiles = ceil_div(problem.m(), Tile::kM) * ceil_div(problem.n(), Tile::kN);
+      return Kernel::scratch_bytes(static_cast<int>(tiles), config.splits);
+    };
+  }
+  return entry;
 }
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

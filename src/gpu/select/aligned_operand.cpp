@@ -30,7 +30,8 @@ bool make_aligned_rows(ConstMatrixView& view) {
   return true;
 }
 
-AlignedOperand::AlignedOperand(const ConstMatrixView& operand, bool whole_chunks, bool k_major) : view(operand) {
+AlignedOperand::AlignedOperand(const ConstMatrixView& operand, bool whole_chunks, bool k_major, bool may_stay)
+    : view(operand) {
   if (operand.cols == 0) {
     view.row_stride = 0;
     view.col_stride = 1;
@@ -38,7 +39,7 @@ AlignedOperand::AlignedOperand(const ConstMatrixView& operand, bool whole_chunks
   }
   const int chunk = chunk_elements(operand.dtype);
   const auto serves = [&](ConstMatrixView& rows) {
-    return (!whole_chunks || rows.cols % chunk == 0) && make_aligned_rows(rows);
+    return may_stay && (!whole_chunks || rows.cols % chunk == 0) && make_aligned_rows(rows);
   };
   if (serves(view)) return;
   ConstMatrixView lines = operand.transposed();

@@ -36,8 +36,8 @@ constexpr bool takes(Formats own, Formats given) {
 /// lines that start on 16 bytes.
 ///
 /// Choices are remembered. So candidates and costs may depend on the chip, the activation, the weight's quantised
-/// format and `fast_accumulation`, and on the shapes, strides, types and alignment of the operands, the result and the
-/// addend, but on nothing else.
+/// format and `fast_accumulation`, the kind and size of the batch, and on the shapes, strides, types and alignment of
+/// the operands, the result and the addend, but on nothing else.
 struct KernelEntry {
   detail::KernelRow row;
   /// There are none if the kernel cannot run the problem.
@@ -50,6 +50,8 @@ struct KernelEntry {
   /// Whether it reads all 16 bytes of the chunk that a line ends in. Such an operand is then copied, so that nothing
   /// outside it is touched: minding the end in the main loop costs a sixth of the speed.
   bool reads_whole_chunks = false;
+  /// Whether it takes the problems with a batch, groups or a gate, and not those of one product.
+  bool is_batched = false;
 };
 
 using KernelTable = std::vector<KernelEntry>;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -13,22 +15,57 @@ namespace {
 
 constexpr std::int64_t kShortSide = 32;
 
+using detail::Batch;
+
+/// Whether every member of an operand is aligned to 16 bytes if its first is. The `up` of a gate counts with A.
+bool members_are_aligned(const Batch& batch, Batch::Array array) {
+  std::uintptr_t bits = array == Batch::kA ? reinterpret_cast<std::uintptr_t>(batch.up) : 0;
+  for (int i = 0; i < batch.axes.rank; ++i) {
+    bits |= batch.axes.at[i].strides[array] | (array == Batch::kA ? batch.axes.at[i].strides[Batch::kUp] : 0);
+  }
+  return bits % 16 == 0;
+}
+
 /// A problem as the kernels will see it. An operand that needs a copy has null data.
 struct AlignedProblem {
   AlignedProblem(const Problem& original, bool whole_chunks) : problem(original) {
+    const Batch& batch = original.batch;
     if (!original.a.is_packed()) {
-      const AlignedOperand a(original.a, whole_chunks);
+      const AlignedOperand a(original.a, whole_chunks, /*k_major=*/false, members_are_aligned(batch, Batch::kA));
       problem.a = a.view;
-      a_bytes = a.copy_bytes;
+      make_room(Batch::kA, a.copy_bytes);
+      if (batch.is_gated) make_room(Batch::kUp, a.copy_bytes);
     }
-    const AlignedOperand b(original.b.transposed(), whole_chunks, /*k_major=*/detail::is_code(original.a.dtype));
+    // A group may start at any token, so each token's line must be aligned.
+    const bool k_major = detail::is_code(original.a.dtype) || batch.is_grouped();
+    const AlignedOperand b(original.b.transposed(), whole_chunks, k_major, members_are_aligned(batch, Batch::kB));
     problem.b = b.view.transposed();
-    b_bytes = b.copy_bytes;
+    make_room(Batch::kB, b.copy_bytes);
+  }
+
+  /// The copies of an operand's members lie one after another. One that is broadcast is copied once.
+  void make_room(Batch::Array array, std::size_t bytes) {
+    for (int i = 0; i < problem.batch.axes.rank && bytes != 0; ++i) {
+      auto& [size, strides] = problem.batch.axes.at[i];
+      if (strides[array] == 0) continue;
+      strides[array] = static_cast<std::int64_t>(bytes);
+      bytes *= size;
+    }
+    copy_bytes.at(array) = bytes;
+  }
+
+  [[nodiscard]] CopiedMembers members_to_copy(const Batch& original, Batch::Array array) const {
+    CopiedMembers members;
+    for (int i = 0; i < original.axes.rank; ++i) {
+      const auto& [size, strides] = original.axes.at[i];
+      if (strides[array] != 0)
+        std::ignore = members.append({size, {strides[array], problem.batch.axes.at[i].strides[array]}});
+    }
+    return members;
   }
 
   Problem problem;
-  std::size_t a_bytes = 0;
-  std::size_t b_bytes = 0;
+  std::array<std::size_t, 3> copy_bytes{};  ///< Of A, `up` and B
 };
 
 /// All that a kernel may look at to choose its candidates.
@@ -54,7 +91,10 @@ struct Signature {
         formats(problem.formats()),
         weight(problem.quantization.a),
         has_zero_points(problem.quantization.b_zero_points.data != nullptr),
-        fast_accumulation(problem.quantization.fast_accumulation) {}
+        fast_accumulation(problem.quantization.fast_accumulation),
+        members(problem.batch.axes.count),
+        batch{problem.batch.is_grouped(), problem.batch.is_gated, members_are_aligned(problem.batch, Batch::kA),
+              members_are_aligned(problem.batch, Batch::kB)} {}
 
   bool operator==(const Signature&) const = default;
 
@@ -64,6 +104,8 @@ struct Signature {
   QuantizedFormat weight{};
   bool has_zero_points = false;
   bool fast_accumulation = false;
+  std::int64_t members = 0;
+  std::array<bool, 4> batch{};
 };
 
 std::vector<detail::KernelRow> rows_of(const KernelTable& entries) {
@@ -80,7 +122,7 @@ struct Multiplier::Launch {
 
   [[nodiscard]] std::size_t scratch_bytes() const {
     const auto kernels_own = choice.kernel->scratch_bytes;
-    return aligned.a_bytes + aligned.b_bytes +
+    return std::reduce(aligned.copy_bytes.begin(), aligned.copy_bytes.end()) +
            (kernels_own == nullptr ? 0 : kernels_own(choice.orient(aligned.problem), choice.config));
   }
 
@@ -113,8 +155,10 @@ void Multiplier::for_each_candidate(const Chip& chip, const Problem& problem, st
   for (const bool transposed : {false, true}) {
     // Tiles adapt to N more finely than to M, so a side that is short enough for N alone always goes there.
     const auto [m, n] = transposed ? std::pair(problem.n(), problem.m()) : std::pair(problem.m(), problem.n());
-    if (problem.a.is_packed() ? transposed : m <= kShortSide && (m < n || (m == n && transposed))) continue;
+    const bool is_fixed = problem.a.is_packed() || problem.batch.is_grouped() || problem.batch.is_gated;
+    if (is_fixed ? transposed : m <= kShortSide && (m < n || (m == n && transposed))) continue;
     for (const KernelEntry& entry : entries_) {
+      if (entry.is_batched == problem.batch.is_one_product()) continue;
       if (wanted != entry.row.name && wanted != first_word(entry.row.name)) continue;
       Candidate candidate{&entry, {}, transposed};
       const Problem seen = candidate.orient(aligned[entry.reads_whole_chunks ? 1 : 0]);
@@ -200,18 +244,24 @@ void Multiplier::multiply(const Problem& problem, const Context& context) const 
     Launch launch = prepare(problem, context);
     const detail::Scratch scratch(runtime_, launch.scratch_bytes(), context);
     std::byte* next = scratch.data();
-    const auto align = [&](const ConstMatrixView& from, ConstMatrixView& to, std::size_t bytes) {
-      if (bytes == 0) return;
+    Problem& aligned = launch.aligned.problem;
+    // Copies an operand if it must be, and returns where the kernel finds it.
+    const auto align = [&](Batch::Array array, ConstMatrixView from, const void* data, const ConstMatrixView& to) {
+      const std::size_t bytes = launch.aligned.copy_bytes.at(array);
+      if (bytes == 0) return data;
+      from.data = data;
       const MatrixView copy{next, to.dtype, to.rows, to.cols, to.row_stride, to.col_stride, to.device};
       const bool as_rows = copy.col_stride == 1;
-      copy_rows_(as_rows ? from : from.transposed(), as_rows ? copy : copy.transposed(), context.stream);
-      to = copy;
+      copy_rows_(as_rows ? from : from.transposed(), as_rows ? copy : copy.transposed(),
+                 launch.aligned.members_to_copy(problem.batch, array), context.stream);
       next += bytes;
+      return static_cast<const void*>(copy.data);
     };
-    auto& [chip, aligned, choice] = launch;
-    align(problem.a, aligned.problem.a, aligned.a_bytes);
-    align(problem.b, aligned.problem.b, aligned.b_bytes);
-    choice.kernel->launch(chip, choice.orient(aligned.problem), choice.config, next, context.stream);
+    aligned.a.data = align(Batch::kA, problem.a, problem.a.data, aligned.a);
+    aligned.batch.up = align(Batch::kUp, problem.a, problem.batch.up, aligned.a);
+    aligned.b.data = align(Batch::kB, problem.b, problem.b.data, aligned.b);
+    const Candidate& choice = launch.choice;
+    choice.kernel->launch(launch.chip, choice.orient(aligned), choice.config, next, context.stream);
   });
 }
 

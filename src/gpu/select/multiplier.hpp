@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/backend.hpp"
+#include "gpu/select/aligned_operand.hpp"
 #include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu {
@@ -15,7 +16,8 @@ namespace halftile::gpu {
 class Multiplier final : public detail::Multiplier {
  public:
   /// Copies between views of one shape and type; `to` has aligned rows.
-  using CopyRows = void (*)(const ConstMatrixView& from, const MatrixView& to, void* stream);
+  using CopyRows = void (*)(const ConstMatrixView& from, const MatrixView& to, const CopiedMembers& members,
+                            void* stream);
 
   /// The kernels that share the first one's first word are the default. The last one must take every problem.
   Multiplier(const detail::Runtime& runtime, const Chip& chip, KernelTable entries, CopyRows copy_rows);

@@ -22,6 +22,10 @@ struct QuantizedCdnaKernels : Named {
   template <DType>
   using ExpandingTiles = std::tuple<ExpandingTile>;
   using ByteTiles = std::tuple<ByteTile>;
+
+  /// For the batched kernel, which also takes 16-bit weights. A step is 128 bytes of each token.
+  template <bool kQuantized, int kTokenBytes>
+  using BatchedTiles = std::tuple<Tile<128, ByteTile::kN, 128 / kTokenBytes, 4, 1, 2>>;
 };
 
 using QuantizedKernels =

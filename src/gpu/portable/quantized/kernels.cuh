@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <tuple>
+#include <type_traits>
 
 #include "gpu/common/grid_parts.hpp"
 #include "gpu/portable/entry.hpp"
@@ -38,23 +39,29 @@ void add_quantized_tiles(KernelTable& table, Formats formats, std::tuple<Tiles..
    ...);
 }
 
-/// Appends the entries that `Kernels` has for one row of `kQuantizedGpuFormats`.
+template <class Kernels, int kRow>
+auto quantized_instruction() {
+  constexpr Formats kFormats = kQuantizedGpuFormats[kRow];
+  constexpr bool kSparse = kFormats.a.sparsity == Sparsity::two_of_four;
+  if constexpr (kFormats.b.element == DType::int8) {
+    return typename Kernels::template Int8<kSparse>{};
+  } else if constexpr (kFormats.b.element == DType::fp8) {
+    return typename Kernels::template Fp8<kSparse>{};
+  } else {
+    return typename Kernels::template Expanding<kFormats.a.element, Element<kFormats.b.element>, kSparse>{};
+  }
+}
+
+/// The instruction policy that `Kernels` has for one row of `kQuantizedGpuFormats`.
+template <class Kernels, int kRow>
+using QuantizedInstruction = decltype(quantized_instruction<Kernels, kRow>());
+
 template <class Kernels, int kRow>
 void add_quantized_row(KernelTable& table) {
   constexpr Formats kFormats = kQuantizedGpuFormats[kRow];
-  constexpr DType kCode = kFormats.a.element;
-  constexpr DType kTokens = kFormats.b.element;
-  constexpr bool kSparse = kFormats.a.sparsity == Sparsity::two_of_four;
-  if constexpr (kTokens == DType::int8) {
-    add_quantized_tiles<Kernels, typename Kernels::template Int8<kSparse>>(table, kFormats,
-                                                                           typename Kernels::ByteTiles{});
-  } else if constexpr (kTokens == DType::fp8) {
-    add_quantized_tiles<Kernels, typename Kernels::template Fp8<kSparse>>(table, kFormats,
-                                                                          typename Kernels::ByteTiles{});
-  } else {
-    using Instruction = typename Kernels::template Expanding<kCode, Element<kTokens>, kSparse>;
-    add_quantized_tiles<Kernels, Instruction>(table, kFormats, typename Kernels::template ExpandingTiles<kCode>{});
-  }
+  using Tiles = std::conditional_t<kFormats.b.is_quantized(), typename Kernels::ByteTiles,
+                                   typename Kernels::template ExpandingTiles<kFormats.a.element>>;
+  add_quantized_tiles<Kernels, QuantizedInstruction<Kernels, kRow>>(table, kFormats, Tiles{});
 }
 
 template <int kPart>

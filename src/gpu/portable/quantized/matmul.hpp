@@ -18,8 +18,7 @@
 #include <halftile/kernel/arrival.hpp>
 #include <halftile/kernel/main_loop.hpp>
 
-#include "gpu/portable/quantized/token_tile.hpp"
-#include "gpu/portable/quantized/weight_tile.hpp"
+#include "gpu/portable/quantized/scales.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
@@ -40,9 +39,6 @@ struct QuantizedMatmul {
  private:
   using Token = typename Instruction::Token;
   static constexpr bool kInt8 = std::is_same_v<Token, std::int8_t>;
-  static constexpr bool kExpands = sizeof(Token) == 2;
-  using Sum = std::conditional_t<kInt8, int, float>;
-  using Total = std::conditional_t<kInt8, std::int64_t, float>;
 
   using Position = kernel::Position;
   using Run = kernel::detail::Run;
@@ -52,18 +48,13 @@ struct QuantizedMatmul {
   using LoaderB = TokenLoader<Token, Tile::kN, Tile::kK, kThreads>;
   using Pipeline = kernel::detail::Pipeline<Tile::kStages, LoaderA, LoaderB>;
   using Staged = kernel::detail::StagedAccumulators<Tile::kM, Tile::kN, Waves::kSlices>;
-  static_assert(Tile::kM <= kThreads && Tile::kN <= kThreads, "a thread loads one row's scale: use more waves");
-
-  // Shared memory holds the stages, which the accumulators then overwrite. After them come these arrays, with an
-  // element for each row or token of the tile.
-  static constexpr int kRowScales = std::max(Pipeline::kBytes, Staged::kBytes);
-  static constexpr int kRowReciprocals = kRowScales + 4 * Tile::kM;
-  static constexpr int kTokenScales = kRowReciprocals + (kExpands ? 4 * Tile::kM : 0);
-  static constexpr int kRowSums = kTokenScales + (kExpands ? 0 : 4 * Tile::kN);
-  static constexpr int kZeroPoints = kRowSums + (kInt8 ? 8 * Tile::kM : 0);
+  // Shared memory holds the stages, which the accumulators then overwrite, and after them the scales.
+  using Scales = TileScales<Tile, Instruction, std::max(Pipeline::kBytes, Staged::kBytes)>;
+  using Sum = typename Scales::Sum;
+  using Total = typename Scales::Total;
 
  public:
-  static constexpr int kSharedBytes = kZeroPoints + (kInt8 ? 4 * Tile::kN : 0);
+  static constexpr int kSharedBytes = Scales::kEnd;
 
   static constexpr std::size_t scratch_bytes(int tiles, int splits) {
     return splits == 1 ? 0 : tiles * (sizeof(Sum) * splits * Tile::kM * Tile::kN + sizeof(std::uint64_t));
@@ -103,49 +94,17 @@ struct QuantizedMatmul {
     Pipeline::run(
         loader_a, loader_b, steps.count,
         [&] {
-          load_row_scale(row);
-          if constexpr (!kExpands) load_token_scale(col);
+          const int i = kernel::thread_index();
+          Scales::load_row(a.data, a.packing, row + i < epilogue.terms().d.rows ? row + i : row);
+          Scales::load_token(b, col + i < epilogue.terms().d.cols ? col + i : col);
           if (splits > 1) arrival(work).prepare();
         },
         [&](int stage, int step) {
           const auto first_unit = static_cast<unsigned>(steps.first + step) * (Tile::kK / PackedWeight::kUnit);
-          const WeightStep<TileA> weights{Pipeline::tile_a(stage), a, first_unit, kRowReciprocals};
+          const WeightStep<TileA> weights{Pipeline::tile_a(stage), a, first_unit, Scales::kRowReciprocals};
           Waves::multiply(acc, coord, weights, Pipeline::tile_b(stage));
         });
-    kernel::barrier();  // Nobody still reads the stages.
-    Waves::for_each_accumulator(acc, coord.lane, [&](Sum& value, int, Position at) {
-      kernel::store_shared(staged.offset(coord.k_slice, {coord.wave_row + at.row, coord.wave_col + at.col}), value);
-    });
-    kernel::barrier();
-  }
-
-  HALFTILE_DEVICE void load_row_scale(std::int64_t first_row) const {
-    const int i = kernel::thread_index();
-    if (i >= Tile::kM) return;
-    const std::int64_t row = first_row + i < epilogue.terms().d.rows ? first_row + i : first_row;
-    const bool has_groups = a.packing.groups > 1;
-    // With groups it is a power of two, which only keeps expanded weights in range. f32 sums need none.
-    const float scale = has_groups && !kExpands ? 1 : reinterpret_cast<const float*>(a.data)[row];
-    kernel::store_shared(kRowScales + 4 * i, scale);
-    if constexpr (kExpands) {
-      const auto reciprocal = kernel::bit_cast<float>((254U << 23) - kernel::bit_cast<std::uint32_t>(scale));
-      kernel::store_shared(kRowReciprocals + 4 * i, has_groups ? reciprocal : 1.0F);
-    }
-    if constexpr (kInt8) {
-      kernel::store_shared(kRowSums + 8 * i, reinterpret_cast<const std::int64_t*>(a.data + a.packing.row_sums)[row]);
-    }
-  }
-
-  HALFTILE_DEVICE void load_token_scale(std::int64_t first_col) const {
-    const int i = kernel::thread_index();
-    if (i >= Tile::kN) return;
-    const std::int64_t col = first_col + i < epilogue.terms().d.cols ? first_col + i : first_col;
-    kernel::store_shared(kTokenScales + 4 * i, b.has_groups() ? 1.0F : kernel::load_float(b.scales, 0, col));
-    if constexpr (kInt8) {
-      const bool has_zero_point = b.zero_points.data != nullptr;
-      kernel::store_shared<int>(kZeroPoints + 4 * i,
-                                has_zero_point ? *kernel::address<std::int8_t>(b.zero_points, 0, col) : 0);
-    }
+    stage_accumulators<Waves>(acc, coord, staged);
   }
 
   /// Scratch holds a tile of partial sums for each block, in runs, then a counter for each tile.
@@ -181,16 +140,8 @@ struct QuantizedMatmul {
   }
 
   HALFTILE_DEVICE void finish(Position at, const Run& run, Total (&totals)[Run::kLength]) const {
-    const auto row = [&](int i) { return run.down ? at.row + i : at.row; };
-    const auto col = [&](int i) { return run.down ? at.col : at.col + i; };
+    Scales::subtract_zero_points(b, at, run.down, totals);
     if constexpr (kInt8) {
-      if (b.zero_points.data != nullptr) {
-        HALFTILE_UNROLL
-        for (int i = 0; i < Run::kLength; ++i) {
-          totals[i] -= kernel::load_shared<int>(kZeroPoints + 4 * col(i)) *
-                       kernel::load_shared<std::int64_t>(kRowSums + 8 * row(i));
-        }
-      }
       if (const MatrixView& d = epilogue.terms().d; d.dtype == DType::i32) {
         int* first = kernel::address<int>(d, run.row, run.col);
         HALFTILE_UNROLL
@@ -201,12 +152,7 @@ struct QuantizedMatmul {
       }
     }
     Run::Values values;
-    HALFTILE_UNROLL
-    for (int i = 0; i < Run::kLength; ++i) {
-      values[i] = static_cast<float>(totals[i]) * (1 / Instruction::kGain) *
-                  kernel::load_shared<float>(kRowScales + 4 * row(i));
-      if constexpr (!kExpands) values[i] *= kernel::load_shared<float>(kTokenScales + 4 * col(i));
-    }
+    Scales::apply(at, run.down, totals, values);
     epilogue.finish(run, values);
   }
 };

@@ -23,6 +23,12 @@ struct QuantizedSm80Kernels : Sm80Kernels {
   using ExpandingTiles =
       std::tuple<Tile<128, 128, 64, 4, 1, 3>, Tile<64, 16, 256, 2, 1, kCode == DType::int4 ? 4 : 3, 4>>;
   using ByteTiles = std::tuple<Tile<128, 128, 128, 4, 2, 3>, Tile<64, 16, 256, 4, 1, 4, 2>>;
+
+  /// For the batched kernel, which also takes 16-bit weights. A step is 128 bytes of each token.
+  template <bool kQuantized, int kTokenBytes>
+  using BatchedTiles =
+      std::tuple<Tile<128, kQuantized ? 64 : 128, 128 / kTokenBytes, kQuantized ? 4 : 2, kQuantized ? 1 : 2, 3>,
+                 Tile<128, 16, 128 / kTokenBytes, 4, 1, 4>>;
 };
 
 using QuantizedKernels = std::tuple<QuantizedSm80Kernels>;
