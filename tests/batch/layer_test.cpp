@@ -42,10 +42,10 @@ class Experts {
   Experts(Device device, Formats formats, std::int64_t count, Shape shape, std::uint64_t form, std::uint64_t seed) {
     const bool sparse = formats.a.sparsity == detail::Sparsity::two_of_four;
     if (!formats.a.is_quantized()) {
-      const Spacing spacing = pick<Spacing>({Spacing::padded, Spacing::padded, Spacing::odd_stride}, form, 0);
+      const auto spacing = pick<Spacing>({Spacing::padded, Spacing::padded, Spacing::odd_stride}, form, 0);
       floats_.emplace(device, formats.a.element, count, shape.m, shape.k, seed,
                       sparse ? Order::row_major : pick(kOrders, form, 1), spacing, sparse);
-      if (sparse) packed_ = floats_->compressed();
+      stack_ = sparse ? packed_.emplace(floats_->compressed()).view() : floats_->stack();
       return;
     }
     QuantizedFormat format{formats.a.element, Granularity::row(), DType::f32, false, sparse};
@@ -59,10 +59,10 @@ class Experts {
     views.reserve(count);
     for (std::int64_t i = 0; i < count; ++i)
       views.push_back(codes_.emplace_back(device, shape.m, shape.k, format, 100 * seed + i).view());
-    packed_ = prepack(views, sparse);
+    stack_ = packed_.emplace(prepack(views, sparse)).view();
   }
 
-  [[nodiscard]] StackView stack() const { return packed_ ? packed_->view() : floats_.value().stack(); }
+  [[nodiscard]] StackView stack() const { return stack_; }
   [[nodiscard]] double at(std::int64_t expert, std::int64_t row, std::int64_t col) const {
     return floats_ ? floats_->at(expert, row, col) : codes_[expert].at(row, col);
   }
@@ -71,6 +71,7 @@ class Experts {
   std::optional<Members> floats_;
   std::vector<Codes> codes_;
   std::optional<PackedStack> packed_;
+  StackView stack_;
 };
 
 struct Offsets {
