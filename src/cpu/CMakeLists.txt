@@ -5,6 +5,7 @@ halftile_add_part(halftile_cpu
   matmul/multiplier.cpp
   matmul/blocking.cpp
   matmul/members.cpp
+  matmul/kernel_sets.cpp
   pack/packer.cpp
   pack/prepacker.cpp
   platform.cpp
@@ -27,7 +28,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
     list(APPEND avx512 -Wno-maybe-uninitialized)
   endif()
   set(avx512bf16 ${avx512} -mavx512bf16)
-  foreach(file avx2 avx2_arrays avx2_quantized avx512 avx512_arrays avx512_quantized avx512bf16 avx512bf16_quantized)
+  set(avx512vnni ${avx512} -mavx512vnni)
+  set(amx ${avx512})  # The tile instructions are assembly.
+  set(HALFTILE_AMX_OPTIONS ${amx} CACHE INTERNAL "For the tests' model of AMX")
+  foreach(file amx avx2 avx2_arrays avx2_quantized avx512 avx512_arrays avx512_quantized avx512bf16 avx512bf16_quantized
+          avx512vnni)
     string(REGEX REPLACE "_.*" "" isa ${file})
     target_sources(halftile_cpu_kernels PRIVATE isa/${file}.cpp)
     set_source_files_properties(isa/${file}.cpp PROPERTIES COMPILE_OPTIONS "${${isa}}")

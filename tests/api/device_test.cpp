@@ -12,7 +12,8 @@ class Hardware : public testing::TestWithParam<Target> {};
 
 INSTANTIATE_TEST_SUITE_P(, Hardware,
                          testing::Values(Target{{}, "portable"}, Target{{}, "avx2"}, Target{{}, "avx512"},
-                                         Target{{}, "avx512bf16"}, Target{{Device::Kind::cuda}, "portable"},
+                                         Target{{}, "avx512bf16"}, Target{{}, "amx"},
+                                         Target{{Device::Kind::cuda}, "portable"},
                                          Target{{Device::Kind::cuda}, "hopper"},
                                          Target{{Device::Kind::hip}, "portable"}),
                          testing::PrintToStringParamName());

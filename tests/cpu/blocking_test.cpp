@@ -42,11 +42,11 @@ void* far_apart(std::uintptr_t i) { return reinterpret_cast<void*>(i << 43); }  
 
 TEST_P(CpuBlocks, ScratchMemoryDoesNotGrowWithTheProduct) {
   const Context one_thread{.threads = 1, .kernel = context().kernel};
-  for (const DType dtype : {DType::bf16, DType::f32}) {
+  for (const DType dtype : kFloatTypes) {
     const ConstMatrixView dense{far_apart(1), dtype, kSide, kSide};
     const SparseView sparse{far_apart(1), dtype, kSide, kSide};
     for (const Operand& a : {Operand(dense), Operand(dense.transposed()), Operand(sparse)}) {
-      for (const std::int64_t cols : {1, 4, 16, 24, 40, 64, 512, 1'000'000}) {
+      for (const std::int64_t cols : {1, 4, 10, 16, 24, 40, 64, 512, 1'000'000}) {
         const ConstMatrixView b{far_apart(2), dtype, kSide, cols};
         const MatrixView d{far_apart(3), dtype, kSide, cols};
         EXPECT_LT(workspace_bytes(Operation::matmul, a, b, d, {}, one_thread), 3 << 20) << cols << " columns";

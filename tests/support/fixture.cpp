@@ -11,6 +11,8 @@
 
 #include "api/find_backend.hpp"
 #include "core/fail.hpp"
+#include "cpu/matmul/kernel_sets.hpp"
+#include "cpu/tile_model.hpp"
 #include "support/random.hpp"
 
 namespace halftile::test {
@@ -42,6 +44,10 @@ std::int64_t emulated_budget(const std::vector<Case>& cases, std::int64_t whole_
   for (const Case& one : cases) total += emulated_cost(one);
   const std::int64_t millions = total <= 1'000'000 * whole_millions ? whole_millions : kSampleMillions;
   return 1'000'000 * static_cast<std::int64_t>(setting("HALFTILE_TEST_EMULATED", millions));
+}
+
+bool is_modelled(const Target& target) {
+  return target.device.kind == Device::Kind::emulator || target.kernel == kAmxModel;
 }
 
 /// All the cases, or a random few.
@@ -120,6 +126,7 @@ std::vector<Target> kernels_of(const std::vector<Device>& list) {
   for (const Device device : list) {
     for (const std::string& kernel : kernels(device)) targets.push_back({device, kernel});
   }
+  for (const auto& model : detail::cpu::unlisted_sets()) targets.push_back({{}, std::string(model.name)});
   return targets;
 }
 
@@ -197,13 +204,14 @@ void DeviceTest::SetUp() {
 
 void DeviceTest::check(const Cases& cases) {
   int count = 0;
-  check_each(sample(adapted(cases.list(), device()), on_emulator(), kWholeMillions), GetParam(), on_gpu(),
+  check_each(sample(adapted(cases.list(), device()), is_modelled(GetParam()), kWholeMillions), GetParam(), on_gpu(),
              [&](Trial& trial) { return call_and_check(trial, hash(0, ++count) % 2 == 0, device()); });
 }
 
 // A procedure makes several calls for each case, so an emulator can afford fewer cases.
 void DeviceTest::check(const Cases& cases, const Procedure& procedure) {
-  check_each(sample(adapted(cases.list(), device()), on_emulator(), kSampleMillions), GetParam(), on_gpu(), procedure);
+  check_each(sample(adapted(cases.list(), device()), is_modelled(GetParam()), kSampleMillions), GetParam(), on_gpu(),
+             procedure);
 }
 
 testing::AssertionResult refuses(const std::function<void()>& call, Error::Kind kind,

@@ -41,6 +41,20 @@ struct Avx512Base {
   static Floats load_f16(const Half* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
   static void store_f16(Half* to, Floats values) { store(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
 
+  static Words look_up(Words table, Words indices) {
+    return bit_cast<Words>(_mm512_permutexvar_epi32(bit_cast<__m512i>(indices), bit_cast<__m512i>(table)));
+  }
+
+  static Words shuffle_bytes(Words from, Words indices) {
+    return bit_cast<Words>(_mm512_shuffle_epi8(bit_cast<__m512i>(from), bit_cast<__m512i>(indices)));
+  }
+
+  // For int8 x int8, whose instructions here take bytes as they are. avx2_quantized.cpp says what these mean.
+  static constexpr int kInt8Parts = 1;
+  static Words signed_part(Words bytes, int /*part*/) { return bytes; }
+  static Words unsigned_part(Words bytes, int /*part*/) { return bytes; }
+  static Words sum_bytes(Words bytes) { return bit_cast<Words>(_mm512_sad_epu8(bit_cast<__m512i>(bytes), __m512i{})); }
+
   /// In the place of an f16's bits, a code is 2^8 too small. The mask drops the sign's copy and the other code.
   static Floats load_fp8(const void* pairs, int which) {
     const auto both = load<__m256i>(pairs);
@@ -91,13 +105,57 @@ struct Avx512Singles : Avx512Base<Arch> {
   }
 };
 
-#ifdef __AVX512BF16__
-/// Multiplies pairs of bf16 with vdpbf16ps, which reads subnormal inputs as zero and flushes subnormal sums.
+/// Makes pairs of bf16, which takes none of the instructions for that type.
 template <class Arch>
-struct Avx512Pairs : Avx512Base<Arch> {
+struct Avx512PairWords : Avx512Base<Arch> {
   using Floats = typename Avx512Base<Arch>::Floats;
   using Words = typename Avx512Base<Arch>::Words;
   static constexpr int kValuesPerWord = 2;
+
+  /// Successive multiples of a step, as bf16, for vpermw.
+  struct Table {
+    constexpr Table(int first, float step) {
+      for (int i = 0; i < 32; ++i)
+        values[i] = __builtin_bit_cast(std::uint32_t, static_cast<float>(first + i) * step) >> 16;
+    }
+
+    std::uint16_t values[32]{};
+  };
+
+  /// Two vectors of values that bf16 holds exactly, as one of pairs.
+  static Floats as_pairs(Floats first, Floats second) {
+    constexpr __mmask64 kLowHalves = 0x3333'3333'3333'3333;
+    const __m512i high_halves = _mm512_set4_epi32(0x0f0e, 0x0b0a, 0x0706, 0x0302);
+    return bit_cast<Floats>(
+        _mm512_mask_shuffle_epi8(bit_cast<__m512i>(second), kLowHalves, bit_cast<__m512i>(first), high_halves));
+  }
+
+  /// The five lowest bits of each half of a word, less 16.
+  static Floats look_up_pairs(Words indices) {
+    static constexpr Table kIntegers(-16, 1);
+    return bit_cast<Floats>(_mm512_permutexvar_epi16(bit_cast<__m512i>(indices), load<__m512i>(&kIntegers)));
+  }
+
+  /// Adjacent pairs of codes. The bits of a normal one only move, and a subnormal one is looked up.
+  static Floats load_fp8_pairs(const void* pairs) {
+    using Halves = std::uint16_t __attribute__((vector_size(64)));
+    static constexpr Table kSubnormals(0, 0x1p-9F);
+    const __m512i codes = _mm512_cvtepi8_epi16(load<__m256i>(pairs));
+    constexpr std::uint16_t kRebias = (127 - 7) << 7;
+    const Halves normal = (bit_cast<Halves>(codes) << 4 & 0x07f0) + kRebias;
+    const __mmask32 is_subnormal = _mm512_testn_epi16_mask(codes, _mm512_set1_epi16(0x78));
+    const __m512i magnitude =
+        _mm512_mask_permutexvar_epi16(bit_cast<__m512i>(normal), is_subnormal, codes, load<__m512i>(&kSubnormals));
+    return bit_cast<Floats>(bit_cast<Words>(magnitude) | (bit_cast<Words>(codes) & 0x80008000));
+  }
+};
+
+#ifdef __AVX512BF16__
+/// Multiplies pairs of bf16 with vdpbf16ps, which reads subnormal inputs as zero and flushes subnormal sums.
+template <class Arch>
+struct Avx512Pairs : Avx512PairWords<Arch> {
+  using Floats = typename Avx512Base<Arch>::Floats;
+  using Words = typename Avx512Base<Arch>::Words;
 
   static Floats multiply_add(Floats a, Floats b, Floats sum) {
     return _mm512_dpbf16_ps(sum, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));

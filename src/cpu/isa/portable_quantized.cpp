@@ -11,7 +11,9 @@ struct Portable : PortableBase<Portable> {
   static constexpr int kNarrowTileCols = 2;
   static constexpr int kMaxNarrowCols = 2;
   static constexpr int kMaxSparseNarrowCols = 1;
+  static constexpr int kWideVectors = 2;
   static constexpr int kWideTileCols = 4;
+  static constexpr int kWideExpandedWords = 4096;  ///< Of A, which stay in the level 1 cache
 
   /// As `multiply_add`, but for f32 even in an `Arch` that multiplies pairs.
   static Floats multiply_add_floats(Floats a, Floats b, Floats sum) { return multiply_add(a, b, sum); }

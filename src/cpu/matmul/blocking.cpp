@@ -25,7 +25,7 @@ void clear_unused_strides(View& view) {
 }
 
 /// Makes A the larger operand, which is streamed. If both are large or alike, the accumulators follow D's order.
-Problem orient(Problem problem) {
+Problem orient(Problem problem, bool acc_is_column_major) {
   constexpr std::int64_t kLarge = 512;
   for (Factor* factor : {&problem.a, &problem.b}) clear_unused_strides(*factor);
   for (ConstMatrixView* term : {&problem.epilogue.addend, &problem.epilogue.bias}) clear_unused_strides(*term);
@@ -33,17 +33,29 @@ Problem orient(Problem problem) {
   if (problem.a.is_packed()) return problem;
   const std::int64_t shorter = std::min(problem.m(), problem.n());
   const bool either = shorter >= kLarge || std::max(problem.m(), problem.n()) <= 2 * shorter;
-  return (either ? problem.d.row_stride == 1 : problem.m() < problem.n()) ? problem.transposed() : problem;
+  const bool against_d = (acc_is_column_major ? problem.d.col_stride : problem.d.row_stride) == 1;
+  return (either ? against_d : problem.m() < problem.n()) ? problem.transposed() : problem;
+}
+
+const Method& choose(const Problem& problem, const AmxMethods& methods) {
+  if (problem.b.dtype == DType::int8) return methods.int8;
+  if (problem.b.dtype == DType::f16) return is_code(problem.a.dtype) ? methods.codes_by_f16 : methods.f16;
+  return is_code(problem.a.dtype) ? methods.codes_by_bf16 : methods.bf16;
+}
+
+const Method& choose(const Problem& problem, const QuantizedMethods& methods) {
+  const bool sparse = problem.a.sparsity == Sparsity::two_of_four;
+  if (methods.int8.exists() && problem.b.dtype == DType::int8 && problem.k() <= kMaxInt8Depth) return methods.int8;
+  const bool has_digits = problem.n() == 1 && problem.b.dtype != DType::f32;
+  if (methods.int4.exists() && problem.a.dtype == DType::int4 && !sparse && has_digits) return methods.int4;
+  return problem.n() <= (sparse ? methods.sparse_narrow_cols : methods.narrow_cols) ? methods.narrow : methods.wide;
 }
 
 const Method& choose(const Problem& problem, const Methods& methods) {
+  if (methods.amx.bf16.exists()) return choose(problem, methods.amx);
   constexpr std::int64_t kDeep = 512;  // Enough to repay adding up the lanes of a dot product
   const bool sparse = problem.a.sparsity == Sparsity::two_of_four;
-  if (is_code(problem.a.dtype)) {
-    const QuantizedMethods& quantized = methods.quantized;
-    const int narrow_cols = sparse ? quantized.sparse_narrow_cols : quantized.narrow_cols;
-    return problem.n() <= narrow_cols ? quantized.narrow : quantized.wide;
-  }
+  if (is_code(problem.a.dtype)) return choose(problem, methods.quantized);
   if (sparse) return problem.n() <= methods.permute_cols ? methods.sparse_permute : methods.sparse_wide;
   if (is_column_major(problem.a)) {
     return problem.n() <= methods.axpy_cols ? methods.dense_axpy : methods.dense_outer_columns;
@@ -73,7 +85,7 @@ double nanoseconds(const Problem& problem) {
 }
 
 Blocking::Blocking(const Problem& given, const Methods& methods, const Context& context)
-    : problem(orient(given)),
+    : problem(orient(given, methods.amx.bf16.exists())),
       method(choose(problem, methods)),
       team(context, nanoseconds(problem)),
       depth(block_depth(problem, method)) {
@@ -96,8 +108,8 @@ Blocking::Blocking(const Problem& given, const Methods& methods, const Context& 
 }
 
 std::int64_t Blocking::b_words() const {
-  return method.packed_b_words(depth,
-                               method.acc_is_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols);
+  const std::int64_t cols = method.acc_is_column_major ? std::min<std::int64_t>(tile_cols, problem.n()) : tile_cols;
+  return method.packed_b_words(depth, cols + method.spare_cols);
 }
 
 int Blocking::acc_stride() const {
@@ -107,7 +119,8 @@ int Blocking::acc_stride() const {
 }
 
 std::int64_t Blocking::block_acc_words() const {
-  return std::int64_t{acc_stride()} * (method.acc_is_column_major ? tile_cols : method.a_block_rows);
+  const int cols = tile_cols + int{method.sums_integers};
+  return std::int64_t{acc_stride()} * (method.acc_is_column_major ? cols : method.a_block_rows);
 }
 
 std::int64_t Blocking::worker_words() const {

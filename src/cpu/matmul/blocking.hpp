@@ -25,8 +25,8 @@ struct Blocking {
   [[nodiscard]] int acc_stride() const;
   [[nodiscard]] std::int64_t block_acc_words() const;
   [[nodiscard]] std::int64_t worker_words() const;
-  /// Whether the accumulators are f64, as sums of int8 codes need.
-  [[nodiscard]] bool is_exact() const { return problem.b.dtype == DType::int8; }
+  /// Whether the accumulators are f64, as sums of int8 codes need if they are multiplied as floats.
+  [[nodiscard]] bool is_exact() const { return problem.b.dtype == DType::int8 && !method.sums_integers; }
   /// Whether K takes several steps. If not, the blocks of A take turns with one set of accumulators.
   [[nodiscard]] bool keeps_accumulators() const { return problem.k() > depth; }
 

@@ -33,8 +33,9 @@ struct QuantizedArgs {
   std::int64_t segment_cells;
   std::int64_t first_cell;   ///< Where the block starts along K
   ConstMatrixView b_scales;  ///< A row for each segment, from the block's first column on. Null data if B holds floats.
-  bool exact;                ///< Whether B is int8. The accumulators are then f64 until the last call.
-  bool integer_result;       ///< Whether they end as i32, without their scales
+  ConstMatrixView b_zero_points;  ///< Likewise, but one row. Null data for none.
+  bool exact;  ///< Whether B is int8 that is multiplied as floats. The accumulators are then f64 until the last call.
+  bool integer_result;  ///< Whether sums of int8 end as i32, without their scales
 };
 
 /// One call of a kernel, on a block of A and a block of B: acc = (first ? 0 : acc) + a·b.
@@ -52,6 +53,7 @@ struct KernelArgs {
   Region addend{};  ///< What the epilogue reads
   Region result{};  ///< and writes right after this call, if anything
   const QuantizedArgs* quantized = nullptr;
+  bool a_is_packed = false;
 };
 
 /// Blocks of B start at multiples of this in K.
@@ -77,6 +79,10 @@ struct Method {
   void (*multiply)(const KernelArgs& args);
   /// As `pack_b`, for quantised activations. `zero_points` is a row, or has null data.
   void (*pack_codes)(const ConstMatrixView& b, const ConstMatrixView& zero_points, float* packed_b) = nullptr;
+  int spare_cols = 0;          ///< Of room past the last column of packed B
+  bool sums_integers = false;  ///< Whether the accumulators are i32 until the last call, with one more column
+
+  [[nodiscard]] bool exists() const { return multiply != nullptr; }
 
   /// The extra cache line keeps the panels of a block from sharing cache sets.
   [[nodiscard]] std::int64_t packed_b_words(std::int64_t depth, std::int64_t cols) const {
@@ -90,6 +96,18 @@ struct QuantizedMethods {
   Method wide;
   int narrow_cols;         ///< `narrow` is the faster up to this many columns,
   int sparse_narrow_cols;  ///< or this many with 2:4.
+  // An instruction set may lack these.
+  Method int4{};  ///< For dense int4 with one column of 16-bit floats
+  Method int8{};  ///< For int8 x int8, up to `kMaxInt8Depth`
+};
+
+/// The kernels for AMX's tiles. Each takes a dense or a 2:4 A, with any number of columns.
+struct AmxMethods {
+  Method bf16;
+  Method f16;
+  Method codes_by_bf16;  ///< Also for fp8 activations
+  Method codes_by_f16;
+  Method int8;
 };
 
 /// The kernels of one instruction set.
@@ -107,6 +125,7 @@ struct Methods {
   /// Writes the epilogue of `acc`, which is f32, to `part.d`.
   void (*finish)(const Problem& part, const ConstMatrixView& acc);
   QuantizedMethods quantized;
+  AmxMethods amx{};  ///< If they exist, they take the place of all the other kernels.
 };
 
 // Each may be called only on a CPU that has its instructions.
@@ -118,6 +137,8 @@ QuantizedMethods portable_quantized_methods();
 QuantizedMethods avx2_quantized_methods();
 QuantizedMethods avx512_quantized_methods();
 QuantizedMethods avx512bf16_quantized_methods();
+Method avx512vnni_int8_method();
+AmxMethods amx_methods();
 
 HALFTILE_HOST_DEVICE bool is_column_major(const ConstMatrixView& view) {
   return view.row_stride == 1 && view.col_stride != 1;

@@ -15,6 +15,7 @@
 #include "core/types.hpp"
 #include "cpu/isa/isa.hpp"
 #include "cpu/matmul/blocking.hpp"
+#include "cpu/matmul/kernel_sets.hpp"
 #include "cpu/matmul/members.hpp"
 #include "cpu/pack/quantized_packing.hpp"
 
@@ -85,7 +86,8 @@ class Tile {
                         .scratch = scratch,
                         .prefetch = prefetch,
                         .next = problem_.a.is_packed() ? cells_after(row, k) : Region{},
-                        .quantized = &quantized};
+                        .quantized = &quantized,
+                        .a_is_packed = problem_.a.is_packed()};
         if (args.last) {
           multiply_and_finish(args, row);
         } else {
@@ -118,6 +120,7 @@ class Tile {
                                                   : packing.group_cells,
             .first_cell = k / kCellCols,
             .b_scales = slice(b_scales, 0, col_, b_scales.rows, cols_),
+            .b_zero_points = slice(problem_.quantization.b_zero_points, 0, col_, 1, cols_),
             .exact = blocking_.is_exact(),
             .integer_result = problem_.d.dtype == DType::i32};
   }
@@ -240,32 +243,6 @@ void check_kernel_types(const Problem& problem) {
   require_type(problem.d.dtype, {f16, bf16, f32, i32}, kCode);
 }
 
-/// The kernels of one instruction set.
-struct KernelSet {
-  Isa isa;
-  Methods methods;
-
-  /// A 16-bit weight also takes f32 activations, and in a dense product either side can be the weight.
-  [[nodiscard]] bool takes(Formats formats) const {
-    const auto [a, b] = formats;
-    if (a.is_quantized()) return isa != Isa::avx512bf16 || b.element == DType::bf16 || b.is_quantized();
-    if (isa == Isa::avx512bf16) return a.element == DType::bf16 && b.element == DType::bf16;
-    return a.element == b.element || b.element == DType::f32 || (a.element == DType::f32 && !a.is_packed());
-  }
-};
-
-/// The fastest first.
-std::vector<KernelSet> usable_sets() {
-  std::vector<KernelSet> sets;
-#ifdef __x86_64__
-  if (best_isa() >= Isa::avx512bf16) sets.push_back({Isa::avx512bf16, avx512bf16_methods()});
-  if (best_isa() >= Isa::avx512) sets.insert(is_intel() ? sets.begin() : sets.end(), {Isa::avx512, avx512_methods()});
-  if (best_isa() >= Isa::avx2) sets.push_back({Isa::avx2, avx2_methods()});
-#endif
-  sets.push_back({Isa::portable, portable_methods()});
-  return sets;
-}
-
 std::vector<KernelRow> rows_of(const std::vector<KernelSet>& sets) {
   constexpr DType kTypes[] = {DType::f16, DType::bf16, DType::f32};
   std::vector<KernelRow> rows;
@@ -273,12 +250,12 @@ std::vector<KernelRow> rows_of(const std::vector<KernelSet>& sets) {
     for (const DType a : kTypes) {
       for (const DType b : kTypes) {
         for (const Formats formats : {Formats{dense(a), dense(b)}, Formats{two_of_four(a), dense(b)}}) {
-          if (set.takes(formats)) rows.push_back({name(set.isa), formats});
+          if (set.takes(formats)) rows.push_back({set.name, formats});
         }
       }
     }
     for (const Formats formats : quantized_formats(kTypes, Layout::strided)) {
-      if (set.takes(formats)) rows.push_back({name(set.isa), formats});
+      if (set.takes(formats)) rows.push_back({set.name, formats});
     }
   }
   return rows;
@@ -291,7 +268,7 @@ class CpuMultiplier final : public Multiplier {
 
   [[nodiscard]] std::string kernel_name(const Problem& problem, const Context& context) const override {
     const KernelSet& set = choose(problem, context);
-    return concat(name(set.isa), " ", Blocking(problem, set.methods, context).method.name);
+    return concat(set.name, " ", Blocking(problem, set.methods, context).method.name);
   }
 
   [[nodiscard]] std::size_t scratch_bytes(const Problem& problem, const Context& context) const override {
@@ -357,12 +334,9 @@ class CpuMultiplier final : public Multiplier {
   }
 
   [[nodiscard]] const KernelSet& choose(const Problem& problem, const Context& context) const {
-    const auto find = [&](std::string_view wanted) {
-      return std::find_if(sets_.begin(), sets_.end(), [&](const KernelSet& set) { return name(set.isa) == wanted; });
-    };
-    const auto chosen = context.kernel.empty() ? sets_.begin() : find(context.kernel);
-    if (chosen == sets_.end()) fail_unknown_kernel(context);
-    return chosen->takes(problem.formats()) ? *chosen : *find(name(Isa::avx512));
+    const KernelSet* const set = choose_set(sets_, problem, context.kernel);
+    if (set == nullptr) fail_unknown_kernel(context);
+    return *set;
   }
 
   const Runtime& runtime_;

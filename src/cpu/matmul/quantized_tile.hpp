@@ -45,6 +45,9 @@ class QuantizedTile {
   static constexpr int kLanes = Arch::kLanes;
 
  public:
+  // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from an alias whose size depends on a template.
+  typedef double Doubles __attribute__((vector_size(2 * sizeof(Floats))));
+
   static constexpr int kRows = kVectors * kLanes;
 
   HALFTILE_INLINE QuantizedTile(const KernelArgs& args, int first_row)
@@ -64,11 +67,16 @@ class QuantizedTile {
     return (kRows < kPanelRows ? first_row_ + v * kLanes : v * kLanes) % kPanelRows;
   }
 
+  /// As they are stored.
+  [[nodiscard]] HALFTILE_INLINE Words zero_points(CodeCell cell, int v, Segment segment) const {
+    if (cell.dtype == DType::fp8 || !quantized_.record.zero_points)
+      return Words{} + static_cast<std::uint32_t>(cell.bias());
+    return Arch::load_u8(record(v, segment) + quantized_.record.zero_point_offset(row(v)));
+  }
+
   template <CodeCell kCell>
   [[nodiscard]] HALFTILE_INLINE CodeReader<Arch, kCell> reader(int v, Segment segment) const {
-    if (kCell.dtype == DType::fp8 || !quantized_.record.zero_points)
-      return CodeReader<Arch, kCell>(Words{} + kCell.bias());
-    return CodeReader<Arch, kCell>(Arch::load_u8(record(v, segment) + quantized_.record.zero_point_offset(row(v))));
+    return CodeReader<Arch, kCell>(zero_points(kCell, v, segment));
   }
 
   /// The records of the tile below this one.
@@ -121,6 +129,12 @@ class QuantizedTile {
     });
   }
 
+  /// Rounds whole sums of int8 x int8 with their scales, or keeps them as i32.
+  HALFTILE_INLINE void store_exact(float* to, const Doubles& sums, Floats scales, double b_scale) const {
+    if (quantized_.integer_result) return store(to, __builtin_convertvector(sums, Ints<Arch>));
+    store(to, __builtin_convertvector(sums * __builtin_convertvector(scales, Doubles) * b_scale, Floats));
+  }
+
   // A kernel's call begins and ends with these.
   static void start_block(const KernelArgs& args) {
     if (args.first) __builtin_memset(args.acc, 0, sizeof(float) * args.cols * args.acc_stride);
@@ -132,9 +146,6 @@ class QuantizedTile {
   }
 
  private:
-  // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from an alias whose size depends on a template.
-  typedef double Doubles __attribute__((vector_size(2 * sizeof(Floats))));
-
   [[nodiscard]] HALFTILE_INLINE const std::byte* record(int v, Segment segment) const {
     return records_[v] + segment.index * quantized_.segment_record_bytes;
   }
@@ -172,12 +183,7 @@ class QuantizedTile {
       for (int v = 0; v < kVectors; ++v) {
         Doubles total;
         __builtin_memcpy(&total, acc(col) + 2 * v * kLanes, sizeof(total));
-        float* const to = args_.acc + col * args_.acc_stride + first_row_ + v * kLanes;
-        if (quantized_.integer_result) {
-          store(to, __builtin_convertvector(total, Ints<Arch>));
-        } else {
-          store(to, __builtin_convertvector(total * __builtin_convertvector(scales[v], Doubles) * b_scale, Floats));
-        }
+        store_exact(args_.acc + col * args_.acc_stride + first_row_ + v * kLanes, total, scales[v], b_scale);
       }
     }
   }

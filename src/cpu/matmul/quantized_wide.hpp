@@ -10,18 +10,18 @@ template <class Arch>
 class QuantizedWide {
   using Floats = typename Arch::Floats;
   using Words = typename Arch::Words;
-  static constexpr int kVectors = 2;
+  static constexpr int kVectors = Arch::kWideVectors;
   static constexpr int kChunkCols = Arch::kWideTileCols;
   using Tile = QuantizedTile<Arch, kVectors>;
   static constexpr int kCellWords = kCellCols / Arch::kValuesPerWord;
-  static constexpr int kExpandedWords = 4096;  // Half the level 1 cache
+  static constexpr int kExpandedWords = Arch::kWideExpandedWords;
   static constexpr int kExpandedCells = kExpandedWords / (Tile::kRows * kCellWords);
 
  public:
   static constexpr Method method() {
     return {.name = "quantized wide",
             .a_block_rows = kQuantizedBlockRows,
-            .row_unit = 2 * kPanelRows,
+            .row_unit = Tile::kRows > 2 * kPanelRows ? Tile::kRows : 2 * kPanelRows,
             .col_unit = kChunkCols,
             .max_rows = 1536,
             .max_cols = 264,

@@ -3,7 +3,7 @@
 // same bits in either.
 //
 // B is packed in tables of 64 x 64, each followed by its transpose. Until the last step along K, the accumulators of
-// a lower panel lie in transposed squares.
+// an upper panel lie in transposed squares.
 #pragma once
 
 #include "cpu/matmul/cell.hpp"
@@ -40,9 +40,10 @@ class SparseMixed {
             .max_b_values = Arch::kBlockWords / 2,
             .b_value_bytes = 8,
             .scratch_words = kABlockRows / kPairRows * sizeof(Pair) / sizeof(float),
-            .acc_is_column_major = false,
+            .acc_is_column_major = true,
             .pack_b = pack_b,
-            .multiply = multiply};
+            .multiply = multiply,
+            .spare_cols = kTableSide};
   }
 
  private:
@@ -66,7 +67,8 @@ class SparseMixed {
     const int depth = static_cast<int>(round_up(args.a.cols, kCellCols));
     const int rows = round_up(static_cast<int>(args.a.rows), kPairRows);
     const int vectors = ceil_div(args.cols, Arch::kLanes);
-    Prefetcher next(args.next, ceil_div(depth, kTableSide) * vectors * rows / kPanelRows);
+    const int steps = ceil_div(depth, kTableSide) * vectors * rows / kPanelRows;
+    Prefetcher ahead[]{{args.next, steps}, {args.addend, steps}, {args.result, steps}};
     auto* const pairs = reinterpret_cast<Pair*>(args.scratch);
     // Decoded rows are shared by the tables, but for one table they had better stay in the level 1 cache.
     const int chunk_rows = args.cols <= kTableSide ? kPairRows : kABlockRows;
@@ -79,13 +81,13 @@ class SparseMixed {
           const int col = vector * Arch::kLanes;
           for (int i = 0; i < count; ++i) {
             multiply_pair<kVectors>(pairs[i], groups, args.b + table_offset(depth, k, col),
-                                    args.acc + (row + i * kPairRows) * args.acc_stride + col, args.acc_stride,
-                                    args.first && k == 0, next);
+                                    args.acc + col * args.acc_stride + row + i * kPairRows, args.acc_stride,
+                                    args.first && k == 0, ahead);
           }
         });
       }
     }
-    if (args.last) transpose_lower_panels(args);
+    if (args.last) transpose_upper_panels(args);
   }
 
   static void decode_pair(const ConstMatrixView& a, int row, int k, int groups, Pair& pair) {
@@ -100,25 +102,27 @@ class SparseMixed {
   /// Each step takes a few rows of the upper panel over all columns, and a few columns of the lower over all rows.
   template <int kVectors>
   [[gnu::noinline]] static void multiply_pair(const Pair& pair, int groups, const float* table, float* acc,
-                                              std::int64_t stride, bool first, Prefetcher& next) {
+                                              std::int64_t stride, bool first, Prefetcher (&ahead)[3]) {
     constexpr int kRows = kVectors > 2 ? 2 : 4;
     constexpr int kCols = kRows * kVectors;
     for (std::int64_t row = 0, col = 0; row < kPanelRows; row += kRows, col += kCols) {
-      next.step();
+      HALFTILE_UNROLL_FULLY
+      for (Prefetcher& each : ahead) each.step();
       Accumulators<Arch, kRows, kVectors> upper;
       Accumulators<Arch, kCols, 1> lower;
-      const auto lower_acc = [&](std::int64_t i) {
-        return acc + (kPanelRows + (col + i) % Arch::kLanes) * stride + (col + i) / Arch::kLanes * Arch::kLanes;
+      const auto upper_acc = [&](std::int64_t i, std::int64_t vector) {
+        return acc + (vector * Arch::kLanes + row + i) * stride;
       };
-      upper.prefetch(acc + row * stride, stride);
-      lower.each([&](Floats /*sum*/, int i, int /*vector*/) { __builtin_prefetch(lower_acc(i)); });
+      float* const lower_acc = acc + col * stride + kPanelRows;
+      upper.each([&](Floats /*sum*/, int i, int vector) { __builtin_prefetch(upper_acc(i, vector)); });
+      lower.prefetch(lower_acc, stride);
       const float* columns = table + kTableWords + col * kTableSide;
       for (std::int64_t group = 0; group < groups; ++group, columns += 4)
         add_group(upper, lower, pair, group, row, table, columns);
-      upper.add_to(acc + row * stride, stride, first);
-      lower.each([&](Floats sum, int i, int /*vector*/) {
-        store(lower_acc(i), first ? sum : sum + load<Floats>(lower_acc(i)));
+      upper.each([&](Floats sum, int i, int vector) {
+        store(upper_acc(i, vector), first ? sum : sum + load<Floats>(upper_acc(i, vector)));
       });
+      lower.add_to(lower_acc, stride, first);
     }
   }
 
@@ -148,10 +152,10 @@ class SparseMixed {
     }
   }
 
-  static void transpose_lower_panels(const KernelArgs args) {
-    for (std::int64_t row = kPanelRows; row < args.a.rows; row += kPairRows) {
+  static void transpose_upper_panels(const KernelArgs args) {
+    for (std::int64_t row = 0; row < args.a.rows; row += kPairRows) {
       for (int col = 0; col < args.cols; col += Arch::kLanes) {
-        const auto line = [&](int i) { return args.acc + (row + i) * args.acc_stride + col; };
+        const auto line = [&](int i) { return args.acc + std::int64_t{col + i} * args.acc_stride + row; };
         Floats square[Arch::kLanes];
         HALFTILE_UNROLL_FULLY
         for (int i = 0; i < Arch::kLanes; ++i) square[i] = load<Floats>(line(i));

@@ -42,6 +42,22 @@ HALFTILE_INLINE void store(void* to, Vector vector) {
   __builtin_memcpy(to, &vector, sizeof(vector));
 }
 
+/// Keeps g++ from regrouping a chain of integer additions, for which it would run out of registers.
+template <class Vector>
+HALFTILE_INLINE Vector in_order(Vector sum) {
+  asm("" : "+v"(sum));
+  return sum;
+}
+
+/// The words `word(0)`, `word(1)` and so on, which the compiler turns into a constant.
+template <class Arch, class Word>
+HALFTILE_INLINE typename Arch::Words lanes_of(const Word& word) {
+  typename Arch::Words words{};
+  HALFTILE_UNROLL_FULLY
+  for (int lane = 0; lane < Arch::kLanes; ++lane) words[lane] = word(lane);
+  return words;
+}
+
 /// One vector's worth of elements, as f32.
 template <class Arch, class T>
 HALFTILE_INLINE typename Arch::Floats load_floats(const T* from) {
@@ -95,10 +111,10 @@ HALFTILE_INLINE void in_pieces(int first, int end, const Body& body) {
 }
 
 /// A block of accumulators in registers: kLines lines of kVectors vectors, which start as zeros.
-template <class Arch, int kLines, int kVectors>
+template <class Arch, int kLines, int kVectors, class Vector = typename Arch::Floats>
 struct Accumulators {
   HALFTILE_INLINE Accumulators() {
-    each([](auto& sum, int /*line*/, int /*vector*/) { sum = typename Arch::Floats{}; });
+    each([](auto& sum, int /*line*/, int /*vector*/) { sum = Vector{}; });
   }
 
   HALFTILE_INLINE void add(const Accumulators& other) {
@@ -115,8 +131,7 @@ struct Accumulators {
   HALFTILE_INLINE void add_to(float* to, std::int64_t stride, bool replace) {
     asm("" : "+r"(to));  // Without this, g++ keeps the addresses from `prefetch` alive, and spills them.
     const auto address = [&](int line, int vector) { return to + line * stride + vector * Arch::kLanes; };
-    if (!replace)
-      each([&](auto& sum, int line, int vector) { sum += load<typename Arch::Floats>(address(line, vector)); });
+    if (!replace) each([&](auto& sum, int line, int vector) { sum += load<Vector>(address(line, vector)); });
     each([&](auto& sum, int line, int vector) { store(address(line, vector), sum); });
   }
 
@@ -127,7 +142,7 @@ struct Accumulators {
     for (int i = 0; i < kLines * kVectors; ++i) body(at[i / kVectors][i % kVectors], i / kVectors, i % kVectors);
   }
 
-  typename Arch::Floats at[kLines][kVectors];
+  Vector at[kLines][kVectors];
 };
 
 /// Into the level 2 cache. The address is not a pointer, as it may lie outside every operand.
@@ -145,6 +160,13 @@ class Prefetcher {
         runs_(region.runs),
         lines_per_step_(static_cast<int>(
             ceil_div(std::int64_t{runs_} * ceil_div(run_bytes_, kCacheLineBytes), steps > 0 ? steps : 1))) {}
+
+  /// The same for the region so many bytes on.
+  [[nodiscard]] HALFTILE_INLINE Prefetcher moved(std::int64_t bytes) const {
+    Prefetcher other = *this;
+    other.run_ += bytes;
+    return other;
+  }
 
   HALFTILE_INLINE void step() {
     for (int line = 0; line < lines_per_step_ && runs_ > 0; ++line) {

@@ -1,0 +1,179 @@
+// Dense int4 weights with one column of 16-bit floats. To turn each code into a float takes longer than to read it from
+// memory, so this turns the activations into integers instead, without rounding any.
+//
+// A cell's 32 activations are whole multiples of one power of two, its unit. Nearly always each multiple fits in three
+// signed bytes, its digits, which integer instructions multiply by the codes. A cell whose values lie further apart, or
+// are not finite, is multiplied as floats.
+#pragma once
+
+#include "cpu/matmul/quantized_tile.hpp"
+
+namespace halftile::detail::cpu {
+
+template <class Arch>
+class Int4Dot {
+  using Floats = typename Arch::Floats;
+  using Words = typename Arch::Words;
+  static constexpr CodeCell kCell{DType::int4, false};
+  static constexpr int kLines = kCell.lines();
+  static constexpr int kVectors = Arch::narrow_vectors(1);
+  static constexpr int kDigits = 3;
+  static constexpr int kMaxDepth = 16384;
+  using Tile = QuantizedTile<Arch, kVectors>;
+
+  /// A cell's activations. An activation is (low digits + 2^16 high digit) * unit.
+  struct CellOfB {
+    /// For the low and then the high nibbles of each line, a word of each digit, and one unused.
+    std::uint32_t digits[2 * kLines][4];
+    float units[2];  ///< Of the low digits and the high one
+    float sums[2];   ///< Likewise. The second is NaN if the cell has no digits.
+  };
+
+ public:
+  static constexpr Method method() {
+    return {.name = "int4 dot",
+            .a_block_rows = kQuantizedBlockRows,
+            .row_unit = Tile::kRows,
+            .col_unit = 1,
+            .max_rows = 16384,
+            .max_cols = 1,
+            .max_depth = kMaxDepth,
+            .max_b_values = kMaxDepth,
+            .b_value_bytes = sizeof(float) + ceil_div(int{sizeof(CellOfB)}, kCellCols),
+            .scratch_words = 0,
+            .acc_is_column_major = true,
+            .pack_b = pack_b,
+            .multiply = multiply};
+  }
+
+ private:
+  /// The floats, and then the cells.
+  static void pack_b(const ConstMatrixView& b, float* packed_b) {
+    const int cells = cells_in(b.rows);
+    copy<Arch>(transpose(b), {packed_b, 1, cells * kCellCols, 0});
+    for (std::int64_t cell = 0; cell < cells; ++cell)
+      make_digits(packed_b + cell * kCellCols, reinterpret_cast<CellOfB*>(packed_b + cells * kCellCols)[cell]);
+  }
+
+  HALFTILE_INLINE static void make_digits(const float* values, CellOfB& to) {
+    constexpr int kBias = 127;
+    constexpr int kLargestExponent = kBias + 100;  // Keeps the units and their products within f32
+    constexpr int kSmallestExponent = kBias - 100;
+    constexpr float kRounder = 0x1.8p23F;  // Adding this leaves an integer below 2^22 in the lowest bits.
+    Words largest{};
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kCellCols; i += Arch::kLanes) {
+      const Words magnitude = load<Words>(values + i) & 0x7fffffff;
+      largest = magnitude > largest ? magnitude : largest;
+    }
+    const int exponent = static_cast<int>(Arch::max_lanes(largest) >> 23);
+    const int unit = smaller(kLargestExponent, exponent < kSmallestExponent ? kSmallestExponent : exponent) - 21;
+    to.units[0] = bit_cast<float>(unit << 23);
+    to.units[1] = to.units[0] * 0x1p16F;
+    const auto per_unit = bit_cast<float>((2 * kBias - unit) << 23);
+
+    Floats low_sums{};
+    Floats high_sums{};
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kCellCols; i += Arch::kLanes) {
+      const auto value = bit_cast<Floats>(Arch::look_up(load<Words>(values + i), nibble_order()));
+      const Floats rounded = value * per_unit + kRounder;
+      // With 128 added to each digit, they are the bytes of the number.
+      const Words bytes = bit_cast<Words>(rounded) - bit_cast<std::uint32_t>(kRounder) + 0x808080;
+      store(to.digits[i / 4], Arch::shuffle_bytes(bytes ^ 0x808080, by_digit()));
+      low_sums += __builtin_convertvector(bit_cast<Ints<Arch>>(bytes & 0xffff) - 0x8080, Floats);
+      const Floats high = __builtin_convertvector(bit_cast<Ints<Arch>>(bytes >> 16) - 0x80, Floats);
+      high_sums += (rounded - kRounder) * to.units[0] == value ? high : Floats{} + __builtin_nanf("");
+    }
+    to.sums[0] = Arch::add_lanes(low_sums);
+    to.sums[1] = exponent <= kLargestExponent ? Arch::add_lanes(high_sums) : __builtin_nanf("");
+  }
+
+  /// The low nibbles of a word hold the codes 0 4 1 5, and the high ones 2 6 3 7.
+  HALFTILE_INLINE static Words nibble_order() {
+    return lanes_of<Arch>([](int lane) { return lane / 8 * 8 + lane % 2 * 4 + lane % 8 / 2; });
+  }
+
+  /// Transposes the bytes of every four words.
+  HALFTILE_INLINE static Words by_digit() {
+    return lanes_of<Arch>([](int lane) { return 0x0c080400 + lane % 4 * 0x01010101; });
+  }
+
+  static void multiply(const KernelArgs& args) {
+    Tile::start_block(args);
+    for (int row = 0; row < args.a.rows; row += Tile::kRows) multiply_tile(args, row);
+  }
+
+  [[gnu::noinline]] static void multiply_tile(const KernelArgs& args, int first_row) {
+    const Tile tile(args, first_row);
+    const auto* const b = reinterpret_cast<const CellOfB*>(args.b + cells_in(args.a.cols) * kCellCols);
+    for_each_segment(args, kMaxDepth / kCellCols, [&](Segment segment) HALFTILE_INLINE_LAMBDA {
+      Floats zero_points[kVectors];
+      HALFTILE_UNROLL_FULLY
+      for (int v = 0; v < kVectors; ++v)
+        zero_points[v] = __builtin_convertvector(bit_cast<Ints<Arch>>(tile.zero_points(kCell, v, segment)), Floats);
+      tile.prefetch_records(segment);
+      Accumulators<Arch, 1, kVectors> sums;
+      for (std::int64_t cell = segment.first; cell < segment.end; ++cell) {
+        if (__builtin_expect(__builtin_isnan(b[cell].sums[1]), 0)) {
+          sums.each([&](Floats& sum, int /*col*/, int v) {
+            sum += multiply_floats(tile.cells(v) + cell * kCell.bytes(), tile.row(v), zero_points[v],
+                                   args.b + cell * kCellCols);
+          });
+        } else {
+          add_cell(sums, tile, zero_points, cell * kCell.bytes(), b[cell]);
+        }
+      }
+      Floats scales[kVectors];
+      tile.load_scales(segment, scales);
+      tile.add(sums, scales, segment, 0);
+    });
+  }
+
+  /// A cell's sums of a digit stay below 8 * 2 * 15 * 128 < 2^15, so no 16-bit sum saturates. Those of the two low
+  /// digits together stay below 2^24, so f32 takes off the zero points exactly.
+  HALFTILE_INLINE static void add_cell(Accumulators<Arch, 1, kVectors>& sums, const Tile& tile,
+                                       const Floats (&zero_points)[kVectors], std::int64_t offset, const CellOfB& b) {
+    constexpr int kAheadBytes = 4096 / ceil_div(Tile::kRows, kPanelRows);
+    Accumulators<Arch, kDigits, kVectors, Words> halves;
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < 2 * kLines; ++i) {
+      Words codes[kVectors];
+      HALFTILE_UNROLL_FULLY
+      for (int v = 0; v < kVectors; ++v) {
+        const std::byte* const line = tile.cells(v) + offset + kCell.line_offset(i / 2);
+        if (i % 2 == 0 && v * Arch::kLanes % kPanelRows == 0)
+          prefetch_far(reinterpret_cast<std::uintptr_t>(line) + kAheadBytes);
+        codes[v] = load<Words>(line + 4 * tile.row(v)) >> i % 2 * 4 & 0x0f0f0f0f;
+      }
+      halves.each([&](Words& sum, int digit, int v) {
+        const auto digits = bit_cast<Words>(Arch::broadcast(reinterpret_cast<const float*>(&b.digits[i][digit])));
+        const Words products = Arch::multiply_bytes(codes[v], digits);
+        sum = i == 0 ? products : Arch::add_halves(sum, products);
+      });
+    }
+    sums.each([&](Floats& sum, int /*col*/, int v) {
+      const Words wholes[]{Arch::join_halves(halves.at[0][v], 1) + Arch::join_halves(halves.at[1][v], 256),
+                           Arch::join_halves(halves.at[2][v], 1)};
+      HALFTILE_UNROLL_FULLY
+      for (int i = 0; i < 2; ++i) {
+        const Floats whole = __builtin_convertvector(bit_cast<Ints<Arch>>(wholes[i]), Floats);
+        const Floats exact = Arch::multiply_add(-zero_points[v], Arch::broadcast(&b.sums[i]), whole);
+        sum = Arch::multiply_add(exact, Arch::broadcast(&b.units[i]), sum);
+      }
+    });
+  }
+
+  HALFTILE_INLINE static Floats multiply_floats(const std::byte* cell, int row, Floats zero_points, const float* b) {
+    Floats sum{};
+#pragma GCC unroll 1
+    for (int k = 0; k < kCellCols; ++k) {
+      const Words codes = load<Words>(cell + kCell.line_offset(k / 8) + 4 * row) >> kCell.shift(k % 8) & 15;
+      const Floats value = __builtin_convertvector(bit_cast<Ints<Arch>>(codes), Floats) - zero_points;
+      sum = Arch::multiply_add(value, Arch::broadcast(b + k), sum);
+    }
+    return sum;
+  }
+};
+
+}  // namespace halftile::detail::cpu
