@@ -1,6 +1,15 @@
 add_executable(halftile_bench_cpu implementation.cpp main.cpp quantized.cpp roofline.cpp variants.cpp)
 target_compile_options(halftile_bench_cpu PRIVATE -fopenmp)
 target_link_libraries(halftile_bench_cpu PRIVATE halftile_bench_report CLI11::CLI11 -fopenmp)
+
+# GGML_ROOT is an installed ggml that was built for this CPU. conda-forge's has no AVX.
+if(GGML_ROOT)
+  find_package(ggml REQUIRED PATHS ${GGML_ROOT} NO_DEFAULT_PATH)
+  target_sources(halftile_bench_cpu PRIVATE ggml.cpp)
+  target_compile_definitions(halftile_bench_cpu PRIVATE HALFTILE_WITH_GGML)
+  target_link_libraries(halftile_bench_cpu PRIVATE ggml::ggml-base ggml::ggml-cpu)
+endif()
+
 if(NOT ONEDNN_ROOT)
   target_sources(halftile_bench_cpu PRIVATE no_peers.cpp)
   return()

@@ -38,7 +38,7 @@ struct Options {
   std::vector<std::int64_t> tokens{kCpuTokens.begin(), kCpuTokens.end()};
   std::vector<Shape> shapes;
   std::vector<std::string> kernels;
-  int threads = 1;
+  std::vector<int> threads{1};
   measure::Effort effort = measure::kSustained;
   std::string json_path;
 
@@ -48,7 +48,7 @@ struct Options {
 void add_options(CLI::App& app, Options& options) {
   add_list(app, "--families", options.families,
            "Sparse layers, dense layers, D = A*B + X, variants of halftile's own A*B, and quantised layers beside "
-           "its dense one")
+           "oneDNN's and its own dense one")
       ->check(CLI::IsMember({"sparse", "dense", "matmul", "variants", "quantized"}));
   add_list(app, "--dtype", options.dtypes, "Element types")->check(CLI::IsMember(options.dtypes));
   add_list(app, "--schemes", options.schemes, "Quantised weights, or weights x activations; each dense and 2:4")
@@ -57,7 +57,8 @@ void add_options(CLI::App& app, Options& options) {
   add_list(app, "--tokens", options.tokens, "Layers' token counts")->check(CLI::PositiveNumber);
   add_sizes<Shape, 3>(app, "--shapes", options.shapes, "Sizes for matmul and variants, each MxNxK");
   add_list(app, "--kernels", options.kernels, "Kernels to force, each beside the default; not for variants");
-  add_positive(app, "--threads", options.threads, "Threads for all but the variants");
+  add_list(app, "--threads", options.threads, "Numbers of threads, for all but the variants")
+      ->check(CLI::PositiveNumber);
   add_effort(app, options.effort);
   app.add_option("--json", options.json_path, "File to write the results to");
 }
@@ -69,7 +70,8 @@ DType dtype_named(const std::string& text) {
   detail::fail(Error::Kind::type, "this benchmark does not take ", text);
 }
 
-std::vector<Implementation> checked(std::vector<Implementation> implementations, const Workload& workload) {
+template <class Work>
+std::vector<Implementation> checked(std::vector<Implementation> implementations, const Work& workload) {
   for (Implementation& implementation : implementations) implementation.check(workload.reference);
   return implementations;
 }
@@ -101,10 +103,30 @@ std::vector<Entry> with_best_first(std::vector<Entry> peers) {
   return peers;
 }
 
+std::vector<Entry> joined(std::vector<Entry> entries,
+                          std::initializer_list<const std::vector<Implementation>*> groups) {
+  for (const std::vector<Implementation>* group : groups) {
+    for (const Implementation& implementation : *group) entries.push_back(implementation.entry);
+  }
+  return entries;
+}
+
+std::map<int, Roofline> rooflines_of(const std::vector<int>& threads) {
+  std::map<int, Roofline> rooflines;
+  for (const int count : threads) {
+    omp_set_num_threads(count);
+    rooflines.emplace(count, measure_roofline());
+  }
+  omp_set_num_threads(rooflines.rbegin()->first);
+  return rooflines;
+}
+
 class Benchmark {
  public:
   explicit Benchmark(const Options& options)
-      : options_(options), roofline_(measure_roofline()), report_({}, setup(), options.effort, options.json_path) {}
+      : options_(options),
+        rooflines_(rooflines_of(options.threads)),
+        report_({}, setup(), options.effort, options.json_path) {}
 
   int run() {
     for (const std::string& text : options_.dtypes) {
@@ -116,7 +138,7 @@ class Benchmark {
         for (const Weight weight : options_.weights) run_quantized(dtype, weight);
       }
       for (const Shape shape : options_.shapes) {
-        if (options_.wants("matmul")) run_product(dtype, shape);
+        if (options_.wants("matmul")) for_each_team([&] { run_product(dtype, shape); });
         if (options_.wants("variants")) run_variants(dtype, shape);
       }
     }
@@ -125,62 +147,106 @@ class Benchmark {
 
  private:
   [[nodiscard]] std::string setup() const {
-    const auto giga = [](double rate) { return measure::fixed(rate * 1e-9, 0); };
-    return concat(peer_versions(), "; bare read ", giga(roofline_.bytes_per_second), " GB/s, f32 ",
-                  giga(roofline_.f32_flops), " GFLOP/s",
-                  roofline_.bf16_flops > 0 ? ", vdpbf16ps " + giga(roofline_.bf16_flops) + " GFLOP/s" : "");
+    std::string text = peer_versions();
+    for (const auto& [threads, roofline] : rooflines_) {
+      const auto giga = [](const char* what, double rate, const char* unit) {
+        return rate > 0 ? concat(what, measure::fixed(rate * 1e-9, 0), unit) : "";
+      };
+      text += concat(
+          "; on ", threads, giga(": bare read ", roofline.bytes_per_second, " GB/s"),
+          giga(", f32 ", roofline.f32_flops, " GFLOP/s"), giga(", vdpbf16ps ", roofline.bf16_flops, " GFLOP/s"),
+          giga(", vpdpbusd ", roofline.int8_ops, " GOP/s"), giga(", tdpbf16ps ", roofline.amx_flops, " GFLOP/s"));
+    }
+    return text;
   }
 
-  [[nodiscard]] std::vector<Implementation> ours(const Workload& workload) const {
+  /// Leaves the largest number of threads set, to make the next operands with.
+  void for_each_team(const std::function<void()>& body) const {
+    for (const auto& [threads, roofline] : rooflines_) {
+      omp_set_num_threads(threads);
+      body();
+    }
+  }
+
+  [[nodiscard]] const Roofline& roofline() const { return rooflines_.at(omp_get_max_threads()); }
+
+  [[nodiscard]] std::string team() const {
+    return rooflines_.size() > 1 ? concat(std::setw(2), omp_get_max_threads(), " threads ") : "";
+  }
+
+  template <class Work>
+  [[nodiscard]] std::vector<Implementation> ours(const Work& workload) const {
     std::vector<Implementation> implementations{halftile_implementation(workload, "")};
     for (const std::string& kernel : options_.kernels)
       implementations.push_back(halftile_implementation(workload, kernel));
     return checked(std::move(implementations), workload);
   }
 
+  /// Of the same copies of a weight, if there is one token.
+  [[nodiscard]] std::vector<Implementation> bare_read(const measure::Rotation& rotation, std::int64_t tokens) const {
+    if (tokens > 1) return {};
+    const auto call = [&rotation, read = roofline().read](int copy, void* /*stream*/) {
+      read({rotation.data(copy), rotation.bytes()});
+    };
+    return {{{"a bare read"}, {call, rotation.copies()}, nullptr}};
+  }
+
   /// Sparse and dense layers share their peers' timings.
   void run_layers(DType dtype, Weight weight) {
-    Weights dense_weights(dtype, weight, true, false);
-    Weights sparse_weights(dtype, weight, true, true);
+    Weights weights[]{{dtype, weight, true, false}, {dtype, weight, true, true}};
+    const char* const families[]{"dense", "sparse"};
     for (const std::int64_t tokens : options_.tokens) {
-      const Workload dense_work(dense_weights, tokens);
-      const Workload sparse_work(sparse_weights, tokens);
-      auto sparse = options_.wants("sparse") ? ours(sparse_work) : std::vector<Implementation>{};
-      auto dense = options_.wants("dense") ? ours(dense_work) : std::vector<Implementation>{};
-      auto peers = checked(peer_implementations(dense_work), dense_work);
-      time_together({&sparse, &peers, &dense}, options_.effort);
-      add_row("sparse", dtype, {weight.out, tokens, weight.in}, sparse, peers);
-      add_row("dense", dtype, {weight.out, tokens, weight.in}, dense, peers);
+      const Workload workloads[]{{weights[0], tokens}, {weights[1], tokens}};
+      for_each_team([&] {
+        std::vector<Implementation> own[2];
+        std::vector<Implementation> reads[2];
+        for (const int sparse : {0, 1}) {
+          if (!options_.wants(families[sparse])) continue;
+          own[sparse] = ours(workloads[sparse]);
+          reads[sparse] = bare_read(weights[sparse].rotations.at("halftile"), tokens);
+        }
+        auto peers = checked(peer_implementations(workloads[0]), workloads[0]);
+        time_together({&own[1], &reads[0], &peers, &reads[1], &own[0]}, options_.effort);
+        for (const int sparse : {1, 0}) {
+          if (own[sparse].empty()) continue;
+          const Shape shape{weight.out, tokens, weight.in};
+          add_layer(families[sparse], dtype, shape, own[sparse],
+                    joined(with_best_first(entries_of(peers)), {&reads[sparse]}),
+                    issue_seconds(dtype, shape, sparse == 1), weights[sparse].rotations.at("halftile"));
+        }
+      });
     }
   }
 
-  /// The peer is halftile's dense layer in the activations' float type.
+  /// The best peer is one of oneDNN's dense layers of the same format. ggml rounds the activations, so it stands apart,
+  /// as does halftile's layer in their float type.
   void run_quantized(DType dtype, Weight weight) {
-    std::vector<std::string> kernels = options_.kernels;
-    kernels.emplace(kernels.begin());
     Weights floats(dtype, weight, true, false);
     for (const Scheme& scheme : kSchemes) {
       if (!contains(options_.schemes, scheme.name)) continue;
-      const QuantizedLayer layers[]{{scheme, false, dtype, weight}, {scheme, true, dtype, weight}};
+      QuantizedLayer layers[]{{scheme, false, dtype, weight}, {scheme, true, dtype, weight}};
+      const DType multiplied = !scheme.quantized_activations ? dtype
+                               : scheme.codes == DType::int8 ? DType::int8
+                                                             : DType::bf16;
       for (const std::int64_t tokens : options_.tokens) {
-        const Workload workload(floats, tokens);
-        auto peers = checked({halftile_implementation(workload, "")}, workload);
-        peers.front().entry.name = "our dense layer";
-        std::vector<Implementation> ours[]{layers[0].implementations(tokens, kernels),
-                                           layers[1].implementations(tokens, kernels)};
-        time_together({&ours[0], &peers, &ours[1]}, options_.effort);
-        for (const int sparse : {0, 1}) {
-          const Shape shape{weight.out, tokens, weight.in};
-          const double read_seconds = static_cast<double>(layers[sparse].weight_bytes()) / roofline_.bytes_per_second;
-          const DType multiplied = scheme.quantized_activations ? DType::bf16 : dtype;
-          report_.add({.family = concat(scheme.name, sparse == 1 ? " 2:4" : ""),
-                       .dtype = std::string(name(dtype)),
-                       .shape = shape,
-                       .ours = entries_of(ours[sparse]),
-                       .peers = entries_of(peers),
-                       .roofline_seconds = std::max(issue_seconds(multiplied, shape, sparse == 1), read_seconds),
-                       .group = concat(std::setw(4), tokens, " tokens")});
-        }
+        const Workload unquantized(floats, tokens);
+        const QuantizedWorkload workloads[]{{layers[0], tokens}, {layers[1], tokens}};
+        for_each_team([&] {
+          auto dense = checked({halftile_implementation(unquantized, "")}, unquantized);
+          dense.front().entry.name = "our dense layer";
+          auto peers = checked(peer_implementations(workloads[0]), workloads[0]);
+          auto ggml = ggml_implementations(workloads[0]);
+          std::vector<Implementation> own[]{ours(workloads[0]), ours(workloads[1])};
+          std::vector<Implementation> reads[]{bare_read(layers[0].rotation, tokens),
+                                              bare_read(layers[1].rotation, tokens)};
+          time_together({&own[0], &reads[1], &peers, &ggml, &dense, &reads[0], &own[1]}, options_.effort);
+          for (const int sparse : {0, 1}) {
+            const Shape shape{weight.out, tokens, weight.in};
+            add_layer(concat(scheme.name, sparse == 1 ? " 2:4" : ""), dtype, shape, own[sparse],
+                      joined(with_best_first(entries_of(peers)), {&ggml, &dense, &reads[sparse]}),
+                      issue_seconds(multiplied, shape, sparse == 1), layers[sparse].rotation);
+          }
+        });
       }
     }
   }
@@ -191,7 +257,8 @@ class Benchmark {
     auto dense = ours(workload);
     auto peers = checked(peer_implementations(workload), workload);
     time_together({&dense, &peers}, options_.effort);
-    add_row("matmul", dtype, shape, dense, peers);
+    report_.add({"matmul", std::string(name(dtype)), shape, entries_of(dense), with_best_first(entries_of(peers)),
+                 issue_seconds(dtype, shape, false), team()});
   }
 
   /// The peer of each variant is the plain product.
@@ -204,31 +271,29 @@ class Benchmark {
     }
   }
 
+  /// Only the instructions for floats in vectors can skip the zeros of 2:4.
   [[nodiscard]] double issue_seconds(DType dtype, Shape shape, bool sparse) const {
-    const double rate = std::max(roofline_.f32_flops, dtype == DType::bf16 ? roofline_.bf16_flops : 0);
-    return (sparse ? 1 : 2) * static_cast<double>(shape.m * shape.k) * static_cast<double>(shape.n) / rate;
+    const Roofline& best = roofline();
+    double rate = (sparse ? 2 : 1) * std::max(best.f32_flops, dtype == DType::bf16 ? best.bf16_flops : 0);
+    if (dtype == DType::bf16) rate = std::max(rate, best.amx_flops);
+    if (dtype == DType::int8) rate = std::max({rate, best.int8_ops, 2 * best.amx_flops});
+    return 2 * static_cast<double>(shape.m * shape.k) * static_cast<double>(shape.n) / rate;
   }
 
-  void add_row(const std::string& family, DType dtype, Shape shape, const std::vector<Implementation>& ours,
-               const std::vector<Implementation>& peers) {
-    if (ours.empty()) return;
-    const bool sparse = family == "sparse";
-    const bool is_layer = family != "matmul";
-    const auto elements = static_cast<double>(shape.m * shape.k);
-    const double bytes =
-        sparse ? static_cast<double>(packed_bytes(shape.m, shape.k, dtype)) : elements * size_of(dtype);
-    report_.add({.family = family,
-                 .dtype = std::string(name(dtype)),
-                 .shape = shape,
-                 .ours = entries_of(ours),
-                 .peers = with_best_first(entries_of(peers)),
-                 .roofline_seconds =
-                     std::max(issue_seconds(dtype, shape, sparse), is_layer ? bytes / roofline_.bytes_per_second : 0),
-                 .group = is_layer ? concat(std::setw(4), shape.n, " tokens") : ""});
+  void add_layer(const std::string& family, DType dtype, Shape shape, const std::vector<Implementation>& ours,
+                 std::vector<Entry> peers, double issue_seconds, const measure::Rotation& weight) {
+    report_.add(
+        {.family = family,
+         .dtype = std::string(name(dtype)),
+         .shape = shape,
+         .ours = entries_of(ours),
+         .peers = std::move(peers),
+         .roofline_seconds = std::max(issue_seconds, static_cast<double>(weight.bytes()) / roofline().bytes_per_second),
+         .group = concat(team(), std::setw(4), shape.n, " tokens")});
   }
 
   const Options& options_;
-  Roofline roofline_;
+  std::map<int, Roofline> rooflines_;  ///< By the number of threads
   Report report_;
 };
 
@@ -243,7 +308,6 @@ int main(int argc, char** argv) try {
   CLI11_PARSE(app, argc, argv);
   if (options.weights.empty()) options.weights.assign(kCpuWeights.begin(), kCpuWeights.end());
   if (options.shapes.empty()) options.shapes.assign(kCpuProducts.begin(), kCpuProducts.end());
-  omp_set_num_threads(options.threads);
   return Benchmark(options).run();
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';

@@ -1,12 +1,15 @@
 #include <optional>
+#include <set>
 
 #include <dnnl.hpp>
 #ifdef HALFTILE_WITH_OPENBLAS
 #include <cblas.h>
 #endif
 
+#include <halftile/kernel/element.hpp>
+
 #include "core/fail.hpp"
-#include "implementation.hpp"
+#include "quantized.hpp"
 
 namespace halftile::bench {
 namespace {
@@ -26,6 +29,8 @@ memory::data_type type_of(DType dtype) {
   if (dtype == DType::f32) return Type::f32;
   if (dtype == DType::f16) return Type::f16;
   if (dtype == DType::bf16) return Type::bf16;
+  if (dtype == DType::int8) return Type::s8;
+  if (dtype == DType::int4) return Type::s4;
   detail::fail(Error::Kind::type, "the oneDNN baseline does not take ", name(dtype));
 }
 
@@ -34,8 +39,7 @@ memory memory_of(const ConstMatrixView& view) {
   return {desc, engine(), const_cast<void*>(view.data)};
 }
 
-Rotation prepack(const Weights& weights, const memory::desc& desc) {
-  memory plain = memory_of(weights.in_by_out());
+Rotation prepack(memory plain, const memory::desc& desc) {
   Buffer bytes(desc.get_size());
   memory reordered(desc, engine(), bytes.data());
   dnnl::stream stream(engine());
@@ -44,38 +48,115 @@ Rotation prepack(const Weights& weights, const memory::desc& desc) {
   return {bytes.bytes(), {}};
 }
 
-std::optional<Implementation> onednn_implementation(const Workload& workload, DType activation_type,
-                                                    DType weight_type) {
-  const auto x = std::make_shared<Matrix>(converted(workload.x, activation_type));
-  const auto result = workload.new_result(activation_type);
-  const memory source = memory_of(x->view());
-  const memory target = memory_of(result->view());
-  const ConstMatrixView weight = workload.weights.in_by_out();
-  dnnl::post_ops post_ops;
-  if (!workload.weights.is_layer) post_ops.append_sum();
+/// A product, but for its weights. Those take the layout that oneDNN likes best.
+struct Product {
+  std::string name;
+  std::unordered_map<int, memory> arguments;
   dnnl::primitive_attr attributes;
-  attributes.set_post_ops(post_ops);
-  const dnnl::matmul::primitive_desc primitive(
-      engine(), source.get_desc(), {{weight.rows, weight.cols}, type_of(weight_type), memory::format_tag::any},
-      target.get_desc(), attributes, /*allow_empty=*/true);
+  std::shared_ptr<Matrix> result;
+  std::shared_ptr<void> source_owner{};
+};
+
+/// `weights()` gives them as in x out. Nothing if oneDNN has only its reference code.
+std::optional<Implementation> implement(Product product, DType weight_type, const std::function<memory()>& weights,
+                                        std::map<std::string, Rotation>& rotations, bool rotate) {
+  const memory::desc source = product.arguments.at(DNNL_ARG_SRC).get_desc();
+  const memory target = memory_of(product.result->view());
+  const memory::desc any({source.get_dims()[1], product.result->view().cols}, type_of(weight_type),
+                         memory::format_tag::any);
+  const dnnl::matmul::primitive_desc primitive(engine(), source, any, target.get_desc(), product.attributes,
+                                               /*allow_empty=*/true);
   if (!primitive || std::string_view(primitive.impl_info_str()).starts_with("ref")) return {};
 
   memory::desc desc = primitive.weights_desc();
-  const std::vector<std::uint8_t> key = desc.get_blob();
-  const Rotation& rotation =
-      workload.rotation({key.begin(), key.end()}, [&] { return prepack(workload.weights, desc); });
+  const std::vector<std::uint8_t> blob = desc.get_blob();
+  const std::string key(blob.begin(), blob.end());
+  if (!rotations.contains(key)) rotations.emplace(key, prepack(weights(), desc));
+  const Rotation& rotation = rotations.at(key);
   const memory reordered(desc, engine(), nullptr);
-  const std::unordered_map<int, memory> arguments{
-      {DNNL_ARG_SRC, source}, {DNNL_ARG_WEIGHTS, reordered}, {DNNL_ARG_DST, target}};
-  const auto call = [&rotation, x, reordered, arguments, product = dnnl::matmul(primitive),
-                     stream = dnnl::stream(engine())](int copy, void* /*stream*/) mutable {
+  product.arguments.insert({{DNNL_ARG_WEIGHTS, reordered}, {DNNL_ARG_DST, target}});
+  const auto call = [&rotation, product, reordered, matmul = dnnl::matmul(primitive), stream = dnnl::stream(engine())](
+                        int copy, void* /*stream*/) mutable {
     reordered.set_data_handle(const_cast<std::byte*>(rotation.data(copy)));
-    product.execute(stream, arguments);
+    matmul.execute(stream, product.arguments);
     stream.wait();
   };
-  return Implementation{{concat("oneDNN ", name(activation_type), "*", name(weight_type)), primitive.impl_info_str()},
-                        {call, workload.copies(rotation)},
-                        result};
+  return Implementation{
+      {product.name, primitive.impl_info_str()}, {call, rotate ? rotation.copies() : 1}, product.result};
+}
+
+std::optional<Implementation> onednn_implementation(const Workload& workload, DType activation_type,
+                                                    DType weight_type) {
+  const auto x = std::make_shared<Matrix>(converted(workload.x, activation_type));
+  Product product{concat("oneDNN ", name(activation_type), "*", name(weight_type)),
+                  {{DNNL_ARG_SRC, memory_of(x->view())}},
+                  {},
+                  workload.new_result(activation_type),
+                  x};
+  Weights& weights = workload.weights;
+  dnnl::post_ops post_ops;
+  if (!weights.is_layer) post_ops.append_sum();
+  product.attributes.set_post_ops(post_ops);
+  return implement(
+      product, weight_type, [&] { return memory_of(weights.in_by_out()); }, weights.rotations, weights.is_layer);
+}
+
+/// A row-major copy as T, which is f32 or u8. Codes get `offset` added.
+template <class T>
+memory copied(const ConstMatrixView& view, int offset = 0) {
+  const auto type = std::is_same_v<T, float> ? memory::data_type::f32 : memory::data_type::u8;
+  const memory copy({{view.rows, view.cols}, type, memory::format_tag::ab}, engine());
+  auto* to = static_cast<T*>(copy.get_data_handle());
+  for (std::int64_t row = 0; row < view.rows; ++row) {
+    for (std::int64_t col = 0; col < view.cols; ++col) {
+      *to++ = detail::is_code(view.dtype) ? static_cast<T>(*kernel::address<std::int8_t>(view, row, col) + offset)
+                                          : static_cast<T>(kernel::load_float(view, row, col));
+    }
+  }
+  return copy;
+}
+
+/// `floats` is the type of the result, and of the activations unless they are codes. VNNI takes those best unsigned.
+std::optional<Implementation> onednn_implementation(const QuantizedWorkload& workload, DType floats, bool as_unsigned) {
+  const QuantizedView weight = workload.layer.weight;
+  const DType codes = weight.codes.dtype;
+  Product product{concat("oneDNN ", as_unsigned ? "u8*" : "", name(codes), " to ", name(floats)),
+                  {},
+                  {},
+                  workload.new_result(floats)};
+  product.arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS] = copied<float>(weight.scales.transposed());
+  if (weight.scales.cols > 1) {
+    product.attributes.set_scales(DNNL_ARG_WEIGHTS, 0b11, {weight.granularity.cols, 1});
+  } else {
+    product.attributes.set_scales_mask(DNNL_ARG_WEIGHTS, 0b10);
+  }
+  if (workload.x_codes) {
+    const QuantizedView x = *workload.x_codes;
+    product.attributes.set_scales_mask(DNNL_ARG_SRC, 0);
+    product.arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC] = copied<float>(x.scales);
+    product.arguments[DNNL_ARG_SRC] = memory_of(x.codes);
+    if (as_unsigned) {
+      static std::int32_t zero_point = 128;
+      product.attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
+      product.arguments[DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC] = {
+          {{1}, memory::data_type::s32, memory::format_tag::a}, engine(), &zero_point};
+      product.arguments[DNNL_ARG_SRC] = copied<std::uint8_t>(x.codes, zero_point);
+    }
+  } else {
+    const auto x = std::make_shared<Matrix>(converted(workload.x, floats));
+    using enum dnnl::fpmath_mode;
+    product.attributes.set_fpmath_mode(floats == DType::bf16  ? bf16
+                                       : floats == DType::f16 ? f16
+                                                              : strict,
+                                       /*apply_to_int=*/true);
+    product.arguments[DNNL_ARG_SRC] = memory_of(x->view());
+    product.source_owner = x;
+  }
+  // oneDNN reorders only floats into every layout of int4.
+  const auto weights = [&] {
+    return codes == DType::int4 ? copied<float>(weight.codes.transposed()) : memory_of(weight.codes.transposed());
+  };
+  return implement(product, codes, weights, workload.layer.peer_rotations, true);
 }
 
 #ifdef HALFTILE_WITH_OPENBLAS
@@ -117,6 +198,19 @@ std::vector<Implementation> peer_implementations(const Workload& workload) {
 #ifdef HALFTILE_WITH_OPENBLAS
   if (dtype == DType::f32) add(openblas_implementation(workload));
 #endif
+  return implementations;
+}
+
+std::vector<Implementation> peer_implementations(const QuantizedWorkload& workload) {
+  std::vector<Implementation> implementations;
+  const QuantizedLayer& layer = workload.layer;
+  if (layer.scheme.codes == DType::fp8) return implementations;
+  for (const DType floats : std::set{layer.floats, DType::f32}) {
+    for (const bool as_unsigned : std::set{false, layer.scheme.quantized_activations}) {
+      if (auto implementation = onednn_implementation(workload, floats, as_unsigned))
+        implementations.push_back(std::move(*implementation));
+    }
+  }
   return implementations;
 }
 
