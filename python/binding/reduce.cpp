@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 
 #include <nanobind/stl/optional.h>
@@ -24,9 +26,26 @@ std::pair<std::intptr_t, std::intptr_t> extent_of(const Array& array) {
   return {low, high};
 }
 
-/// Whether a reduction of `x` can write straight to `out`.
+/// Each axis must step over all that the faster ones span.
+void check_no_self_overlap(const Array& array) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
+  for (int axis = 0; axis < array.rank; ++axis) {
+    if (array.shape[axis] == 0) return;
+    if (array.shape[axis] > 1) axes.emplace_back(std::abs(array.strides[axis]), array.shape[axis]);
+  }
+  std::ranges::sort(axes);
+  std::int64_t span = 1;
+  for (const auto& [stride, size] : axes) {
+    if (stride < span)
+      throw Error(Error::Kind::value, "the elements of out overlap each other: pass an array of its own");
+    span += (size - 1) * stride;
+  }
+}
+
+/// Whether an operation on `x` can write straight to `out`. If not, the caller copies its result there.
 bool is_contiguous_and_apart(nb::handle out, nb::handle x) {
   const Array result(out, "out");
+  check_no_self_overlap(result);
   std::int64_t stride = 1;
   for (int axis = result.rank - 1; axis >= 0; stride *= result.shape[axis--]) {
     if (result.shape[axis] > 1 && result.strides[axis] != stride) return false;

@@ -33,13 +33,13 @@ def matmul(
     """`activation(alpha * a @ b + beta * addend + bias)`, accumulated in float32 and rounded once.
 
     As in NumPy, leading dimensions are broadcast, a vector `a` is one row and a vector `b` one column, and the result
-    lacks the dimension that a vector gained. A batch takes one kernel, and its addend and bias are broadcast too.
+    lacks the dimension that a vector gained. A batch takes one kernel.
 
     Args:
         a: M x K: dense, sparse or quantised.
         b: K x N. Both are float16 or both bfloat16. On the CPU both may be float32, or only the dense one. An int8 or
             fp8 `a` also takes a `Quantized` of its own type, whose columns are the tokens.
-        addend: Shaped as the result, and may be `out`. Not read if `beta` is 0.
+        addend: Broadcast over the result, and may be `out`. Not read if `beta` is 0.
         bias: Of shape (N,), (1, N) or (M, 1). If `b` is a vector, (M,).
         activation: "relu", "gelu" (the erf form), "gelu_tanh" or "silu".
         alpha: Scales the product.
@@ -51,9 +51,11 @@ def matmul(
         device: An emulator that is to run this on host arrays.
     """
     a = as_operand(a)
-    if _rank(a) != 2 or _rank(b) != 2:
+    if _rank(a) != 2 or _rank(b) != 2 or (addend is not None and _is_broadcast(addend, a, b)):
         if not isinstance(b, Quantized):
             return cast(Array, _multiply_arrays(a, b, (bias, addend, activation, alpha, beta), out, out_dtype, device))
+        if type(a) is MatrixStack or _rank(b) > 2:
+            raise TypeError("a batch takes only floats as b: dequantize it, or call grouped_linear")
         if _rank(b) == 1:  # `linear` takes one token as it is.
             options: Any = {
                 "alpha": alpha,
@@ -115,6 +117,11 @@ def linear(
 def _rank(factor: Any) -> int:
     """What is no array counts as a matrix, whose checks then name it."""
     return len(getattr(factor, "shape", (0, 0)))
+
+
+def _is_broadcast(addend: Any, a: Any, b: Any) -> bool:
+    """For factors that are matrices. What is no array is left to their checks."""
+    return all(hasattr(array, "shape") for array in (addend, a, b)) and addend.shape != (a.shape[0], b.shape[1])
 
 
 def _multiply_arrays(

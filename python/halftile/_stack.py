@@ -45,11 +45,19 @@ class MatrixStack(PackedMatrix):
         """Whether it is packed as 2:4."""
         return bool(getattr(self._first, "sparse", True))
 
+    @property
+    def granularity(self) -> Any:
+        """That of each quantised matrix."""
+        return self._first.granularity
+
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, index: int) -> Any:
-        if not -self._count <= operator.index(index) < self._count:
+        if not hasattr(index, "__index__"):
+            raise TypeError(f"a stack is indexed by one integer, but got {index!r}")
+        index = operator.index(index)
+        if not -self._count <= index < self._count:
             raise IndexError(f"a stack of {self._count} has no matrix {index}")
         return self._first._on(self._packed[index % self._count * self._stride :][: self._first.nbytes])
 
@@ -108,14 +116,17 @@ def stack(count: int, make: Callable[[int], PackedMatrix]) -> MatrixStack:
             result._packed = matrix._framework.empty_bytes(matrix._packed, count * result._stride)
             result._first = matrix._on(result._packed[: matrix.nbytes])
         elif _form(matrix) != _form(result._first):
-            raise ValueError(
-                f"the weights of a stack must have one framework, device, shape and format, the type of their scales "
-                f"included, but weight {index} is {matrix!r} and the first is {result._first!r}"
-            )
+            raise ValueError(f"weight {index} is {_form(matrix)}, but the first of the stack is {_form(result._first)}")
+        elif getattr(matrix, "_float_dtype", None) != getattr(result._first, "_float_dtype", None):
+            result._first._float_dtype = "float32"  # It holds the values of every weight.
         result._packed[index * result._stride :][: matrix.nbytes] = matrix._packed
     result._framework.synchronize(result._packed)  # It is immutable, so any stream may use it at once.
     return result
 
 
-def _form(matrix: Any) -> tuple[object, ...]:
-    return matrix._framework, matrix._device, matrix._shape, matrix.dtype, getattr(matrix, "_scheme", None)
+def _form(matrix: Any) -> str:
+    """All in which the matrices of a stack must agree."""
+    text = f"{matrix!r} from {matrix._framework.name}"
+    if scheme := getattr(matrix, "_scheme", None):
+        text += f", with {scheme.scale_dtype} scales and {'' if scheme.zero_points else 'no '}zero points"
+    return text

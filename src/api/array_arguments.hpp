@@ -43,7 +43,8 @@ Axes<kArrays, kMost> make_axes(const std::vector<typename Axes<kArrays, kMost>::
   }
   for (const auto& axis : list) {
     if (axes.append(axis)) continue;
-    fail(Error::Kind::value, "more than ", kMost, " axes have gaps between them: make a contiguous copy");
+    fail(Error::Kind::value, "more than ", kMost,
+         " axes have gaps between them or are broadcast apart: make a contiguous copy of the full shape");
   }
   return axes;
 }

@@ -3,6 +3,7 @@
 
 #include "api/array_arguments.hpp"
 #include "api/make_problem.hpp"
+#include "api/quantized_arguments.hpp"
 #include "api/weights.hpp"
 
 namespace halftile {
@@ -12,6 +13,17 @@ using detail::Argument;
 using detail::Batch;
 using detail::fail;
 using detail::Problem;
+
+std::string text_of(const Weight& weight) {
+  const auto* quantized = std::get_if<QuantizedMatrixView>(&weight);
+  const bool is_sparse =
+      std::holds_alternative<SparseView>(weight) || (quantized != nullptr && quantized->format.sparse);
+  std::string text = detail::concat(is_sparse ? "2:4 " : "dense ", name(detail::outline_of(weight).dtype));
+  if (quantized == nullptr) return text;
+  const QuantizedFormat& format = quantized->format;
+  return detail::concat(text, " ", detail::describe(format.granularity), " with ", name(format.scale_dtype), " scales",
+                        format.zero_points ? " and zero points" : "");
+}
 
 /// One kernel loads both, so they must differ only in their place.
 void check_alike(const StackView& gate, const StackView& up) {
@@ -24,8 +36,8 @@ void check_alike(const StackView& gate, const StackView& up) {
   const auto* quantized = std::get_if<QuantizedMatrixView>(&gate.first);
   if (gate.first.index() != up.first.index() || a.dtype != b.dtype ||
       (quantized != nullptr && quantized->format != std::get<QuantizedMatrixView>(up.first).format)) {
-    fail(Error::Kind::type, "gate and up must have one format: the same type, both 2:4 or neither, and the same ",
-         "kind of scales");
+    fail(Error::Kind::type, "gate and up must have one format, but gate is ", text_of(gate.first), " and up is ",
+         text_of(up.first), quantized != nullptr ? ": quantise both alike, and give prepack the same `sparse`" : "");
   }
   if (!detail::is_empty(a) &&
       ((a.rows > 1 && a.row_stride != b.row_stride) || (a.cols > 1 && a.col_stride != b.col_stride))) {
@@ -64,7 +76,7 @@ Problem detail::make_problem(const Activations& x, const Layer& layer, MatrixVie
   if (auto& bias = epilogue.bias; bias && layer.offsets) {
     inputs.push_back({"bias", *bias});
     detail::check_input(inputs.back(), device);
-    if ((bias->rows != 1 && bias->rows != weights.count) || bias->cols != y.cols) {
+    if ((bias->rows != 1 && bias->rows != weights.count) || (bias->cols != 1 && bias->cols != y.cols)) {
       fail(Error::Kind::value, "bias must be 1x", y.cols, " or ", weights.count, "x", y.cols, ", but is ",
            detail::shape_of(*bias));
     }
@@ -73,6 +85,9 @@ Problem detail::make_problem(const Activations& x, const Layer& layer, MatrixVie
   }
   if (y.dtype == DType::i32)
     fail(Error::Kind::type, "y is i32, which only a single product can have: make it a float type");
+
+  // A device that has no such layers says that first, whatever else it lacks.
+  detail::check_supported({.a = {}, .b = {}, .d = {.device = device}, .batch = {.is_gated = true}});
 
   Problem problem = detail::make_problem_of(Operation::linear, weights.first, x, y, epilogue, context);
   for (const Argument& input : inputs) {
@@ -83,7 +98,6 @@ Problem detail::make_problem(const Activations& x, const Layer& layer, MatrixVie
   if (layer.offsets) problem.batch.group_ends = static_cast<const std::int32_t*>(layer.offsets->data);
   problem.batch.is_gated = layer.up.has_value();
   if (layer.up) problem.batch.up = detail::outline_of(layer.up->first).data;
-  detail::check_supported(problem);
   return problem;
 }
 

@@ -30,6 +30,7 @@ def sparse_stack(seed=0):
         ((2, 1, 3, 4), (5, 4, 2)),
         ((3, 4), (2, 4, 5)),
         ((2, 3, 4), (4, 5)),
+        ((3, 4), (4, 5)),
         ((4,), (2, 4, 5)),
         ((2, 3, 4), (4,)),
         ((0, 3, 4), (1, 4, 5)),
@@ -55,6 +56,18 @@ def test_a_batch_goes_to_any_out(place):
     assert_equal(out.swapaxes(1, 2), a @ b)
     left = place(a)
     assert_equal(ht.matmul(left, place(b), out=left), a @ b)
+
+
+def test_an_out_that_overlaps_itself_is_refused():
+    out = torch.zeros(3, 5).expand(2, 3, 5)
+    for call in (ht.matmul, lambda a, b, out: ht.sum(a[..., None] * b, 2, out=out)):
+        with pytest.raises(ValueError, match="of out overlap each other"):
+            call(torch.ones(2, 3, 4), torch.ones(4, 5), out=out)
+
+
+def test_a_stack_keeps_the_range_of_every_weight():
+    weights = np.ones((2, 4), np.float16), np.full((2, 4), 127 * 2**20, np.float32)
+    assert_equal(ht.prepack([ht.quantize(weight, "int8") for weight in weights]).to_dense()[1], weights[1])
 
 
 def test_packed_matrices_take_a_batch(place):
@@ -130,6 +143,7 @@ def test_a_stack_moves_and_pickles(place, emulator):
 def test_wrong_arguments_are_named():
     x, weights = np.ones((11, 37), np.float16), sparse_stack().astype(np.float16)
     stack, offsets = ht.compress(weights), np.array(ENDS, np.int32)
+    int8 = ht.quantize(x, "int8")
     for error, phrase, call in [
         (ValueError, "do not broadcast", lambda: ht.matmul(weights, np.ones((2, 37, 4), np.float16))),
         (TypeError, "offsets.*i32", lambda: ht.grouped_linear(x, stack, offsets.astype(np.int64))),
@@ -137,14 +151,21 @@ def test_wrong_arguments_are_named():
         (ValueError, r"offsets must have the shape \(3\)", lambda: ht.grouped_linear(x, stack, offsets[:2])),
         (ValueError, r"weights must be \(experts, out, in\)", lambda: ht.grouped_linear(x, stack[0], offsets)),
         (ValueError, "come with offsets", lambda: ht.gated_linear(x, stack, stack)),
-        (TypeError, "one format", lambda: ht.gated_linear(x, stack[0], weights[0])),
+        (TypeError, "gate is 2:4 f16 and up is dense f16", lambda: ht.gated_linear(x, stack[0], weights[0])),
         (TypeError, "need a quantised weight", lambda: ht.grouped_linear(ht.quantize(x, "int8"), stack, offsets)),
         (ValueError, "call grouped_linear", lambda: ht.linear(x, stack)),
         (ValueError, "weight 1 of the stack.*not 2:4", lambda: ht.compress([weights[0], weights[1] + 5])),
         (ValueError, "weight 1 is", lambda: ht.compress([weights[0], weights[1, :5]])),
         (ValueError, "at least one", lambda: ht.compress(weights[:0])),
+        (
+            ValueError,
+            "but the first .* no zero points",
+            lambda: ht.prepack([int8, ht.quantize(x, "int8", symmetric=False)]),
+        ),
+        (TypeError, "only floats", lambda: ht.matmul(ht.prepack([int8]), int8.T)),
+        (TypeError, "one integer", lambda: stack[1:]),
         (IndexError, "no matrix 3", lambda: stack[3]),
-        (RuntimeError, "no kernels for batches", lambda: ht.gated_linear(x, x, x, "relu", device="emulator:ascend")),
+        (RuntimeError, "no kernels for batches", lambda: ht.gated_linear(x, x, x, device="emulator:ascend")),
     ]:
         with pytest.raises(error, match=phrase):
             call()
