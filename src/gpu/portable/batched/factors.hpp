@@ -148,12 +148,12 @@ class QuantizedFactors {
     tokens.words.data = sources.b;
     tokens.words.rows = sources.end_col;
     const auto load_scales = [&] {
-      const int i = kernel::thread_index();
-      const bool is_lower = i >= Loop::kHalf;
+      const bool is_lower = kernel::thread_index() >= Loop::kHalf;
+      PackedWeight own = upper;
+      if (is_lower) own.data = lower.data;
       const std::int64_t first = is_lower ? sources.row[1] : sources.row[0];
-      const std::int64_t row = first + i % Loop::kHalf;
-      Scales::load_row(is_lower ? lower.data : upper.data, a_.packing, row < rows_ ? row : first);
-      Scales::load_token(b_, sources.col + i < sources.end_col ? sources.col + i : sources.col);
+      Scales::load_row(own, [&](int i) { return first + i % Loop::kHalf < rows_ ? first + i % Loop::kHalf : first; });
+      Scales::load_token(b_, [&](int i) { return sources.col + i < sources.end_col ? sources.col + i : sources.col; });
     };
     const auto steps = static_cast<int>(kernel::ceil_div(a_.packing.blocks_across, Tile::kK / CodeBlock::kSide));
     Loop::run({LoaderA(upper, sources.row[0], 0), LoaderA(lower, sources.row[1], 0)}, LoaderB(tokens, sources.col, 0),

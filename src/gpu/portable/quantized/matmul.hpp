@@ -94,9 +94,8 @@ struct QuantizedMatmul {
     Pipeline::run(
         loader_a, loader_b, steps.count,
         [&] {
-          const int i = kernel::thread_index();
-          Scales::load_row(a.data, a.packing, row + i < epilogue.terms().d.rows ? row + i : row);
-          Scales::load_token(b, col + i < epilogue.terms().d.cols ? col + i : col);
+          Scales::load_row(a, [&](int i) { return row + i < epilogue.terms().d.rows ? row + i : row; });
+          Scales::load_token(b, [&](int i) { return col + i < epilogue.terms().d.cols ? col + i : col; });
           if (splits > 1) arrival(work).prepare();
         },
         [&](int stage, int step) {

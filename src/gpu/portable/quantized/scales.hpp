@@ -42,27 +42,31 @@ struct TileScales {
   static constexpr int kZeroPoints = kRowSums + (kInt8 ? 8 * Tile::kM : 0);
   static constexpr int kEnd = kZeroPoints + (kInt8 ? 4 * Tile::kN : 0);
 
-  /// Thread i passes the row of the weight that is row i of the tile.
-  static HALFTILE_DEVICE void load_row(const std::byte* weight, const QuantizedPacking& packing, std::int64_t row) {
+  /// Thread i loads for row i of the tile, which is `row_of(i)` of the weight.
+  template <class RowOf>
+  static HALFTILE_DEVICE void load_row(const PackedWeight& a, RowOf row_of) {
     const int i = kernel::thread_index();
     if (i >= Tile::kM) return;
-    const bool has_groups = packing.groups > 1;
+    const std::int64_t row = row_of(i);
+    const bool has_groups = a.packing.groups > 1;
     // With groups it is a power of two, which only keeps expanded weights in range. f32 sums need none.
-    const float scale = has_groups && !kExpands ? 1 : reinterpret_cast<const float*>(weight)[row];
+    const float scale = has_groups && !kExpands ? 1 : reinterpret_cast<const float*>(a.data)[row];
     kernel::store_shared(kRowScales + 4 * i, scale);
     if constexpr (kExpands) {
       const auto reciprocal = kernel::bit_cast<float>((254U << 23) - kernel::bit_cast<std::uint32_t>(scale));
       kernel::store_shared(kRowReciprocals + 4 * i, has_groups ? reciprocal : 1.0F);
     }
     if constexpr (kInt8) {
-      kernel::store_shared(kRowSums + 8 * i, reinterpret_cast<const std::int64_t*>(weight + packing.row_sums)[row]);
+      kernel::store_shared(kRowSums + 8 * i, reinterpret_cast<const std::int64_t*>(a.data + a.packing.row_sums)[row]);
     }
   }
 
   /// The same for its columns.
-  static HALFTILE_DEVICE void load_token(const Tokens& b, std::int64_t col) {
+  template <class ColOf>
+  static HALFTILE_DEVICE void load_token(const Tokens& b, ColOf col_of) {
     const int i = kernel::thread_index();
     if (kExpands || i >= Tile::kN) return;
+    const std::int64_t col = col_of(i);
     kernel::store_shared(kTokenScales + 4 * i, b.has_groups() ? 1.0F : kernel::load_float(b.scales, 0, col));
     if constexpr (kInt8) {
       const bool has_zero_point = b.zero_points.data != nullptr;
