@@ -18,6 +18,7 @@ add_library(halftile_cli_objects OBJECT
   parser.cpp
   product.cpp
   progress.cpp
+  quantize.cpp
   selection.cpp
   target.cpp
   text.cpp)

@@ -30,6 +30,7 @@ class Command {
 
 struct CommandEntry {
   const char* name;
+  /// Null for a command that is not for users, which the help leaves out.
   const char* summary;
   std::unique_ptr<Command> (*make)();
 };
@@ -41,5 +42,7 @@ std::unique_ptr<Command> make_devices();
 std::unique_ptr<Command> make_inspect();
 std::unique_ptr<Command> make_layout();
 std::unique_ptr<Command> make_matmul();
+std::unique_ptr<Command> make_place();
+std::unique_ptr<Command> make_quantize();
 
 }  // namespace halftile::cli

@@ -19,14 +19,23 @@ volatile std::sig_atomic_t pending_signal = 0;
 
 void note_signal(int signal) { pending_signal = signal; }
 
-void stop_if_signalled() {
-  if (pending_signal != 0) throw Interrupted{pending_signal};
-}
-
-std::uint64_t total_bytes(std::span<const TensorInfo> tensors) {
+std::uint64_t planned_bytes(std::span<const TensorInfo> tensors) {
   std::uint64_t bytes = 0;
   for (const TensorInfo& tensor : tensors) bytes += checkpoint::stored_bytes(tensor);
   return bytes;
+}
+
+}  // namespace
+
+void defer_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(signal, SIG_IGN) != SIG_IGN) std::signal(signal, note_signal);  // Under nohup, it stays ignored.
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
+}
+
+void stop_if_signalled() {
+  if (pending_signal != 0) throw Interrupted{pending_signal};
 }
 
 std::uint64_t total_bytes(const Reader& input) {
@@ -35,7 +44,20 @@ std::uint64_t total_bytes(const Reader& input) {
   return bytes;
 }
 
-}  // namespace
+void describe_files(const Reader& input, const checkpoint::Contents& contents, const checkpoint::OldFiles& old,
+                    Report& report) {
+  report_masks(input, report);
+  const auto list = [&](const char* key, const char* title, const std::vector<std::filesystem::path>& files) {
+    const std::vector<std::string> names(files.begin(), files.end());
+    report.json[key] = names;
+    if (!names.empty()) report.text += concat(title, ": ", list_text(names), ".\n");
+  };
+  list("copied_files", "Other files copied", contents.copied);
+  list("left_out_files", "Left out, as other copies of the weights or their history", contents.left_out);
+  list("replaced_files", "Replaced in the output", old.replaced);
+  list("removed_files", "Removed from the output, as old weights", old.removed);
+  list("kept_files", "Kept in the output", old.kept);
+}
 
 void Conversion::declare(Arguments& arguments) {
   arguments.positional("IN", input_, "A safetensors file or a model folder; it is never changed");
@@ -56,10 +78,7 @@ Reader Conversion::open() {
 
 void Conversion::write(const Reader& input, std::span<const TensorInfo> tensors, std::optional<DType> dtype,
                        const std::function<Tensor(std::size_t, Tensor)>& change) {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    if (std::signal(signal, SIG_IGN) != SIG_IGN) std::signal(signal, note_signal);  // Under nohup, it stays ignored.
-  }
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
+  defer_signals();
   Progress progress("Writing", total_bytes(input));
   old_files_ = checkpoint::rewrite(input, {output_, force_, stop_if_signalled}, tensors, dtype, [&](std::size_t i) {
     Tensor tensor = change(i, input.read(input.tensors()[i].name));
@@ -70,20 +89,9 @@ void Conversion::write(const Reader& input, std::span<const TensorInfo> tensors,
 
 void Conversion::describe(const Reader& input, std::span<const TensorInfo> tensors, bool written,
                           Report& report) const {
-  const checkpoint::Contents contents(input, packs_);
-  report_masks(input, report);
-  const auto list = [&](const char* key, const char* title, const std::vector<std::filesystem::path>& files) {
-    const std::vector<std::string> names(files.begin(), files.end());
-    report.json[key] = names;
-    if (!names.empty()) report.text += concat(title, ": ", list_text(names), ".\n");
-  };
-  list("copied_files", "Other files copied", contents.copied);
-  list("left_out_files", "Left out, as other copies of the weights or their history", contents.left_out);
-  list("replaced_files", "Replaced in the output", old_files_.replaced);
-  list("removed_files", "Removed from the output, as old weights", old_files_.removed);
-  list("kept_files", "Kept in the output", old_files_.kept);
+  describe_files(input, {input, packs_}, old_files_, report);
   const std::uint64_t before = total_bytes(input);
-  const std::uint64_t after = total_bytes(tensors);
+  const std::uint64_t after = planned_bytes(tensors);
   report.json.update(
       {{"input", input_}, {"output", output_}, {"written", written}, {"input_bytes", before}, {"output_bytes", after}});
   report.text += concat(written ? "Wrote " : "Dry run: would write ", output_, ", with ", size_text(after),

@@ -16,6 +16,16 @@ struct Interrupted {
   int signal;
 };
 
+/// From here on, those signals and SIGHUP are only noted, for `stop_if_signalled` to throw.
+void defer_signals();
+void stop_if_signalled();
+
+std::uint64_t total_bytes(const checkpoint::Reader& input);
+
+/// Adds what became of the other files of the input and of the output.
+void describe_files(const checkpoint::Reader& input, const checkpoint::Contents& contents,
+                    const checkpoint::OldFiles& old, Report& report);
+
 class Conversion {
  public:
   /// `packs` says that the output has packed weights.

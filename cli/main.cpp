@@ -15,6 +15,8 @@ constexpr CommandEntry kCommands[] = {
     {"devices", "List the devices and their kernels", make_devices},
     {"matmul", "Check and time A·B + X on random data", make_matmul},
     {"inspect", "List a checkpoint's tensors, and say which are 2:4", make_inspect},
+    {"quantize", "Quantise or prune a Hugging Face model, with calibration", make_quantize},
+    {"place", nullptr, make_place},
     {"compress", "Pack a checkpoint's 2:4 weights, pruning them on request", make_compress},
     {"decompress", "Unpack a checkpoint to dense weights that any tool opens", make_decompress},
     {"bench", "Time a model's own layers in every format", make_bench},

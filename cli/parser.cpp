@@ -39,6 +39,8 @@ std::string usage_error(const CLI::App* app, const CLI::Error& error) {
 
 void Arguments::explain(const char* text) { command_.footer(text); }
 
+void Arguments::take_any() { command_.allow_extras(); }
+
 void Arguments::positional(const char* name, std::string& value, const char* help) {
   command_.add_option(name, value, help)->required()->option_text(" ");
 }
@@ -118,7 +120,8 @@ Invocation parse(int argc, const char* const* argv, std::span<const CommandEntry
   app.failure_message(usage_error);
   std::map<std::string, std::unique_ptr<Command>> made;
   for (const CommandEntry& entry : commands) {
-    CLI::App& command = *app.add_subcommand(entry.name, entry.summary);
+    CLI::App& command = *app.add_subcommand(entry.name, entry.summary == nullptr ? "" : entry.summary);
+    if (entry.summary == nullptr) command.group("");
     Arguments arguments(command);
     (made[entry.name] = entry.make())->declare(arguments);
     arguments.flag("--json", invocation.json, "Print the report as JSON");

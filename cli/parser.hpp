@@ -25,6 +25,9 @@ class Arguments {
   /// Text for the end of the command's help.
   void explain(const char* text);
 
+  /// No argument is then wrong usage.
+  void take_any();
+
   /// Required, in the order of the calls.
   void positional(const char* name, std::string& value, const char* help);
   void positional(const char* name, std::int64_t& size, const char* help);

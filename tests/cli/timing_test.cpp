@@ -15,7 +15,7 @@ namespace {
 
 TEST(Usage, HelpSucceedsAndWrongUsageGivesTwo) {
   const Scratch scratch;
-  for (const std::string command : {"devices", "matmul", "inspect", "compress", "decompress", "bench"}) {
+  for (const std::string command : {"devices", "matmul", "inspect", "quantize", "compress", "decompress", "bench"}) {
     EXPECT_TRUE(ends_with(run_command(scratch, "--help"), 0, {command}));
     EXPECT_TRUE(ends_with(run_command(scratch, command + " --help"), 0, {"halftile " + command, "--json"}));
   }

@@ -2,6 +2,7 @@
 
 import copy
 
+import tokenizers
 import torch
 import transformers as hf
 from halftile.torch import SparseLinear, sparsify
@@ -23,6 +24,14 @@ TOKENS = torch.arange(24).reshape(2, 12) * 7 % 96
 
 def make(name):
     return MODELS[name]().eval()
+
+
+def tokenizer():
+    """The word "w7" is the token 7. Each text opens with 1 and closes with 2."""
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{token}": token for token in range(96)}, "w0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    words.post_processor = tokenizers.processors.TemplateProcessing("w1 $A w2", special_tokens=[("w1", 1), ("w2", 2)])
+    return hf.PreTrainedTokenizerFast(tokenizer_object=words)
 
 
 @torch.no_grad()

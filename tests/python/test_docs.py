@@ -4,14 +4,17 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import halftile as ht
 import manual
 import models
 import pytest
 import torch
+import transformers
+from halftile import _command, _core
 
-DOWNLOADING = {"docs/pruned-models.md"}
+QUICK_STARTS = ["README.md", "docs/quantized.md"]
 COMMAND = re.compile(r"^[^#\n]*\bhalftile (.*)", re.MULTILINE)
 
 
@@ -27,31 +30,41 @@ def sparse_model():
     return model
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.network] if page in DOWNLOADING else [])
-        for page in manual.pages_with("python")
-    ],
-)
+@pytest.mark.parametrize("page", manual.pages_with("python"))
 def test_the_examples_run(page):
     exec("\n".join(manual.blocks(page, "python")), {})
 
 
-@pytest.mark.parametrize(
-    "block",
-    [
-        pytest.param(block, id=page)
-        for page in manual.PAGES
-        for block in manual.blocks(page, "sh")
-        if COMMAND.search(block)
-    ],
-)
-def test_the_commands_run(block):
-    models.make("llama").save_pretrained("model")
-    for arguments in COMMAND.findall(block):
-        subprocess.run([sys.executable, "-m", "halftile", *shlex.split(arguments, comments=True)], check=True)
+def commands(page):
+    found = (line for block in manual.blocks(page, "sh") for line in COMMAND.findall(block))
+    return [shlex.split(arguments, comments=True) for arguments in found]
+
+
+def run_commands(page, folder):
+    """On a tiny model in this folder."""
+    models.make("llama").save_pretrained(folder)
+    models.tokenizer().save_pretrained(folder)
+    Path("text.txt").write_text("w3 w4 w5 w6")
+    for arguments in commands(page):
+        if arguments[0] == "quantize":  # A new process would take seconds to import PyTorch.
+            assert _command.main(Path(_core.__file__).with_name("halftile"), [*arguments[1:], "--length=8"]) == 0
+        else:
+            subprocess.run([sys.executable, "-m", "halftile", *arguments], check=True)
+
+
+@pytest.mark.parametrize("page", [page for page in manual.PAGES if commands(page) and page not in QUICK_STARTS])
+def test_the_commands_run(page):
+    run_commands(page, "model")
     assert isinstance(ht.load("model-24")["model.layers.0.mlp.up_proj.weight"], ht.SparseMatrix)
+
+
+@pytest.mark.parametrize("page", QUICK_STARTS)
+def test_one_command_and_three_lines_generate(page, device, capsys):
+    run_commands(page, "HuggingFaceTB/SmolLM2-135M-Instruct")
+    names = {"halftile": ht, "transformers": transformers}
+    exec(manual.blocks(page, "py")[0].replace('"cuda"', repr(device)), names)
+    assert "w1 w0 w0 w2 w" in capsys.readouterr().out
+    assert isinstance(names["model"].model.layers[0].mlp.up_proj, ht.torch.QuantizedLinear)
 
 
 def test_each_link_leads_somewhere():
@@ -68,7 +81,7 @@ def test_each_link_leads_somewhere():
 def test_each_fragment_has_a_test():
     """That of python.md needs two processes, so test_parallel.py runs it. tests/docs/docs.cmake has the C++."""
     fragments = {page: len(manual.blocks(page, "py")) for page in manual.pages_with("py")}
-    assert fragments == {"docs/pruned-models.md": 2, "docs/python.md": 1}
+    assert fragments == {"docs/pruned-models.md": 2, "docs/python.md": 1} | dict.fromkeys(QUICK_STARTS, 1)
     built = (manual.ROOT / "tests/docs/docs.cmake").read_text()
     assert [page for page in manual.pages_with("cpp") if page not in built] == []
 

@@ -86,7 +86,7 @@ def test_a_pruned_model_stays_sparse_and_is_quantised_once():
         ({}, ValueError, "the weight of 1 is not finite"),
         ({"exclude": "1", "granularity": 48}, ValueError, "multiple of 32"),
         ({"exclude": "1", "weights": "int8", "granularity": 32, "activations": "int8"}, ValueError, "by row"),
-        ({"exclude": "1", "sparse": 0.5}, TypeError, "True or False"),
+        ({"exclude": "1", "sparse": 1.5}, ValueError, "from 0 to 1"),
         ({"exclude": "3"}, ValueError, "matches no linear layer"),
     ],
 )

@@ -22,7 +22,7 @@ from ._linear import is_conv1d
 from ._ops import FRAMEWORK
 from ._quantized_format import from_quantized
 from ._quantized_linear import Activations
-from ._sparsify import replace, swap_if_two_of_four
+from ._swap import replace, swap_if_two_of_four
 
 #: Makes a model from a state dict, and gives transformers' loading info with it.
 Build = Callable[[dict[str, Tensor]], tuple[Any, dict[str, Any]]]

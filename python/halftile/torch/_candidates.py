@@ -66,6 +66,11 @@ def find_expanded_layers(model: nn.Module, names: list[str], prefix: str = "") -
         yield from (prefix + name for name in find_expanded(model, inside))
 
 
+def find_fused_experts(model: nn.Module) -> list[str]:
+    """The parameters that hold the weights of all of a mixture's experts at once."""
+    return [name for name, weight in model.named_parameters() if weight.dim() == 3 and "expert" in name]
+
+
 def is_head(model: nn.Module, name: str) -> bool:
     """Whether the layer lies in a Hugging Face model, but outside its numbered blocks."""
     path = name.split(".")
@@ -73,6 +78,10 @@ def is_head(model: nn.Module, name: str) -> bool:
         if is_hugging_face(ancestor):
             return not any(part.isdigit() for part in path[depth:-1])
     return False
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    return any(getattr(layer, hooks) for hooks in _HOOKS)
 
 
 def is_hugging_face(module: nn.Module) -> bool:
@@ -115,7 +124,7 @@ def _obstacle(
         return "it has a forward of its own"
     if is_conv1d(layer) and not _hides_transposition(ancestors):
         return "its parent may read its weight, which would become out x in; if not, use from_dense"
-    if any(getattr(layer, hooks) for hooks in _HOOKS):
+    if has_hooks(layer):
         return "it has hooks, which would be lost"
     if uses[_identity(weight)] > 1:
         return "its weight is tied"

@@ -1,4 +1,4 @@
-"""Runs a model to see how it uses its linear weights: which inputs they meet, and which it reads in other ways."""
+"""Shows how a model uses its linear weights: which inputs they meet, and which it reads in other ways."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import copy
 import logging
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -15,23 +15,25 @@ from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
 
 from ._formats import Encoded, Unpacked, dense_linear
-from ._linear import is_conv1d
+from ._linear import dense_weight, is_conv1d
 from ._weight import CompressedWeight
 
 
 @dataclass
 class Usage:
-    """What one weight met."""
+    """What one weight meets."""
 
-    squares: Tensor | None = None
-    """For each input feature, the sum of its squares over all tokens."""
+    on_input: Callable[[Tensor], None] = lambda x: None
     is_expanded: bool = False
     """Some operation read or wrote its dense values."""
 
 
 @dataclass(frozen=True)
 class _Observed(Unpacked):
-    """A dense weight that is treated as a compressed one would be, and keeps a record."""
+    """A dense weight that is treated as a compressed one would be, and keeps a record.
+
+    Its data may be float32 whatever its type, and products then have that precision.
+    """
 
     is_frozen: ClassVar[bool] = False
 
@@ -40,7 +42,7 @@ class _Observed(Unpacked):
 
     def expand(self, data: Tensor) -> Tensor:
         self.usage.is_expanded = True
-        return data.contiguous()
+        return data.to(self.dtype).contiguous()
 
     def convert(self, data: Tensor, dtype: torch.dtype, device: torch.device) -> Encoded:
         # A caller's autocast says nothing about the model.
@@ -56,20 +58,47 @@ class _Observed(Unpacked):
         activation: str | None = None,
         out_dtype: torch.dtype | None = None,
     ) -> Tensor:
-        squares = x.reshape(-1, self.cols).float().square().sum(0)
-        self.usage.squares = squares if self.usage.squares is None else self.usage.squares + squares
-        return dense_linear(x, data, bias, addend, activation, out_dtype)
+        self.usage.on_input(x)
+        if data.dtype == self.dtype:
+            return dense_linear(x, data, bias, addend, activation, out_dtype)
+        return dense_linear(x, data, bias, addend, activation, data.dtype).to(out_dtype or x.dtype)
 
 
-def observe(model: nn.Module, names: Iterable[str], batches: Iterable[Any]) -> dict[str, Usage]:
-    """Passes tensors, tuples of arguments or mappings of keywords through the model, in evaluation mode."""
-    with _observing(model, names) as usages:
-        for batch in batches:
-            if isinstance(batch, Mapping):
-                model(**batch)
-            else:
-                model(*batch) if isinstance(batch, tuple | list) else model(batch)
-    return usages
+@contextlib.contextmanager
+def patched(mapping: MutableMapping[str, Any], key: str, value: Any) -> Iterator[None]:
+    before = [mapping[key]] if key in mapping else []
+    try:
+        mapping[key] = value
+        yield
+    finally:
+        if before:
+            mapping[key] = before[0]
+        else:
+            mapping.pop(key, None)
+
+
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "a product other than")  # The report will say so.
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def observing(layer: nn.Module, matrix: Tensor, usage: Usage) -> contextlib.AbstractContextManager[None]:
+    """Meanwhile the layer computes with this (out, in) matrix, and `usage` sees how."""
+    kind = matrix.device.type
+    autocast_dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+    rows, cols = matrix.shape
+    form = _Observed(layer.get_parameter("weight").dtype, rows, cols, usage, autocast_dtype)
+    weight = CompressedWeight._wrap(form, matrix)
+    parameters: dict[str, Any] = layer._parameters
+    return patched(parameters, "weight", nn.Parameter(weight.t() if is_conv1d(layer) else weight, requires_grad=False))
 
 
 def find_expanded(model: Any, names: Iterable[str]) -> set[str]:
@@ -78,10 +107,13 @@ def find_expanded(model: Any, names: Iterable[str]) -> set[str]:
     The trial runs on a twin without memory, so it costs no arithmetic and cannot change the model. It ends at the first
     step that depends on values, or at once if the model needs inputs that `dummy_inputs` lacks.
     """
-    usages: dict[str, Usage] = {}
+    usages = {name: Usage() for name in names}
     with contextlib.suppress(Exception), _silence(), FakeTensorMode(allow_non_fake_inputs=True):
         twin = type(model)._from_config(copy.deepcopy(model.config), dtype=torch.bfloat16)
-        with _observing(twin, set(names) & dict(twin.named_modules()).keys()) as usages:
+        with evaluating(twin), contextlib.ExitStack() as stack:
+            for name, layer in twin.named_modules():
+                if name in usages:
+                    stack.enter_context(observing(layer, dense_weight(layer), usages[name]))
             twin(**twin.dummy_inputs)
     return {name for name, usage in usages.items() if usage.is_expanded}
 
@@ -97,31 +129,3 @@ def _silence() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-@contextlib.contextmanager
-def _observing(model: nn.Module, names: Iterable[str]) -> Iterator[dict[str, Usage]]:
-    layers = {name: model.get_submodule(name) for name in names}
-    usages = {name: Usage() for name in layers}
-    weights = {name: layer.get_parameter("weight") for name, layer in layers.items()}
-    modes = {module: module.training for module in model.modules()}
-    try:
-        for name, layer in layers.items():
-            layer._parameters["weight"] = _observed(weights[name], is_conv1d(layer), usages[name])
-        model.eval()
-        with torch.no_grad(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "a product other than")  # The report will say so.
-            yield usages
-    finally:
-        for name, layer in layers.items():
-            layer._parameters["weight"] = weights[name]
-        for module, training in modes.items():
-            module.training = training
-
-
-def _observed(weight: Tensor, transposed: bool, usage: Usage) -> Any:
-    matrix, kind = (weight.t() if transposed else weight).detach(), weight.device.type
-    autocast_dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-    rows, cols = matrix.shape
-    observed = CompressedWeight._wrap(_Observed(matrix.dtype, rows, cols, usage, autocast_dtype), matrix)
-    return nn.Parameter(observed.t() if transposed else observed, requires_grad=False)

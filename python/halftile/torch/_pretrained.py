@@ -23,7 +23,7 @@ from ._architecture import find_class
 from ._assembly import assemble, check_loaded, is_float_matrix
 from ._linear import CompressedLinear
 from ._ops import FRAMEWORK
-from ._sparsify import group_by_reason
+from ._report import group_by_reason
 
 _AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 
@@ -66,7 +66,7 @@ def from_pretrained(
     wanted_dtype = _either("dtype", dtype, "torch_dtype", options.pop("torch_dtype", None))
     target = _choose_device(device, options.pop("device_map", None))
     hub = {option: options.pop(option) for option in _hub.OPTIONS & options.keys()}
-    folder = _find_folder(os.fspath(id_or_path), subfolder or "", variant or "", revision, hub)
+    folder = find_folder(os.fspath(id_or_path), subfolder or "", variant or "", revision, hub)
     reader = _open(folder, variant or "")
     generation_config = options.pop("generation_config", None)
     config = _read_config(folder, options)
@@ -110,15 +110,15 @@ def _choose_device(device: Any, device_map: Any) -> torch.device:
     if device_map in _AUTOMATIC_MAPS and gpus <= 1:
         device_map = "cuda" if gpus else "cpu"
     places = list(device_map.values()) if isinstance(device_map, Mapping) else [device_map]
-    if any(place in (*_AUTOMATIC_MAPS, "disk") for place in places) or len(set(map(_resolve, places))) != 1:
+    if any(place in (*_AUTOMATIC_MAPS, "disk") for place in places) or len(set(map(resolve_device, places))) != 1:
         raise ValueError(
             f"device_map is {device_map!r}, but the model must lie on one device: name that device, or load with "
             "transformers and then call sparsify"
         )
-    return _either("device", _resolve(device), "device_map", _resolve(places[0])) or torch.device("cpu")
+    return _either("device", resolve_device(device), "device_map", resolve_device(places[0])) or torch.device("cpu")
 
 
-def _resolve(device: Any) -> torch.device | None:
+def resolve_device(device: Any) -> torch.device | None:
     """PyTorch's name for a device that halftile runs on."""
     if device is None:
         return None
@@ -127,7 +127,7 @@ def _resolve(device: Any) -> torch.device | None:
     return torch.device(find_device(device, FRAMEWORK).replace("hip", "cuda"))
 
 
-def _find_folder(name: str, subfolder: str, variant: str, revision: str | None, hub: dict[str, Any]) -> Path:
+def find_folder(name: str, subfolder: str, variant: str, revision: str | None, hub: dict[str, Any]) -> Path:
     if not Path(name).exists():
         if Path(name).is_absolute() or name.startswith("."):
             raise FileNotFoundError(f"there is no folder {name}")

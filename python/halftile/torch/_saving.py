@@ -30,7 +30,7 @@ from ._ops import FRAMEWORK
 from ._parts import in_whole_groups_on_cpu
 from ._quantized_format import Prepacked
 from ._quantized_linear import QuantizedLinear
-from ._sparsify import group_by_reason
+from ._report import group_by_reason
 
 _INPUT_PARTS = ("input_scale", "input_zero_point")
 #: A model writes its config before its weights, while the codes that those replace are still there.

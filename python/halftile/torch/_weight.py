@@ -20,8 +20,8 @@ from ._formats import Encoded, Format, from_dense, from_portable, is_transformed
 REMEDY = (
     "leave out the parameters that have requires_grad=False, or change `w = weight.to_dense()` and then call "
     "`weight.copy_(halftile.prune(w))`; for a quantised weight, copy `halftile.quantize(w, ...).dequantize()`. To "
-    "merge an adapter or train the weight, use a dense model: it loads this one's state dict, and the `exclude` of "
-    "sparsify and quantize keeps a layer dense"
+    "merge an adapter or train the weight, use a dense model: halftile.torch.densify makes this one dense, and the "
+    "`exclude` of sparsify and quantize keeps a layer so"
 )
 _TRANSPOSED = "their transpose is 2:4. The weight is out x in, even where it replaces a Conv1D's, which is in x out"
 _NO_MEMORY = "a compressed weight has no dense memory to share: take its to_dense()"
