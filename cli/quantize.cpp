@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/rewrite.hpp"
 #include "checkpoint/staging.hpp"
 #include "conversion.hpp"
 #include "input.hpp"
@@ -59,24 +60,12 @@ class Place : public Command {
     return contents;
   }
 
-  /// Brings one file into `root`, and closes it to those who cannot read what it was made from.
   void bring(const Reader& input, const Contents& contents, const fs::path& root, const fs::path& name) const {
-    const fs::path file = root / name;
-    fs::create_directories(file.parent_path());
-    const bool is_copied = std::ranges::binary_search(contents.copied, name);
-    if (is_copied) {
-      fs::copy_file(input.path() / name, file);
+    fs::create_directories((root / name).parent_path());
+    if (std::ranges::binary_search(contents.copied, name)) {
+      fs::copy_file(input.path() / name, root / name);
     } else {
-      fs::rename(fresh_ / name, file);
-    }
-    if (is_copied || name == checkpoint::kConfigName) {
-      checkpoint::limit_access(file, input.path() / name);
-    } else {
-      for (const Reader::Shard& shard : input.shards()) checkpoint::limit_access(file, shard.file.path());
-    }
-    for (fs::path folder = name; !folder.empty();) {
-      folder = folder.parent_path();
-      for (const fs::path& ours : {root / folder, file}) checkpoint::limit_access(ours, input.path() / folder);
+      fs::rename(fresh_ / name, root / name);
     }
   }
 
@@ -92,6 +81,7 @@ class Place : public Command {
         bring(input, contents, staging.path(), name);
         stop_if_signalled();
       }
+      checkpoint::inherit_access(input, contents, staging.path(), fs::is_directory(output.path));
       staging.finish();
       stop_if_signalled();
       old = checkpoint::check_destination(input, contents, output);  // It may have changed meanwhile.

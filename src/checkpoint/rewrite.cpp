@@ -46,7 +46,8 @@ void check_names(std::span<const TensorInfo> tensors) {
   if (twin != names.end()) fail(Error::Kind::value, "the tensor name ", quote(*twin), " is taken");
 }
 
-/// Closes each file and folder of the output to those who cannot read what it was made from.
+}  // namespace
+
 void inherit_access(const Reader& input, const Contents& contents, const fs::path& root, bool fills_folder) {
   if (!input.is_folder()) {
     limit_access(root, input.path());
@@ -57,7 +58,11 @@ void inherit_access(const Reader& input, const Contents& contents, const fs::pat
     // A weight's parts and masks may come from any shard.
     for (const Reader::Shard& shard : input.shards()) limit_access(root / name, shard.file.path());
   }
-  if (!contents.index.empty()) limit_access(root / contents.index, input.path() / input.index_name());
+  if (!contents.index.empty()) {
+    const bool had_one = !input.index_name().empty();
+    limit_access(root / contents.index,
+                 had_one ? input.path() / input.index_name() : input.shards().front().file.path());
+  }
   if (contents.has_config) limit_access(root / kConfigName, input.path() / kConfigName);
   for (const fs::path& name : contents.copied) limit_access(root / name, input.path() / name);
   for (const fs::path& name : contents.files()) {
@@ -70,8 +75,6 @@ void inherit_access(const Reader& input, const Contents& contents, const fs::pat
     } while (!folder.empty());
   }
 }
-
-}  // namespace
 
 OldFiles rewrite(const Reader& input, const Destination& output, std::span<const TensorInfo> tensors,
                  std::optional<DType> dtype, const std::function<Tensor(std::size_t)>& produce) {

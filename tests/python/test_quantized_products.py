@@ -180,7 +180,7 @@ def packed(dtype, **options):
         (lambda: ht.linear(ht.quantize(FLOATS, "int8"), packed("int4")), TypeError, "int4 and x is int8"),
         (lambda: ht.linear(ht.quantize(FLOATS, "int8", granularity=32), packed("int8")), ValueError, "groups of 32"),
         (lambda: ht.matmul(packed("int8"), ht.quantize(FLOATS.T, "int8")), ValueError, r"quantize\(b\.T"),
-        (lambda: ht.matmul(packed("int8"), FLOATS[None]), ValueError, "b must be a matrix"),
+        (lambda: ht.matmul(packed("int8"), ht.quantize(FLOATS[None], "int8")), TypeError, "only floats as b"),
         (lambda: ht.linear(FLOATS[:, 1:], packed("int4")), ValueError, "inner sizes 64 and 63"),
         (lambda: ht.linear(FLOATS[0, 0, ...], packed("int4")), ValueError, "at least one dimension"),
         (lambda: ht.linear(FLOATS, packed("int8"), out_dtype="int32"), TypeError, "y must be f16 or f32"),
