@@ -131,10 +131,16 @@ void mad(float* c, const T* a, const T* b, int m, int k, int n, int unit_flag, b
       }
       for (int row = 0; row < rows; ++row, out += kFractal) {
         // One row of a fractal, as a vector of the compiler's: this loop is where the emulator spends its time.
-        using Row = float __attribute__((vector_size(kFractal * sizeof(float)), aligned(4), may_alias));
-        Row sum = *reinterpret_cast<const Row*>(out);
-        for (int p = 0; p < k; ++p) sum += wide_a[row * k + p] * *reinterpret_cast<const Row*>(&wide_b[p * kFractal]);
-        *reinterpret_cast<Row*>(out) = sum;
+        // It is copied in and out, as the arrays do not have a vector's alignment.
+        using Row = float __attribute__((vector_size(kFractal * sizeof(float))));
+        Row sum;
+        std::memcpy(&sum, out, sizeof sum);
+        for (int p = 0; p < k; ++p) {
+          Row factors;
+          std::memcpy(&factors, &wide_b[p * kFractal], sizeof factors);
+          sum += wide_a[row * k + p] * factors;
+        }
+        std::memcpy(out, &sum, sizeof sum);
       }
     }
   });
