@@ -135,6 +135,9 @@ def _run(program: Path, options: argparse.Namespace) -> tuple[dict[str, Any], st
     folder, output = _job.fetch(options.model), Path(options.output)
     place = [program, "place", "--json", *(["--force"] if options.force else [])]
     placed = _call([*place, "--", folder, options.output])
+    for path in filter(None, (options.calibration, options.evaluate)):
+        if any(path.samefile(folder / name) for name in placed["copied_files"]):
+            raise ValueError(f"{path} lies in the model's folder, and would be copied to {output}: move it elsewhere")
     found: dict[str, Any] = {}
     lines = [f"Dry run: would write {options.output}."]
     if not options.dry_run:

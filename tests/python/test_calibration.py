@@ -227,6 +227,13 @@ def test_a_tower_that_no_batch_enters_stays_dense_and_the_head_never_runs():
     assert all("vision_tower" in name for name in report.unreached)
 
 
+def test_a_generator_may_reuse_its_buffer():
+    dense, batches, buffer = perceptron(32, 32), correlated(32), torch.empty(200, 32)
+    want, _ = compressed(dense, sparsify, calibration=batches)
+    got, _ = compressed(dense, sparsify, calibration=(buffer.copy_(batch) for batch in batches))
+    assert torch.equal(got[0].to_dense(), want[0].to_dense())
+
+
 def test_fused_experts_are_named():
     report = quantize(models.make("mixtral"))
     assert [name.rpartition(".")[2] for name in report.dense_experts] == ["gate_up_proj", "down_proj"] * 2

@@ -88,6 +88,13 @@ def test_an_adapter_can_then_be_merged(name, dora):
     torch.testing.assert_close(models.logits(model.merge_and_unload()), want)
 
 
+def test_layers_without_an_adapter_stay_frozen():
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(models.twins("llama")[0], peft.LoraConfig(target_modules=["q_proj"]))
+    trainable = model.get_nb_trainable_parameters()
+    assert densify(model).get_nb_trainable_parameters() == trainable
+
+
 def test_a_shared_layer_stays_shared():
     model = densify(nn.Sequential(*[make()] * 2))
     assert type(model[0]) is nn.Linear

@@ -15,6 +15,7 @@ import torch
 import transformers as hf
 from halftile import __main__, _core
 from halftile.torch import _job
+from safetensors.torch import load_file, save_file
 
 TOKENS = [3 + index * index % 89 for index in range(120)]
 TEXT = "--calibration text.txt --samples 3 --length 22"
@@ -115,6 +116,26 @@ def test_other_text_models_are_calibrated_but_have_no_perplexity(run, name):
 def test_it_says_when_the_file_cannot_hold_the_codes(run):
     save(models.make("gpt2"))
     assert "compressed-tensors has no form for a Conv1D" in run("model out")
+
+
+@pytest.mark.parametrize("shard_size", ["5GB", "20kB"])
+def test_tensors_that_the_model_does_not_use_are_carried(run, monkeypatch, shard_size):
+    head = {"v_head.weight": torch.randn(1, 32).double()}
+    save_file(load_file("model/model.safetensors") | head, "model/head", {"format": "pt"})
+    os.replace("model/head", "model/model.safetensors")
+    monkeypatch.setattr(_job, "_SHARD_SIZE", shard_size)
+    run("model out --length 8")
+    assert Path("out/model.safetensors.index.json").exists() == (shard_size == "20kB")
+    assert torch.equal(torch.as_tensor(ht.load("out")["v_head.weight"]), head["v_head.weight"])
+    theirs = hf.AutoModelForCausalLM.from_pretrained("out")
+    torch.testing.assert_close(models.logits(theirs), models.logits(ht.torch.from_pretrained("out")))
+
+
+@pytest.mark.parametrize("option", ["--calibration", "--evaluate"])
+def test_private_text_is_not_copied_into_the_output(run, option):
+    os.replace("text.txt", "model/text.txt")
+    assert "would be copied to out" in run(f"model out {option} model/text.txt", 1)
+    assert not Path("out").exists()
 
 
 def test_an_existing_folder_is_treated_as_compress_treats_it(run):

@@ -23,7 +23,7 @@ from ._observe import Usage, evaluating, observing
 from ._padding import Padding
 from ._progress import progress
 from ._refine import a_few, refine
-from ._replay import Call, Pass, Replayer, find_blocks
+from ._replay import Call, Pass, Replayer, copy_to, find_blocks
 from ._solver import Request, Solution, Statistics, solve
 
 #: A block is run twice for each stage, so one with many experts takes several inputs in each.
@@ -47,7 +47,8 @@ class Calibration:
     ) -> None:
         if isinstance(batches, Tensor | Mapping):
             raise TypeError("calibration must be a list of batches, but is one batch: put it in a list")
-        self._batches = [Call.of(batch) for batch in batches]
+        # Copies, as a generator may fill one buffer again and again.
+        self._batches = [copy_to(Call.of(batch), None) for batch in batches]
         if any(isinstance(batch.args[0], str) for batch in self._batches if batch.args):
             raise TypeError('calibration has text, but needs batches such as tokenizer(text, return_tensors="pt")')
         self._paddings = [Padding(model, batch) for batch in self._batches]

@@ -36,6 +36,7 @@ def densify(model: nn.Module, keep_mask: bool = False) -> nn.Module:
     if isinstance(model, CompressedLinear):
         return _dense_twin(model, keep_mask)
     twins: weakref.WeakKeyDictionary[nn.Module, nn.Module] = weakref.WeakKeyDictionary()
+    dense: list[nn.Module] = []
     for parent in [module for module in model.modules() if not isinstance(module, CompressedLinear)]:
         if not keep_mask:
             vars(parent).pop(_ATTRIBUTE, None)
@@ -43,9 +44,13 @@ def densify(model: nn.Module, keep_mask: bool = False) -> nn.Module:
             if isinstance(layer := parent._modules[key], CompressedLinear):
                 if layer not in twins:
                     twins[layer] = _dense_twin(layer, keep_mask)
+                    dense.append(twins[layer])
                 parent._modules[key] = twins[layer]
                 if key == "base_layer":
                     _fit_adapter(parent, twins[layer])
+    if any("base_layer" in module._modules for module in model.modules()):
+        for twin in dense:  # PEFT keeps the whole base model frozen, not only the layers that it adapts.
+            twin.get_parameter("weight").requires_grad_(False)
     return model
 
 
@@ -85,8 +90,7 @@ def _dense_twin(layer: CompressedLinear, keep_mask: bool) -> nn.Module:
 
 
 def _fit_adapter(adapter: nn.Module, base: nn.Module) -> None:
-    """PEFT keeps a base layer frozen, and notes which way round its weight lies."""
-    base.get_parameter("weight").requires_grad_(False)
+    """PEFT notes which way round a base layer's weight lies."""
     for module in adapter.modules():
         if hasattr(module, "fan_in_fan_out"):
             vars(module)["fan_in_fan_out"] = not isinstance(base, nn.Linear)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import json
 import math
 import shutil
 import sys
@@ -13,10 +14,11 @@ from typing import Any
 
 import torch
 
-from .. import _corpus
+from .. import _checkpoint, _core, _corpus
 from .._corpus import Document
 from .._devices import devices
 from . import _pretrained
+from ._ops import FRAMEWORK
 from ._perplexity import perplexity
 from ._quantize import quantize
 from ._report import SparsifyReport
@@ -25,6 +27,7 @@ from ._sparsify import sparsify
 #: What a Hub model needs beside its weights: its tokenizer, other settings, and its licence.
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.tiktoken", "*.jinja", "*.md", "LICENSE*", "NOTICE*"]
 _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model")
+_SHARD_SIZE = "5GB"
 _EVALUATED_SEQUENCES = 16
 #: One in so many of the calibration's sequences is held out, if no other text is given.
 _HELD_OUT = 8
@@ -58,7 +61,7 @@ def run(
     assert device is not None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has no quantised or 2:4 layer")
-        model = _pretrained.from_pretrained(folder)
+        model, loading = _pretrained.from_pretrained(folder, output_loading_info=True)
     samples, held_out, source = _choose_text(model, folder, options, device, calibration, evaluation)
 
     visible = sys.stderr.isatty()
@@ -69,7 +72,8 @@ def run(
     after = perplexity(model, held_out, device, visible) if held_out else None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        model.save_pretrained(output, max_shard_size="5GB")
+        model.save_pretrained(output, max_shard_size=_SHARD_SIZE)
+    _carry(set(loading["unexpected_keys"]), folder, output)
     for file in output.glob("*.safetensors"):  # safetensors ignores the umask, and lets only the owner read.
         shutil.copymode(output / "config.json", file)
     notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
@@ -100,6 +104,36 @@ def run(
         "notes": notes,
     }
     return found, lines
+
+
+def _carry(names: set[str], folder: Path, output: Path) -> None:
+    """Adds the tensors that the model's class does not use, such as a value head, to the last saved shard."""
+    from safetensors.torch import load_file, save_file
+
+    if not names:
+        return
+    reader, carried = _core.Reader(folder), {}
+    for info in reader.tensors():
+        if _as_loaded(info.name) in names or info.name in names:
+            tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
+            if bitmask is not None:
+                raise ValueError(f"{info.name} is packed, and the model does not use it: decompress {folder} first")
+            carried[info.name] = tensor
+    if lost := names - carried.keys() - set(map(_as_loaded, carried)):
+        raise ValueError(f"{min(lost)} would be lost: the model does not use it, and transformers renames it")
+    shard = max(output.glob("*.safetensors"))
+    save_file(load_file(shard) | carried, output / "carried", {"format": "pt"})
+    (output / "carried").replace(shard)
+    for file in output.glob("*.index.json"):
+        index = json.loads(file.read_bytes())
+        index["weight_map"] |= dict.fromkeys(carried, shard.name)
+        index["metadata"]["total_size"] += sum(tensor.nbytes for tensor in carried.values())
+        file.write_text(json.dumps(index, indent=2))
+
+
+def _as_loaded(name: str) -> str:
+    """Old BERT checkpoints have other names for a norm's parameters."""
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
 
 
 def _compress(
