@@ -11,6 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _core
+
 Array = TypeVar("Array")
 Bytes: TypeAlias = NDArray[np.uint8]
 #: Address, type, shape, strides in bytes, device, stream, and the array itself, which this keeps alive.
@@ -58,6 +60,12 @@ class Framework(ABC):
 
     def lend_output(self, array: Any, name: str) -> object:
         return self.lend(array, name)
+
+    def stand_in(self, out: Any, sources: Sequence[object], like: Any) -> Any:
+        """`out` if it is contiguous and apart from these lent arrays, or else a new array, for `deliver` to copy."""
+        lent = self.lend_output(out, "out")
+        is_direct = all(_core.is_contiguous_and_apart(lent, source) for source in sources)
+        return out if is_direct else self.empty(like, out.shape, out.dtype)
 
     def empty_bytes(self, like: Any, count: int) -> Any:
         return self.empty(like, (count,), self.dtype("uint8"))
@@ -286,6 +294,14 @@ def framework_of(array: object, name: str) -> Framework:
             return _framework_of_type.setdefault(type(array), framework)
     hint = f": {array._HINT}" if hasattr(array, "_HINT") else ""
     raise TypeError(f"{name} must be a dense NumPy, PyTorch or CuPy array, but is a {type_name(array)}{hint}")
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """What a call returns, whose kernel may have written to a stand-in for `out`."""
+    if out is None or result is out:
+        return result
+    out[...] = result
+    return out
 
 
 def is_compressed_weight(array: object) -> bool:

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from . import _core
-from ._frameworks import Framework, framework_of
+from ._frameworks import Framework
 from ._matrix import PackedMatrix
-from ._products import Activation, as_scales, lend_packed, lend_terms, lend_tokens, make_result
-from ._quantized import ROW, Quantized
+from ._products import Activation, as_scales, inspect_tokens, lend_packed, lend_terms, lend_tokens, make_result
+from ._quantized import ROW
 from ._sparse import as_operand
 
 
@@ -73,8 +73,7 @@ def _run(
     fast_accumulation: bool,
     device: str | None,
 ) -> Any:
-    array = x.codes if isinstance(x, Quantized) else x
-    framework = framework_of(array, "x")
+    framework, array, out_dtype = inspect_tokens(x, "x", out, out_dtype)
     weights = {name: as_operand(weight) for name, weight in named.items()}
     lent = []
     for name, weight in weights.items():
@@ -82,8 +81,6 @@ def _run(
         lent.append(view)
     first = next(iter(weights.values()))
     tokens = lend_tokens(framework, ROW, x, device)
-    if isinstance(x, Quantized) and out is None and out_dtype is None:
-        out_dtype = x._float_dtype
     result = make_result(framework, array, first, (*array.shape[:-1], first.shape[-2]), out, out_dtype)
     bias, addend, activation, alpha, beta = epilogue
     if getattr(bias, "ndim", 0) > 2:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias, cast
 
 from . import _core
-from ._frameworks import Array, Framework, as_number, check_matrix, framework_of, memory_of
+from ._frameworks import Array, Framework, as_number, check_matrix, deliver, framework_of, memory_of
 from ._matrix import PackedMatrix
 from ._prepacked import QuantizedMatrix
 from ._quantized import COLUMN, ROW, Block, Quantized
@@ -142,20 +142,14 @@ def _multiply_arrays(
     shape += [*a.shape[-2:-1], *b.shape[1:][-1:]]
     result = make_result(framework, b, a, shape, out, out_dtype)
     if out is not None:
-        lent = framework.lend_output(out, "out")
-        dense = [right] if isinstance(a, PackedMatrix) else [left, right]
-        if not all(_core.is_contiguous_and_apart(lent, factor) for factor in dense):
-            result = framework.empty(b, shape, out.dtype)
+        result = framework.stand_in(out, [right] if isinstance(a, PackedMatrix) else [left, right], b)
     bias, addend, activation, alpha, beta = epilogue
     terms = (
         None if term is None else framework.lend(term, name) for term, name in ((bias, "bias"), (addend, "addend"))
     )
     arrays = left, right, framework.describe(result), next(terms), next(terms)
     _core.batched_matmul(*arrays, activation, *as_scales(alpha, beta), device, partial(framework.lend_workspace, b))
-    if out is None or result is out:
-        return result
-    out[...] = result
-    return out
+    return deliver(result, out)
 
 
 def _multiply_quantized(
@@ -169,14 +163,10 @@ def _multiply_quantized(
     device: str | None,
 ) -> Any:
     """`linear` if each token is a row, and `matmul` if it is a column."""
-    multiply, name = (_core.quantized_linear, "x") if token is ROW else (_core.quantized_matmul, "b")
-    has_codes = isinstance(tokens, Quantized)
-    array = tokens.codes if has_codes else tokens
-    framework = framework_of(array, name)
+    multiply = _core.quantized_linear if token is ROW else _core.quantized_matmul
+    framework, array, out_dtype = inspect_tokens(tokens, "x" if token is ROW else "b", out, out_dtype)
     factor, rows, device = _lend_factor(framework, weight, "weight", device)
     lent, scaling = lend_tokens(framework, token, tokens, device)
-    if has_codes and out is None and out_dtype is None:
-        out_dtype = tokens._float_dtype
     shape = (*array.shape[:-1], rows) if token is ROW else (rows, array.shape[1])
     result = make_result(framework, array, weight, shape, out, out_dtype)
     bias, addend, activation, alpha, beta = epilogue
@@ -184,6 +174,14 @@ def _multiply_quantized(
     allocate = partial(framework.lend_workspace, array)
     multiply(*arrays, activation, *as_scales(alpha, beta), bool(fast_accumulation), device, allocate)
     return result
+
+
+def inspect_tokens(tokens: Any, name: str, out: Any, out_dtype: Any) -> tuple[Framework, Any, Any]:
+    """Their framework, their array of floats or codes, and `out_dtype` with the default that codes need."""
+    if not isinstance(tokens, Quantized):
+        return framework_of(tokens, name), tokens, out_dtype
+    is_unset = out is None and out_dtype is None
+    return framework_of(tokens.codes, name), tokens.codes, tokens._float_dtype if is_unset else out_dtype
 
 
 def lend_tokens(framework: Framework, token: Block, tokens: Any, device: str | None) -> tuple[object, object]:

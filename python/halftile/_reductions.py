@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from . import _core
-from ._frameworks import Array, Framework, framework_of
+from ._frameworks import Array, Framework, deliver, framework_of
 
 Axes: TypeAlias = int | tuple[int, ...] | list[int] | None
 
@@ -86,12 +86,9 @@ def _reduce(reduction: _core.Reduction, x: Array, axis: Axes, keepdims: bool, ou
     dtype = framework.dtype(_core.result_dtype(reduction, framework.dtype_name(source.dtype)))
     if out is not None:
         _check_out(framework, out, shape, dtype, framework.device(source))
-    in_place = out is not None and _core.is_contiguous_and_apart(framework.lend_output(out, "out"), lent)
-    result = out if in_place else framework.empty(source, shape, dtype)
+    result = framework.empty(source, shape, dtype) if out is None else framework.stand_in(out, [lent], source)
     _core.reduce(reduction, lent, framework.describe(result), axes, device, partial(framework.lend_workspace, source))
-    if out is not None and not in_place:
-        out[...] = result
-    return cast(Array, result if out is None else out)
+    return cast(Array, deliver(result, out))
 
 
 def _checked_axes(axis: int | tuple[int, ...] | list[int], shape: Sequence[int]) -> list[int]:
