@@ -88,6 +88,18 @@ def test_an_adapter_can_then_be_merged(name, dora):
     torch.testing.assert_close(models.logits(model.merge_and_unload()), want)
 
 
+def test_a_step_never_erases_an_adapter_that_was_merged_under_the_mask():
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(target_modules=["up_proj"], init_lora_weights=False)
+    model = densify(peft.get_peft_model(models.twins("llama")[0], config), keep_mask=True).merge_and_unload()
+    optimizer, want = torch.optim.SGD(model.requires_grad_().parameters()), models.logits(model)
+    with pytest.raises(RuntimeError, match=r"merging an adapter.*densify\(model\)"):
+        train(model, optimizer)
+    assert torch.equal(models.logits(model), want)
+    train(densify(model), optimizer)
+    assert model.model.layers[0].mlp.up_proj.weight.all()
+
+
 def test_layers_without_an_adapter_stay_frozen():
     peft = pytest.importorskip("peft")
     model = peft.get_peft_model(models.twins("llama")[0], peft.LoraConfig(target_modules=["q_proj"]))

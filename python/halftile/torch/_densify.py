@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .. import _sparse
 from ._candidates import has_hooks
@@ -28,7 +28,8 @@ def densify(model: nn.Module, keep_mask: bool = False) -> nn.Module:
 
     Args:
         keep_mask: Each 2:4 layer keeps its pattern: the pruned weights get no gradient, and are zero again after each
-            step of any `torch.optim.Optimizer`. Otherwise the masks of an earlier call are dropped too.
+            step of any `torch.optim.Optimizer`. If something else has filled them, as merging an adapter does, the step
+            raises RuntimeError before it changes anything. Otherwise the masks of an earlier call are dropped too.
     """
     for name, module in model.named_modules():
         if obstacle := _obstacle(module):
@@ -36,7 +37,8 @@ def densify(model: nn.Module, keep_mask: bool = False) -> nn.Module:
     if isinstance(model, CompressedLinear):
         return _dense_twin(model, keep_mask)
     twins: weakref.WeakKeyDictionary[nn.Module, nn.Module] = weakref.WeakKeyDictionary()
-    dense: list[nn.Module] = []
+    # PEFT keeps the whole base model frozen, not only the layers that it adapts.
+    is_frozen = any("base_layer" in module._modules for module in model.modules())
     for parent in [module for module in model.modules() if not isinstance(module, CompressedLinear)]:
         if not keep_mask:
             vars(parent).pop(_ATTRIBUTE, None)
@@ -44,13 +46,10 @@ def densify(model: nn.Module, keep_mask: bool = False) -> nn.Module:
             if isinstance(layer := parent._modules[key], CompressedLinear):
                 if layer not in twins:
                     twins[layer] = _dense_twin(layer, keep_mask)
-                    dense.append(twins[layer])
+                    twins[layer].get_parameter("weight").requires_grad_(not is_frozen)
                 parent._modules[key] = twins[layer]
                 if key == "base_layer":
                     _fit_adapter(parent, twins[layer])
-    if any("base_layer" in module._modules for module in model.modules()):
-        for twin in dense:  # PEFT keeps the whole base model frozen, not only the layers that it adapts.
-            twin.get_parameter("weight").requires_grad_(False)
     return model
 
 
@@ -115,6 +114,11 @@ class _Mask:
     def weight(self) -> Any:
         return self._parameters.get("weight")
 
+    def is_broken(self) -> Tensor:
+        """Whether a pruned weight is not zero. No version counter shows a write through `.data`, so it must look."""
+        broken: Tensor = self.weight.data.ne(0).logical_and_(self._on(self.weight.device)).any()
+        return broken
+
     def enforce(self) -> None:
         """Masking the gradient is not enough, as optimisers such as Muon mix a matrix's elements."""
         self.weight.data.masked_fill_(self._on(self.weight.device), 0)
@@ -144,11 +148,24 @@ def _masks() -> weakref.WeakSet[_Mask]:
     """All that exist. Optimisers get the hook only when there is a first."""
     masks: weakref.WeakSet[_Mask] = weakref.WeakSet()
 
-    def enforce(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    def masks_of(optimizer: torch.optim.Optimizer) -> list[_Mask]:
         stepped = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
-        for mask in list(masks):
-            if id(mask.weight) in stepped:
-                mask.enforce()
+        return [mask for mask in masks if id(mask.weight) in stepped]
 
+    def check(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # A graph cannot ask the host.
+            return
+        broken = [mask.is_broken() for mask in masks_of(optimizer)]
+        if broken and torch.stack([each.to(broken[0].device) for each in broken]).any():
+            raise RuntimeError(
+                "a weight that densify(keep_mask=True) holds at 2:4 has values in its pruned positions, as after "
+                "merging an adapter, and this step would erase them: call densify(model) to drop the masks"
+            )
+
+    def enforce(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        for mask in masks_of(optimizer):
+            mask.enforce()
+
+    register_optimizer_step_pre_hook(check)
     register_optimizer_step_post_hook(enforce)
     return masks
