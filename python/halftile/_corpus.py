@@ -64,12 +64,29 @@ def _document(record: Any) -> Document:
         return ""
     if not isinstance(record, dict):
         raise ValueError(f"a record must be a string, an object or a list of turns, but is {json.dumps(record):.40}")
-    for field in (*_TEXT_FIELDS, *_CHAT_FIELDS):
-        if record.get(field):
-            return _document(record[field])
-    if not record.keys() & {*_TEXT_FIELDS, *_CHAT_FIELDS, *_PART_FIELDS}:
+    if not record.keys() & {*_TEXT_FIELDS, *_CHAT_FIELDS, *_PART_FIELDS, "chosen"}:
         raise ValueError(f'a record needs a field "text" or "messages", but has only {json.dumps(list(record)):.200}')
-    parts = [_document(record[field]) for field in _PART_FIELDS if record.get(field)]
+    whole = [field for field in (*_TEXT_FIELDS, *_CHAT_FIELDS) if record.get(field)]
+    parts = [_document(record[field]) for field in whole[:1] or _PART_FIELDS if record.get(field)]
+    if chosen := record.get("chosen"):
+        return _with_answer(_join(parts), _document([chosen] if _is_chat([chosen]) else chosen))
+    return _join(parts)
+
+
+def _with_answer(prompt: Document, chosen: Document) -> Document:
+    """The preferred answer in a set of preferences. Some sets repeat the prompt in it."""
+    if _plain(chosen).startswith(_plain(prompt)) or (isinstance(chosen, list) and chosen[0]["role"] != "assistant"):
+        return chosen
+    if _plain(prompt).endswith(_plain(chosen)):
+        return prompt
+    if isinstance(prompt, str) and isinstance(chosen, list):
+        prompt = [{"role": "user", "content": prompt}]
+    if isinstance(prompt, list) and isinstance(chosen, str):
+        chosen = [{"role": "assistant", "content": chosen}]
+    return _join([prompt, chosen])
+
+
+def _join(parts: list[Document]) -> Document:
     if parts and all(isinstance(part, list) for part in parts):
         return [turn for part in parts for turn in part if isinstance(turn, dict)]
     return "\n".join(map(_plain, parts))

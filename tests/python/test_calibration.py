@@ -10,6 +10,7 @@ import weakref
 import halftile as ht
 import manual
 import models
+import numpy as np
 import pytest
 import torch
 import transformers as hf
@@ -227,6 +228,39 @@ def test_a_tower_that_no_batch_enters_stays_dense_and_the_head_never_runs():
     assert all("vision_tower" in name for name in report.unreached)
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda tokens: tokens,
+        lambda tokens: tokens.tolist(),
+        lambda tokens: [tokens.tolist()],
+        lambda tokens: tokens.numpy().astype(np.uint16),
+        lambda tokens: {"input_ids": tokens[None].numpy()},
+        lambda tokens: {"input_ids": tokens.tolist(), "attention_mask": [1] * len(tokens)},
+    ],
+)
+def test_a_batch_may_be_one_sequence_a_list_or_an_array(form):
+    dense = models.make("llama")
+    want, _ = compressed(dense, quantize, calibration=[tokens[None] for tokens in models.TOKENS])
+    got, _ = compressed(dense, quantize, calibration=map(form, models.TOKENS))
+    torch.testing.assert_close(got.state_dict(), want.state_dict(), rtol=0, atol=0)
+
+
+def test_an_array_of_floats_gets_the_type_of_the_model():
+    dense, batches = perceptron(32, 32), correlated(32)
+    want, _ = compressed(dense, sparsify, calibration=batches)
+    got, _ = compressed(dense, sparsify, calibration=[batch.double().numpy() for batch in batches])
+    assert torch.equal(got[0].to_dense(), want[0].to_dense())
+
+
+def test_calibration_does_not_prune_against_the_callers_word():
+    dense = perceptron(32, 32, 32)
+    dense[0].weight.data[:, ::2] = 0
+    model, report = compressed(dense, sparsify, prune=False, calibration=correlated(32))
+    assert (report.swapped, report.skipped) == (["0"], {"2": "not 2:4"})
+    torch.testing.assert_close(model.state_dict(), dense.state_dict(), rtol=0, atol=0)
+
+
 def test_a_generator_may_reuse_its_buffer():
     dense, batches, buffer = perceptron(32, 32), correlated(32), torch.empty(200, 32)
     want, _ = compressed(dense, sparsify, calibration=batches)
@@ -317,6 +351,10 @@ def test_an_interruption_leaves_the_model_as_it_was(monkeypatch, error, runs):
     ("options", "error", "message"),
     [
         ({"calibration": torch.ones(2, 4)}, TypeError, "one batch"),
+        ({"calibration": np.ones((2, 4))}, TypeError, "one batch"),
+        ({"calibration": [1, 2]}, TypeError, "holds a number"),
+        ({"calibration": [[[1, 2], [3]]]}, ValueError, "different lengths"),
+        ({"calibration": [np.array(["text"])]}, TypeError, "tokenizer"),
         ({"calibration": ["text"]}, TypeError, "tokenizer"),
         ({"refine": 1}, ValueError, "refine needs calibration"),
         ({"device": "cpu"}, ValueError, "device needs calibration"),

@@ -26,6 +26,7 @@ def read(folder, name, content):
         ("a.jsonl", lines(*({"id": 7, "text": text} for text in TEXTS))),
         ("a.JSONL", b"\xef\xbb\xbf\r\n" + lines(*TEXTS, end="\r\n\r\n")),
         ("a.txt", lines({"content": TEXTS[0]}, {"text": None}, {"input": "w2", "output": "w3"}).rstrip()),
+        ("a.jsonl", lines({"chosen": TEXTS[0], "rejected": "w4"}, {"prompt": "w2", "chosen": "w3"})),
         ("a.json", json.dumps([{"text": TEXTS[0]}, {"completion": "w3", "prompt": "w2"}], indent=2).encode()),
     ],
 )
@@ -44,6 +45,12 @@ def test_plain_text_is_one_document(tmp_path):
         {"messages": [CHAT[0], {"role": "assistant", "content": [{"type": "image"}, {"text": "w2"}]}]},
         {"conversations": [{"from": "human", "value": "w1"}, {"from": "gpt", "value": "w2"}]},
         {"prompt": CHAT[:1], "completion": CHAT[1:]},
+        {"prompt": CHAT[:1], "chosen": CHAT[1:], "rejected": CHAT[:1]},
+        {"prompt": CHAT[:1], "chosen": "w2"},
+        {"prompt": "w1", "chosen": CHAT[1:]},
+        {"prompt": "w1", "chosen": CHAT},
+        {"messages": CHAT, "chosen": CHAT[1:]},
+        {"conversations": [{"from": "human", "value": "w1"}], "chosen": {"from": "gpt", "value": "w2"}},
     ],
 )
 def test_chats_give_their_turns(tmp_path, record):

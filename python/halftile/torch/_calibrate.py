@@ -7,7 +7,7 @@ layer can make up for the errors of all before it.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from .._prepacked import Scheme
 from . import _formats, _grid, _quantized_format
+from ._batch import as_calls
 from ._block import Block, Sample
 from ._formats import Encoded
 from ._linear import CompressedLinear, dense_weight
@@ -23,7 +24,7 @@ from ._observe import Usage, evaluating, observing
 from ._padding import Padding
 from ._progress import progress
 from ._refine import a_few, refine
-from ._replay import Call, Pass, Replayer, copy_to, find_blocks
+from ._replay import Pass, Replayer, find_blocks
 from ._solver import Request, Solution, Statistics, solve
 
 #: A block is run twice for each stage, so one with many experts takes several inputs in each.
@@ -45,12 +46,7 @@ class Calibration:
     def __init__(
         self, model: nn.Module, batches: Iterable[Any], names: list[str], device: torch.device | None, visible: bool
     ) -> None:
-        if isinstance(batches, Tensor | Mapping):
-            raise TypeError("calibration must be a list of batches, but is one batch: put it in a list")
-        # Copies, as a generator may fill one buffer again and again.
-        self._batches = [copy_to(Call.of(batch), None) for batch in batches]
-        if any(isinstance(batch.args[0], str) for batch in self._batches if batch.args):
-            raise TypeError('calibration has text, but needs batches such as tokenizer(text, return_tensors="pt")')
+        self._batches = as_calls(model, batches)
         self._paddings = [Padding(model, batch) for batch in self._batches]
         self._model, self._device, self._visible = model, device, visible
         self._layers = {name: model.get_submodule(name) for name in names}

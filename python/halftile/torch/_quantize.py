@@ -41,9 +41,10 @@ def quantize(
             in groups of 128 where fp8 weights have blocks. An `Activations` says more.
         sparse: Also prunes each weight to 2:4, which costs much accuracy; a fraction prunes that share of the weights,
             in the layers that it harms least. A weight that is 2:4 already gets the sparse kernel without this.
-        calibration: Batches for the model: tensors, tuples of arguments, or mappings of keywords, whose
-            `attention_mask` says what is padding. The weights are then chosen so that the model's results on these
-            change least. Without them, weights are rounded to the nearest codes, and pruned by magnitude.
+        calibration: Batches for the model: tensors, arrays or lists of numbers, tuples of arguments, or mappings of
+            keywords, whose `attention_mask` says what is padding. The weights are then chosen so that the model's
+            results on these change least. Without them, weights are rounded to the nearest codes, and pruned by
+            magnitude.
         refine: Steps in which each block's kept weights are then trained towards the original block's output.
         exclude: Names of layers to leave alone, with `*` for any text.
         device: Where to calibrate, one block at a time, while the model stays where it is.

@@ -14,7 +14,7 @@ from ._report import SparsifyReport
 def sparsify(
     model: nn.Module,
     *,
-    prune: bool | float = False,
+    prune: bool | float | None = None,
     calibration: Iterable[Any] | None = None,
     refine: int = 0,
     exclude: Iterable[str] = (),
@@ -28,11 +28,11 @@ def sparsify(
         prune: First prunes each weight to 2:4, which costs accuracy; a fraction prunes that share of the weights, in
             the layers that it harms least. The heads of a Hugging Face model, which lie outside its numbered blocks,
             are not pruned.
-        calibration: Batches for the model, as in `quantize`. They imply `prune`, and lose far less than pruning by
-            magnitude does.
+        calibration: Batches for the model, as in `quantize`. They lose far less than pruning by magnitude does, and
+            imply `prune` unless that is given.
         refine: As in `quantize`, like `device` and `progress`.
         exclude: Names of layers to leave alone, with `*` for any text.
     """
-    share = calibration is not None if prune is False else prune
+    share = calibration is not None if prune is None else prune
     options = Options(share, calibration, refine, device, progress)
     return compress(model, choose_layers(model, exclude), {}, options)
