@@ -19,11 +19,18 @@ MODELS = {
     "bloom": lambda: hf.BloomForCausalLM(hf.BloomConfig(**SIZES)),
     "mixtral": lambda: hf.MixtralForCausalLM(hf.MixtralConfig(**SIZES, intermediate_size=64, num_key_value_heads=2)),
 }
+#: For single tests, not for those that run on every model.
+RARE_MODELS = {
+    "mt5": lambda: hf.MT5ForConditionalGeneration(hf.MT5Config(**SIZES, d_ff=64, d_kv=8, num_decoder_layers=2)),
+    "bigcode": lambda: hf.GPTBigCodeForCausalLM(hf.GPTBigCodeConfig(**SIZES, **NO_SPECIAL_TOKENS)),
+    "mamba": lambda: hf.MambaForCausalLM(hf.MambaConfig(**SIZES, rescale_prenorm_residual=False)),
+    "modernbert": lambda: hf.ModernBertForMaskedLM(hf.ModernBertConfig(**SIZES, intermediate_size=64, pad_token_id=0)),
+}
 TOKENS = torch.arange(24).reshape(2, 12) * 7 % 96
 
 
 def make(name):
-    return MODELS[name]().eval()
+    return (MODELS | RARE_MODELS)[name]().eval()
 
 
 def tokenizer():

@@ -113,9 +113,26 @@ def test_other_text_models_are_calibrated_but_have_no_perplexity(run, name):
     assert "no causal language model" in run("model other --evaluate text.txt", 1)
 
 
-def test_it_says_when_the_file_cannot_hold_the_codes(run):
-    save(models.make("gpt2"))
-    assert "compressed-tensors has no form for a Conv1D" in run("model out")
+@pytest.mark.parametrize(("name", "note"), [("gpt2", "no form for a Conv1D"), ("falcon", "a byte for each weight")])
+def test_it_says_before_the_work_when_the_file_cannot_hold_the_codes_packed(run, monkeypatch, capsys, name, note):
+    save(models.make(name))
+    assert note in run("model out --dry-run")
+    said, compress = [], _job._compress
+    monkeypatch.setattr(_job, "_compress", lambda *a: said.append(capsys.readouterr().err) or compress(*a))
+    assert note in run(f"model out {TEXT}")
+    assert note in said[0]
+    theirs = hf.AutoModelForCausalLM.from_pretrained("out")
+    torch.testing.assert_close(models.logits(theirs), models.logits(ht.torch.from_pretrained("out")))
+
+
+def test_an_unused_tensor_that_transformers_renames_keeps_its_name(run):
+    save(models.make("bert"))
+    norm = {"cls.other.LayerNorm.gamma": torch.randn(32)}
+    stored = {key.replace("Norm.weight", "Norm.gamma"): x for key, x in load_file("model/model.safetensors").items()}
+    save_file(stored | norm, "model/old", {"format": "pt"})
+    os.replace("model/old", "model/model.safetensors")
+    run("model out")
+    assert torch.equal(load_file("out/model.safetensors")[min(norm)], norm[min(norm)])
 
 
 @pytest.mark.parametrize("shard_size", ["5GB", "20kB"])
@@ -169,6 +186,7 @@ def test_an_existing_folder_is_treated_as_compress_treats_it(run):
         ("./absent out", 1, "there is no folder"),
         ("model out --calibration absent.txt", 1, "absent.txt"),
         ("model out --exclude *", 1, "no layer of model can be compressed"),
+        ("model out --exclude *.absent --dry-run", 1, "matches no linear layer"),
         ("model out --granularity 48", 1, "multiple of 32"),
         ("model out --device cuda:99", 1, "cuda:99"),
         ("model out --weights none", 2, "needs --sparse"),

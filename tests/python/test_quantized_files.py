@@ -167,6 +167,49 @@ def test_a_quantised_model_is_saved_for_both_loaders(newest, device, tmp_path, n
     torch.testing.assert_close(load_plainly(type(model), tmp_path)[1], want, rtol=0, atol=1e-5 * want.abs().max())
 
 
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+@pytest.mark.parametrize("name", ["t5", "mt5", "falcon", "bigcode", "mamba", "modernbert"])
+def test_a_model_whose_initialisation_names_its_weights_is_saved_for_both_loaders(
+    newest, recwarn, tmp_path, name, weights
+):
+    model = models.make(name)
+    swapped = quantize(model, weights).swapped
+    model.save_pretrained(tmp_path)
+    assert any("a byte for each weight" in str(warning.message) for warning in recwarn) == (weights == "int4")
+    stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    assert sum(key.endswith(".weight_scale") for key in stored) == len(swapped) > 0
+    if name == "bigcode":  # It names only c_proj.
+        assert sum(key.endswith(".weight_packed") for key in stored) == len(swapped) // 2
+    assert_same_layers(from_pretrained(tmp_path), model)
+    want = models.logits(model)
+    torch.testing.assert_close(load_plainly(type(model), tmp_path)[1], want, rtol=0, atol=1e-5 * want.abs().max())
+    other = models.make(name)
+    quantize(other, weights)
+    other.load_state_dict(stored, strict=False)
+    assert all(torch.equal(other.get_submodule(key).weight, model.get_submodule(key).weight) for key in swapped)
+
+
+@pytest.mark.parametrize(("weights", "granularity"), [("int4", 32), ("int8", "tensor")])
+def test_zero_points_are_saved_beside_unpacked_codes(newest, tmp_path, weights, granularity):
+    model = models.make("falcon")
+    mlp = model.transformer.h[0].mlp
+    options = {"weights": weights, "granularity": granularity, "symmetric": False}
+    mlp.dense_4h_to_h = QuantizedLinear.from_dense(mlp.dense_4h_to_h, **options)
+    model.save_pretrained(tmp_path)
+    assert_same_layers(from_pretrained(tmp_path), model)
+    torch.testing.assert_close(load_plainly(type(model), tmp_path)[1], models.logits(model))
+
+
+@pytest.mark.parametrize("weights", ["int4", "fp8"])
+def test_plain_transformers_generates_with_a_saved_encoder_decoder(newest, tmp_path, weights):
+    model = models.make("t5")
+    quantize(model, weights)
+    model.save_pretrained(tmp_path)
+    options = {"max_new_tokens": 2, "decoder_start_token_id": 0, "output_logits": True, "return_dict_in_generate": True}
+    got, want = (each.generate(models.TOKENS, **options) for each in (type(model).from_pretrained(tmp_path), model))
+    torch.testing.assert_close(got.logits, want.logits)
+
+
 def test_a_model_that_a_new_process_unpickles_is_saved_as_codes(tmp_path):
     model = models.make("llama")
     quantize(model, "int4")

@@ -77,7 +77,8 @@ def test_load_state_dict_takes_what_was_saved(device, tmp_path, name, way):
     ("saved", "wanted", "cause"),
     [
         ({"weights": "int8"}, {}, "weight_packed must be"),
-        ({"weights": "fp8"}, {}, "no place"),
+        ({"weights": "fp8"}, {}, "weight must be torch.int8"),
+        ({}, {"weights": "fp8"}, "no place"),
         ({"weights": "fp8"}, {"weights": "int8"}, "weight must be torch.int8"),
         ({}, {"granularity": 32}, "weight_scale must be"),
         ({"symmetric": False}, {}, "weight_zero_point"),

@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -26,13 +26,16 @@ _FALCON_LINEAR = "transformers.models.falcon.modeling_falcon.FalconLinear"
 def choose_layers(model: nn.Module, exclude: Iterable[str], sparse_too: bool = False) -> dict[str, str | None]:
     """As `find_layers`, with reasons also for the layers that are excluded, and those that would be expanded."""
     reasons = find_layers(model, sparse_too=sparse_too)
-    for pattern in [exclude] if isinstance(exclude, str) else exclude:
-        matches = fnmatch.filter(reasons, pattern)
-        if not matches:
-            raise ValueError(f"exclude has {pattern!r}, which matches no linear layer")
-        reasons.update(dict.fromkeys(matches, "excluded"))
+    reasons.update(dict.fromkeys(find_excluded(reasons, exclude), "excluded"))
     reasons.update(dict.fromkeys(find_expanded_layers(model, free_layers(reasons)), EXPANDED))
     return reasons
+
+
+def find_excluded(names: Collection[str], exclude: Iterable[str]) -> Iterator[str]:
+    for pattern in [exclude] if isinstance(exclude, str) else exclude:
+        if not (matches := fnmatch.filter(names, pattern)):
+            raise ValueError(f"exclude has {pattern!r}, which matches no linear layer")
+        yield from matches
 
 
 def free_layers(reasons: dict[str, str | None]) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import json
 import math
 import shutil
 import sys
@@ -18,6 +17,8 @@ from .. import _checkpoint, _core, _corpus
 from .._corpus import Document
 from .._devices import devices
 from . import _pretrained
+from ._candidates import find_excluded, find_layers, free_layers, is_head
+from ._encoding import foresee_larger_forms
 from ._ops import FRAMEWORK
 from ._perplexity import perplexity
 from ._quantize import quantize
@@ -48,6 +49,15 @@ def fetch(model: str) -> Path:
     return folder
 
 
+def preview(folder: Path, options: argparse.Namespace) -> list[str]:
+    """Checks the options against the model's layers, and gives the notes that need none of its values."""
+    model = _pretrained.build_without_weights(folder)
+    reasons = find_layers(model, torch.device("cpu"))
+    excluded = set(find_excluded(reasons, options.exclude))
+    names = [name for name in free_layers(reasons) if name not in excluded and not is_head(model, name)]
+    return [] if options.weights == "none" else foresee_larger_forms(model, names, options.weights)
+
+
 def run(
     folder: Path,
     output: Path,
@@ -62,6 +72,7 @@ def run(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has no quantised or 2:4 layer")
         model, loading = _pretrained.from_pretrained(folder, output_loading_info=True)
+    unused = _read_unused(model, set(loading["unexpected_keys"]), folder)
     samples, held_out, source = _choose_text(model, folder, options, device, calibration, evaluation)
 
     visible = sys.stderr.isatty()
@@ -72,8 +83,7 @@ def run(
     after = perplexity(model, held_out, device, visible) if held_out else None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        model.save_pretrained(output, max_shard_size=_SHARD_SIZE)
-    _carry(set(loading["unexpected_keys"]), folder, output)
+        model.save_pretrained(output, state_dict=model.state_dict() | unused, max_shard_size=_SHARD_SIZE)
     for file in output.glob("*.safetensors"):  # safetensors ignores the umask, and lets only the owner read.
         shutil.copymode(output / "config.json", file)
     notes = [str(warning.message) for warning in caught if warning.category is UserWarning]
@@ -106,34 +116,27 @@ def run(
     return found, lines
 
 
-def _carry(names: set[str], folder: Path, output: Path) -> None:
-    """Adds the tensors that the model's class does not use, such as a value head, to the last saved shard."""
-    from safetensors.torch import load_file, save_file
+def _read_unused(model: Any, names: set[str], folder: Path) -> dict[str, torch.Tensor]:
+    """The tensors that the model's class does not use, such as a value head.
 
-    if not names:
-        return
-    reader, carried = _core.Reader(folder), {}
-    for info in reader.tensors():
-        if _as_loaded(info.name) in names or info.name in names:
+    They have the names that transformers gave them, as it undoes its renamings when it saves.
+    """
+    from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+    conversions = model._weight_conversions or []
+    renamings = [each for each in conversions if isinstance(each, WeightRenaming)]
+    converters = [each for each in conversions if not isinstance(each, WeightRenaming)]
+    reader, unused, found = _core.Reader(folder), {}, set()
+    for info in reader.tensors() if names else []:
+        if (loaded := rename_source_key(info.name, renamings, converters)[0]) in names:
             tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
             if bitmask is not None:
                 raise ValueError(f"{info.name} is packed, and the model does not use it: decompress {folder} first")
-            carried[info.name] = tensor
-    if lost := names - carried.keys() - set(map(_as_loaded, carried)):
+            unused[rename_source_key(info.name, renamings, [])[0]] = tensor
+            found.add(loaded)
+    if lost := names - found:
         raise ValueError(f"{min(lost)} would be lost: the model does not use it, and transformers renames it")
-    shard = max(output.glob("*.safetensors"))
-    save_file(load_file(shard) | carried, output / "carried", {"format": "pt"})
-    (output / "carried").replace(shard)
-    for file in output.glob("*.index.json"):
-        index = json.loads(file.read_bytes())
-        index["weight_map"] |= dict.fromkeys(carried, shard.name)
-        index["metadata"]["total_size"] += sum(tensor.nbytes for tensor in carried.values())
-        file.write_text(json.dumps(index, indent=2))
-
-
-def _as_loaded(name: str) -> str:
-    """Old BERT checkpoints have other names for a norm's parameters."""
-    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+    return unused
 
 
 def _compress(

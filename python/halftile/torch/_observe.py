@@ -108,7 +108,7 @@ def find_expanded(model: Any, names: Iterable[str]) -> set[str]:
     step that depends on values, or at once if the model needs inputs that `dummy_inputs` lacks.
     """
     usages = {name: Usage() for name in names}
-    with contextlib.suppress(Exception), _silence(), FakeTensorMode(allow_non_fake_inputs=True):
+    with contextlib.suppress(Exception), silence(), FakeTensorMode(allow_non_fake_inputs=True):
         twin = type(model)._from_config(copy.deepcopy(model.config), dtype=torch.bfloat16)
         with evaluating(twin), contextlib.ExitStack() as stack:
             for name, layer in twin.named_modules():
@@ -119,7 +119,7 @@ def find_expanded(model: Any, names: Iterable[str]) -> set[str]:
 
 
 @contextlib.contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """What goes wrong in a trial is no concern of the user's."""
     level = logging.root.manager.disable
     logging.disable()

@@ -48,7 +48,7 @@ def take_parts(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 def absent_parts(present: Collection[str], scheme: Scheme) -> list[str]:
     """Raises ValueError if one that is present has no place in this scheme."""
-    is_plain = scheme.dtype == "fp8" or (scheme.dtype == "int8" and "weight" in present)
+    is_plain = scheme.dtype == "fp8" or "weight" in present
     needed = ["weight"] if is_plain else ["weight_packed", "weight_shape"]
     needed += ["weight_scale", "weight_zero_point"] if scheme.zero_points else ["weight_scale"]
     if strangers := [name for name in present if name not in needed]:

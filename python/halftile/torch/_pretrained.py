@@ -99,6 +99,14 @@ def from_pretrained(
     return (model, loading_info) if output_loading_info else model
 
 
+def build_without_weights(folder: Path) -> Any:
+    """The folder's model on the meta device."""
+    config = _read_config(folder, {})
+    model_class = find_class(config, _open(folder, "").tensors())
+    with torch.device("meta"):
+        return model_class._from_config(config, dtype=torch.bfloat16)
+
+
 def _either(name: str, value: Any, other_name: str, other: Any) -> Any:
     if value is not None and other is not None and value != other:
         raise TypeError(f"{name} is {value}, but {other_name} is {other}: leave out one of them")

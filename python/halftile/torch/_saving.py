@@ -13,26 +13,17 @@ import functools
 import inspect
 import json
 import sys
-import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from .. import _checkpoint, _core
-from .._prepacked import Scheme
-from .._quantized import parse_granularity
 from . import _folder
-from ._ops import FRAMEWORK
-from ._parts import in_whole_groups_on_cpu
-from ._quantized_format import Prepacked
+from ._encoding import encode_layers
 from ._quantized_linear import QuantizedLinear
-from ._report import group_by_reason
 
-_INPUT_PARTS = ("input_scale", "input_zero_point")
 #: A model writes its config before its weights, while the codes that those replace are still there.
 _is_saving_model = ContextVar("is_saving_model", default=False)
 
@@ -85,7 +76,7 @@ def _wrap_model(model_class: Any) -> None:
         quantization = None
         if layers := {name: layer for name, layer in modules if isinstance(layer, QuantizedLinear)}:
             state = call.arguments["state_dict"] = dict(_state_of(model, call.arguments))
-            quantization = _encode_layers(model, layers, state, call.arguments.get("distributed_checkpoint", False))
+            quantization = encode_layers(model, layers, state, call.arguments.get("distributed_checkpoint", False))
         if quantization or not _folder.find_description(model.config.to_dict()):  # Or it is another library's.
             _check_folder(model, call.arguments, quantization)
         own, token = model.config, _is_saving_model.set(True)
@@ -117,88 +108,3 @@ def _check_folder(model: Any, arguments: dict[str, Any], quantization: dict[str,
     if getattr(model, "should_save_on_this_rank", bool)(arguments["is_main_process"]):
         variant = "" if arguments["variant"] is None else f".{arguments['variant']}"
         _folder.check_save(Path(arguments["save_directory"]), f"model{variant}.safetensors", is_sharded, quantization)
-
-
-def _encode_layers(
-    model: Any, layers: dict[str, QuantizedLinear], state: dict[str, Tensor], is_distributed: bool
-) -> dict[str, Any] | None:
-    """Puts each layer's parts in the place of its weight, and gives their `quantization_config` if there are any."""
-    saved_names = _saved_names(model, state)
-    has_fused_experts = any("experts" in key for key in state.keys() - saved_names.keys())
-    infos, dense = [], {}
-    for name, layer in layers.items():
-        key = f"{name}.weight"
-        for part in _INPUT_PARTS:
-            state.pop(f"{name}.{part}", None)
-        if is_distributed or getattr(model, "hf_quantizer", None) is not None:
-            dense[name] = "transformers takes this model's tensors by a way of its own"
-        elif has_fused_experts:
-            dense[name] = "beside quantised layers, transformers would not load the model's dense experts"
-        elif layer._transposed:
-            dense[name] = "compressed-tensors has no form for a Conv1D"
-        elif not isinstance(getattr(state.get(key), "_format", None), Prepacked):
-            dense[name] = "the state dict does not hold its quantised weight"
-        elif not saved_names.get(key, "").endswith(".weight"):
-            dense[name] = "transformers converts its weight as it saves"
-        else:
-            infos.append(_encode(key, layer, state))
-    if dense:
-        lines = "".join(f"\n  {line}" for line in group_by_reason(dense))
-        warnings.warn(f"these layers are saved as ordinary ones, with their dequantised weights:{lines}", stacklevel=3)
-    if not infos:
-        return None
-    _warn_of_short_groups(infos)
-
-    def with_saved_names(names: list[str]) -> list[str]:
-        """transformers matches the names in memory, and other loaders those in the file."""
-        saved = (saved_names.get(f"{name}.weight", name).removesuffix(".weight") for name in names)
-        return list(dict.fromkeys([*names, *saved]))
-
-    config: dict[str, Any] = json.loads(_core.quantization_config(infos))
-    groups = sorted(config["config_groups"].values(), key=lambda group: len(group["targets"]))
-    for group in groups:
-        group["targets"] = with_saved_names(group["targets"])
-    # The usual way to say it, which also suits a loader that joins layers under new names. It comes last, or
-    # compressed-tensors would warn that the other groups match nothing.
-    groups[-1]["targets"] = ["Linear"]
-    config["config_groups"] = {f"group_{number}": group for number, group in enumerate(groups)}
-    linear = (name for name, layer in model.named_modules(remove_duplicate=False) if isinstance(layer, nn.Linear))
-    config["ignore"] = with_saved_names([name for name in linear if name in dense or name not in layers])
-    return config
-
-
-def _saved_names(model: Any, state: dict[str, Tensor]) -> dict[str, str]:
-    """The name in the file of each tensor that transformers saves as it is, rather than split, joined or turned."""
-    revert = getattr(sys.modules["transformers.modeling_utils"], "revert_weight_conversion", None)
-    blanks = {key: torch.empty(tensor.shape, device="meta") for key, tensor in state.items()}
-    saved = {id(blank): key for key, blank in (revert(model, dict(blanks)) if revert else blanks).items()}
-    return {key: saved[id(blank)] for key, blank in blanks.items() if id(blank) in saved}
-
-
-def _encode(key: str, layer: QuantizedLinear, state: dict[str, Tensor]) -> _core.TensorInfo:
-    weight: Any = state.pop(key)
-    quantized = in_whole_groups_on_cpu(weight._format.unpack(weight._data))
-    inputs = None
-    if activations := layer.activations:
-        dtype, granularity, symmetric, scale, zero_point = activations
-        inputs = _checkpoint.StoredInputs(dtype, *parse_granularity(granularity), not symmetric, scale, zero_point or 0)
-    info = _checkpoint.describe_quantized(key, quantized.shape, Scheme.of(quantized, False), inputs)
-    for part, data in _core.quantized_parts(info, *quantized._lend(FRAMEWORK)):
-        state[part.name] = FRAMEWORK.from_bytes(data, _checkpoint.DTYPES[part.dtype], part.shape, "cpu")
-    return info
-
-
-def _warn_of_short_groups(infos: list[_core.TensorInfo]) -> None:
-    short = {}
-    for info in infos:
-        assert info.scheme
-        scheme, cols = Scheme(*info.scheme), info.shape[1]
-        if scheme.block_rows == 1 and scheme.block_cols and cols % scheme.block_cols:
-            short[info.name.removesuffix(".weight")] = f"groups of {scheme.block_cols} do not divide {cols} inputs"
-    if short:
-        lines = "".join(f"\n  {line}" for line in group_by_reason(short))
-        warnings.warn(
-            "halftile loads this folder, but transformers will refuse it, as compressed-tensors takes only whole "
-            f"groups. The default granularity avoids that:{lines}",
-            stacklevel=4,
-        )
