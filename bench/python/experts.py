@@ -4,6 +4,7 @@ Each row is checked against its baseline, and then both are timed in alternating
 """
 
 import argparse
+import copy
 import functools
 import statistics
 import time
@@ -18,11 +19,17 @@ Row = tuple[str, str, Call, Call]  # The work, the baseline's name, our call and
 
 #: Experts, those chosen for each token, out and in.
 EXPERTS = [(128, 8, 1536, 2048), (128, 8, 2048, 768), (8, 2, 14336, 4096)]
+#: Experts, those chosen for each token, and the model's and an expert's width.
+MIXTURES = [(128, 8, 2048, 768), (8, 2, 4096, 14336)]
 BATCHES = [(32, 1024, 1024, 128), (256, 128, 128, 128), (8, 2048, 2048, 2048)]
 PACKINGS: dict[str, Callable[[torch.Tensor], Any]] = {
     "bf16": lambda weight: weight,
     "2:4": lambda weight: ht.compress(ht.prune(weight)),
     "int4": lambda weight: ht.prepack(ht.quantize(weight, "int4", granularity=128)),
+}
+COMPRESSIONS: dict[str, Callable[[torch.nn.Module], object]] = {
+    "2:4": lambda model: ht.torch.sparsify(model, prune=True),
+    "int4": lambda model: ht.torch.quantize(model, "int4"),
 }
 
 
@@ -59,6 +66,31 @@ def experts(arguments: argparse.Namespace) -> Iterator[Row]:
                     )
                 else:
                     yield work, "_grouped_mm", ours, functools.partial(torch._grouped_mm, x, values.mT, offsets)
+
+
+def mixtures(arguments: argparse.Namespace) -> Iterator[Row]:
+    """A model's whole module of experts, from its router's choices to its output."""
+    import transformers
+    from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeExperts
+
+    for count, chosen, hidden, inner in MIXTURES[: arguments.shapes]:
+        config = transformers.Qwen3MoeConfig(num_experts=count, hidden_size=hidden, moe_intermediate_size=inner)
+        config._experts_implementation = "grouped_mm"
+        with torch.device("meta"):
+            dense = Qwen3MoeExperts(config)
+        for form, compress in COMPRESSIONS.items():
+            values = {
+                name: normal(*weight.shape).div_(weight.shape[-1] ** 0.25) for name, weight in dense.named_parameters()
+            }
+            dense.load_state_dict(values, assign=True)
+            holder = torch.nn.Sequential(copy.deepcopy(dense.requires_grad_(False)))
+            compress(holder)
+            dense.load_state_dict(holder[0].state_dict())
+            for tokens in arguments.tokens:
+                shares, choices = torch.rand(tokens, count, dtype=torch.bfloat16).topk(chosen)
+                inputs = normal(tokens, hidden), choices, shares
+                work = f"mixture of {count} {form} {inner}x{hidden}, {tokens} tokens"
+                yield work, "transformers", functools.partial(holder[0], *inputs), functools.partial(dense, *inputs)
 
 
 def batches(arguments: argparse.Namespace) -> Iterator[Row]:
@@ -99,7 +131,7 @@ def seconds_of(call: Call, times: int, on_gpu: bool) -> float:
 
 
 def main() -> None:
-    works = {"experts": experts, "batches": batches, "gates": gates}
+    works = {"experts": experts, "mixtures": mixtures, "batches": batches, "gates": gates}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--works", nargs="+", choices=works, default=list(works))

@@ -5,7 +5,7 @@ import copy
 import tokenizers
 import torch
 import transformers as hf
-from halftile.torch import SparseLinear, sparsify
+from halftile.torch import CompressedExperts, SparseLinear, sparsify
 
 SIZES = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 NO_SPECIAL_TOKENS = {"bos_token_id": None, "eos_token_id": None}
@@ -57,6 +57,9 @@ def copy_weights(sparse, dense):
     for name in sparse_names(sparse):
         layer, weight = dense.get_submodule(name), sparse.get_submodule(name).to_dense()
         layer.weight.copy_(weight if isinstance(layer, torch.nn.Linear) else weight.t())
+    for name, experts in sparse.named_modules():
+        if isinstance(experts, CompressedExperts):
+            dense.get_submodule(name).load_state_dict(experts.state_dict())
     return dense
 
 

@@ -103,7 +103,7 @@ def test_each_layer_is_solved_for_the_inputs_that_a_whole_pass_gives_it(name, mo
     assert not report.unreached
     assert loss(model, dense, batches) < 0.8 * loss(plain, dense, batches)
 
-    inputs = {name: [] for name in report.swapped}
+    inputs = {name: [] for name in report.swapped if not name.endswith("experts")}
     for layer, seen in inputs.items():
         model.get_submodule(layer).register_forward_pre_hook(lambda _, x, seen=seen: seen.append(x[0].flatten(0, -2)))
     loss(model, dense, batches)
@@ -268,12 +268,6 @@ def test_a_generator_may_reuse_its_buffer():
     assert torch.equal(got[0].to_dense(), want[0].to_dense())
 
 
-def test_fused_experts_are_named():
-    report = quantize(models.make("mixtral"))
-    assert [name.rpartition(".")[2] for name in report.dense_experts] == ["gate_up_proj", "down_proj"] * 2
-    assert "experts.gate_up_proj and 3 more: experts in one tensor are not compressed" in str(report)
-
-
 def test_layers_with_one_input_share_a_hessian_and_a_pass_holds_one_output(monkeypatch):
     groups, held, solve, resume = [], [], _calibrate.solve, _replay.Pass.resume
 
@@ -313,7 +307,8 @@ def test_a_share_is_pruned_where_it_harms_least(calibrated):
     assert (report.swapped, report.skipped) == (["2", "6"], dict.fromkeys("04", "not in the share to prune"))
     assert max(report.errors.values()) < 0.1
     assert report.table().endswith(
-        f"2:4  {min(report.errors, key=report.errors.get)}\nsaved {report.bytes_saved:,} bytes"
+        f"2:4  {min(report.errors, key=report.errors.get)}\n"
+        f"{2 * 32 * 32 / (4 * 33 * 32):.1%} of the model's weights are compressed\nsaved {report.bytes_saved:,} bytes"
     )
 
 

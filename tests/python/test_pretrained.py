@@ -165,9 +165,9 @@ def test_what_is_packed_but_runs_dense_is_reported(tmp_path):
     models.make("mixtral").save_pretrained(tmp_path / "dense")
     patterns = [part for name in ("*_proj", "*.experts.*", "*embed_tokens") for part in ("--include", name)]
     run("compress", tmp_path / "dense", tmp_path / "packed", "--prune", *patterns)
-    with pytest.warns(UserWarning, match=r"(?s)run dense.*embed_tokens.weight: it is not.*experts.* and 47 more"):
+    with pytest.warns(UserWarning, match=r"(?s)run dense.*embed_tokens.weight: it is not"):
         loaded, info = from_pretrained(tmp_path / "packed", output_loading_info=True)
-    assert (len(info["dense_keys"]), len(models.sparse_names(loaded)), info["missing_keys"]) == (49, 8, set())
+    assert (len(info["dense_keys"]), len(models.sparse_names(loaded)), info["missing_keys"]) == (1, 8, set())
     run("decompress", tmp_path / "packed", tmp_path / "again")
     torch.testing.assert_close(models.logits(loaded), models.logits(type(loaded).from_pretrained(tmp_path / "again")))
 

@@ -125,6 +125,17 @@ def test_it_says_before_the_work_when_the_file_cannot_hold_the_codes_packed(run,
     torch.testing.assert_close(models.logits(theirs), models.logits(ht.torch.from_pretrained("out")))
 
 
+@pytest.mark.parametrize("options", ["--sparse", "--weights none --sparse"])
+def test_a_mixture_is_calibrated_measured_and_saved_with_its_experts(run, options):
+    save(models.make("mixtral"))
+    report = run(f"model out {TEXT} --evaluate text.txt --json {options}")
+    assert (len(report["sparse"]), report["dense_experts"]) == (10, [])
+    assert report["share"] > 0.9 and not any("dequantised" in note for note in report["notes"])
+    theirs = hf.AutoModelForCausalLM.from_pretrained("out")
+    torch.testing.assert_close(models.logits(theirs), models.logits(ht.torch.from_pretrained("out")))
+    assert report["perplexity_after"] == pytest.approx(perplexity(theirs), 1e-5)
+
+
 def test_an_unused_tensor_that_transformers_renames_keeps_its_name(run):
     save(models.make("bert"))
     norm = {"cls.other.LayerNorm.gamma": torch.randn(32)}

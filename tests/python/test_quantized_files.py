@@ -244,11 +244,10 @@ def test_a_part_with_short_last_groups_is_saved_for_both_loaders(newest, tmp_pat
     torch.testing.assert_close(load_plainly(type(model), tmp_path / "part")[1], models.logits(model))
 
 
-@pytest.mark.parametrize(("name", "reason"), [("gpt2", "Conv1D"), ("mixtral", "experts")])
-def test_what_transformers_could_not_reload_is_saved_dequantised(tmp_path, name, reason):
-    model = models.make(name)
+def test_what_transformers_could_not_reload_is_saved_dequantised(tmp_path):
+    model = models.make("gpt2")
     quantize(model, "int8")
-    with pytest.warns(UserWarning, match=f"(?s)dequantised.*{reason}"):
+    with pytest.warns(UserWarning, match="(?s)dequantised.*Conv1D"):
         model.save_pretrained(tmp_path)
     torch.testing.assert_close(load_plainly(type(model), tmp_path)[1], models.logits(model))
 
@@ -270,9 +269,10 @@ def test_a_quantised_weight_without_a_layer_runs_dense(tmp_path):
     model.config.save_pretrained(tmp_path / "quantised")
     ht.save(tensors, tmp_path / "quantised/model.halftile")
     run("decompress", tmp_path / "quantised", tmp_path / "values")
-    with pytest.warns(UserWarning, match="(?s)quantised weights that run dense.*embed_tokens.*experts"):
+    with pytest.warns(UserWarning, match="(?s)quantised weights that run dense.*embed_tokens"):
         loaded = from_pretrained(tmp_path / "quantised")
     assert len(quantized_layers(loaded)) == 2
+    assert isinstance(loaded.model.layers[1].mlp.experts, ht.torch.CompressedExperts)
     torch.testing.assert_close(models.logits(loaded), load_plainly(type(model), tmp_path / "values")[1])
 
 

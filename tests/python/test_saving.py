@@ -26,8 +26,9 @@ def files(folder):
 @pytest.mark.parametrize("name", models.MODELS)
 def test_it_is_what_the_dense_model_writes(device, tmp_path, name):
     sparse, dense = models.twins(name)
-    sparse.to(device, torch.bfloat16).save_pretrained(tmp_path / "sparse", max_shard_size="10KB")
-    dense.bfloat16().save_pretrained(tmp_path / "dense", max_shard_size="10KB")
+    size = "1GB" if name == "mixtral" else "10KB"  # Dense experts share their memory, and so a shard.
+    sparse.to(device, torch.bfloat16).save_pretrained(tmp_path / "sparse", max_shard_size=size)
+    dense.bfloat16().save_pretrained(tmp_path / "dense", max_shard_size=size)
     assert files(tmp_path / "sparse") == files(tmp_path / "dense")
     assert torch.equal(models.logits(type(dense).from_pretrained(tmp_path / "sparse").bfloat16()), models.logits(dense))
 

@@ -159,7 +159,7 @@ def test_useless_calibration_changes_nothing(batches):
 
 @pytest.mark.parametrize(
     ("name", "swapped"),
-    {"llama": 14, "gpt2": 8, "openai-gpt": 8, "bert": 12, "t5": 32, "falcon": 8, "bloom": 8, "mixtral": 8}.items(),
+    {"llama": 14, "gpt2": 8, "openai-gpt": 8, "bert": 12, "t5": 32, "falcon": 8, "bloom": 8, "mixtral": 10}.items(),
 )
 def test_hugging_face_models_keep_their_logits(name, swapped):
     model = models.make(name)

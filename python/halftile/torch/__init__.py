@@ -2,6 +2,8 @@
 
 from . import _saving as _saving  # It registers a hook.
 from ._densify import densify
+from ._experts import CompressedExperts
+from ._gate import _new_fused as _new_fused  # Pickles record this name.
 from ._linear import CompressedLinear, SparseLinear
 from ._parallel import ColumnParallelLinear, RowParallelLinear
 from ._pretrained import from_pretrained
@@ -15,6 +17,7 @@ from ._weight import _restore_weight as _restore_weight  # Pickles record this n
 __all__ = [
     "Activations",
     "ColumnParallelLinear",
+    "CompressedExperts",
     "CompressedLinear",
     "CompressedWeight",
     "QuantizedLinear",

@@ -18,16 +18,21 @@ from .. import _checkpoint, _core
 from .._quantized import name_granularity
 from . import _bitmask, _formats
 from ._candidates import EXPANDED, find_expanded_layers, find_layers
+from ._experts import is_experts, projections
+from ._gate import fuse_gates
+from ._joining import Joinable, Sources, take_joined
 from ._linear import is_conv1d
 from ._ops import FRAMEWORK
 from ._quantized_format import from_quantized
 from ._quantized_linear import Activations
-from ._swap import replace, swap_if_two_of_four
+from ._stacked import can_stack
+from ._swap import compressed_share, count_weights, replace, swap_if_two_of_four
 
 #: Makes a model from a state dict, and gives transformers' loading info with it.
 Build = Callable[[dict[str, Tensor]], tuple[Any, dict[str, Any]]]
 
 _CONVERTED = "transformers converts it as it loads, into something that cannot be swapped"
+_UNLIKE = "the experts of its mixture are not all compressed in one way"
 
 
 @dataclass
@@ -51,8 +56,10 @@ def assemble(
         else:
             tensor, bitmask = _checkpoint.read(reader, info, FRAMEWORK, "cpu")
             weight = _pack(info, tensor, bitmask, dtype, device) if is_float_matrix(info) else None
-        state[info.name] = tensor if weight is None else weight.placeholder
-        if weight is not None:
+        if weight is None:
+            state[info.name] = tensor
+        else:
+            state[info.name] = Joinable.of(weight.placeholder) if "expert" in info.name else weight.placeholder
             weights[weight.placeholder.data_ptr()] = weight
 
     model, loading_info = build(state)
@@ -61,14 +68,23 @@ def assemble(
     dense: dict[str, str] = {}
     converted: list[_core.TensorInfo] = []
     while True:
+        joined = take_joined(model)
         reasons = expanded | {
             name: why for name, why in find_layers(model, device).items() if why or name not in expanded
         }
         places, obstacles = _find_places(model, weights, reasons)
-        if len(places) == len(weights):
+        for name in reasons:
+            if is_experts(model.get_submodule(name)):
+                addresses, obstacle = _place_experts(model, name, joined, weights)
+                if obstacle := reasons[name] or obstacle:
+                    obstacles.update(dict.fromkeys(addresses, obstacle))
+                elif addresses:
+                    places[name] = addresses
+        unplaced = weights.keys() - {address for addresses in places.values() for address in addresses}
+        if not unplaced:
             break
         # These went elsewhere than into a layer that can be swapped, so the model needs their values.
-        for address in weights.keys() - places.keys():
+        for address in unplaced:
             info = weights.pop(address).info
             state[info.name] = _read_dense(reader, info, dtype)
             if address in obstacles:
@@ -77,16 +93,18 @@ def assemble(
                 converted.append(info)
         model, loading_info = build(state)
 
-    for address, name in places.items():
-        weight = weights.pop(address)
-        assert weight.encoded is not None  # Without a kernel, no layer is free.
-        replace(model, name, weight.encoded, _activations(weight.info))
-    model.to(device)
+    for name, addresses in places.items():
+        activations = _activations(weights[addresses[0]].info)
+        encoded: list[Any] = [weights.pop(address).encoded for address in addresses]  # A free layer has a kernel.
+        replace(model, name, encoded, activations)
     # A weight that was split, joined or cast on its way in may still have become that of a layer.
-    late = [name for name, why in reasons.items() if not why and name not in places.values()]
+    late = [name for name, why in reasons.items() if not why and name not in places]
     late = [name for name in late if swap_if_two_of_four(model, name)]
+    model.to(device)
+    fuse_gates(model)
     dense |= _explain(converted, model, late, reasons)
-    return model, {**loading_info, "dense_keys": dict(sorted(dense.items()))}
+    found = {"dense_keys": dict(sorted(dense.items())), "compressed_share": compressed_share(model)}
+    return model, loading_info | found
 
 
 def check_loaded(model: nn.Module, loading_info: dict[str, Any]) -> None:
@@ -171,8 +189,8 @@ def _pack(
 
 def _find_places(
     model: nn.Module, weights: dict[int, _PackedWeight], reasons: dict[str, str | None]
-) -> tuple[dict[int, str], dict[int, str]]:
-    """By the address of a placeholder: the name of the layer that can take its weight, and why others cannot."""
+) -> tuple[dict[str, list[int]], dict[int, str]]:
+    """For each linear layer the address of the placeholder whose weight it can take, and for others why none can."""
     places, obstacles = {}, {}
     for key, held in model.named_parameters(remove_duplicate=False):
         name, _, leaf = key.rpartition(".")
@@ -185,7 +203,7 @@ def _find_places(
         elif reason := reasons[name]:
             obstacles[address] = reason
         elif weight.transposed == is_conv1d(model.get_submodule(name)) and held.shape == weight.placeholder.shape:
-            places[address] = name
+            places[name] = [address]
         elif weight.info.scheme:
             raise ValueError(
                 f"nothing says which way round the quantised tensor {weight.info.name!r} lies in its layer"
@@ -195,6 +213,26 @@ def _find_places(
     return places, obstacles
 
 
+def _place_experts(
+    model: nn.Module, name: str, joined: dict[str, Sources], weights: dict[int, _PackedWeight]
+) -> tuple[list[int], str | None]:
+    """The addresses of the placeholders that went into these experts, in order, and why they cannot take them."""
+    experts = model.get_submodule(name)
+    wanted = {f"{name}.{projection}": len(parts) for projection, parts in projections(experts).items()}
+    stacks = [joined[key] for key in wanted if key in joined]
+    addresses = [address for expert in zip(*stacks, strict=True) for parts in expert for address in parts]
+    if [len(sources[0]) for sources in stacks] != list(wanted.values()) or experts.is_transposed:
+        return addresses, _UNLIKE
+    members = [weights[address] for address in addresses]
+    if any(weight.encoded is None or weight.transposed for weight in members):
+        return addresses, _UNLIKE
+    encoded: dict[int, Any] = {address: weights[address].encoded for address in addresses}
+    are_alike = all(can_stack([encoded[address][0] for parts in stack for address in parts]) for stack in stacks)
+    # Fixed scales of the inputs may differ, as experts choose their own.
+    kinds = {(weight.info.scheme is None, weight.info.inputs and weight.info.inputs[:4]) for weight in members}
+    return addresses, None if are_alike and len(kinds) == 1 else _UNLIKE
+
+
 def _explain(
     converted: list[_core.TensorInfo], model: nn.Module, swapped: list[str], reasons: dict[str, str | None]
 ) -> dict[str, str]:
@@ -202,7 +240,7 @@ def _explain(
     layers = {info.name: info.name.removesuffix(".weight") for info in converted}
     named = {key: reasons[name] for key, name in layers.items() if name in reasons}
     lost = [info for info in converted if info.name not in named]
-    regained = sum(model.get_parameter(f"{name}.weight").numel() for name in set(swapped) - set(layers.values()))
+    regained = count_weights(model, set(swapped) - set(layers.values()))
     if sum(info.shape[0] * info.shape[1] for info in lost) <= regained:
         lost = []
     dense = {key: reason or _CONVERTED for key, reason in named.items() if layers[key] not in swapped}

@@ -17,6 +17,7 @@ from ._observe import Usage, observing, patched
 from ._padding import Padding
 from ._replay import Answer, Call, copy_to, tensors_in
 from ._solver import Statistics
+from ._split import SplitExperts
 
 #: Is told a layer's name, its input, and whether those are a decoder's own tokens.
 Listener = Callable[[str, Tensor, bool], None]
@@ -97,15 +98,24 @@ class Block:
         def blank(name: str, _: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
             return (padding.blank(args[0], "decoder" in name), *args[1:]) if args else args
 
+        def unroute(name: str, experts: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+            """Padding goes to no expert."""
+            if len(args) < 2:
+                return args
+            is_real = padding.blank(torch.ones_like(args[1]), "decoder" in name).bool()
+            return args[0], args[1].where(is_real, len(experts._modules)), *args[2:]
+
+        mixtures = {name.partition(".experts.")[0] for name in self._layers if ".experts." in name}
         usages = {name: Usage(partial(tell, name)) for name in self._layers}
         with contextlib.ExitStack() as stack:
             for name, layer in self._layers.items():
                 stack.enter_context(observing(layer, weights.get(name, self.originals[name]), usages[name]))
                 if is_conv1d(layer):  # Its own product would give the weight no gradient.
                     stack.enter_context(patched(vars(layer), "forward", partial(_transposed_linear, layer)))
-            # No mask fits the tokens that an expert gets, but zeros add nothing to its statistics.
             for name, module in self._module.named_modules(prefix=self.name):
-                if any(layer.startswith(f"{name}.experts.") for layer in self._layers):
+                if isinstance(module, SplitExperts):
+                    stack.enter_context(module.register_forward_pre_hook(partial(unroute, name)))
+                elif name in mixtures:  # No mask fits an expert's tokens, but zeros add nothing to its statistics.
                     stack.enter_context(module.register_forward_pre_hook(partial(blank, name)))
             output = self._module.forward(*call.args, **call.kwargs)
         self.expanded.update(name for name, usage in usages.items() if usage.is_expanded)
@@ -137,7 +147,7 @@ class Block:
         uses = []
 
         def listen(name: str, x: Tensor, _: bool) -> None:
-            key = x.data_ptr(), x.shape, x.stride(), x._version
+            key = x.data_ptr() if x.numel() else id(x), x.shape, x.stride(), x._version
             uses.append((name, seen.setdefault(key, (len(seen), x))[0]))
 
         sample.answer = self.answer(sample.original, sample.padding, {}, listen)

@@ -7,6 +7,8 @@ layer can make up for the errors of all before it.
 from __future__ import annotations
 
 import contextlib
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -62,18 +64,19 @@ class Calibration:
     def compress(self, plans: dict[str, Plan], steps: int) -> None:
         self._walk_all("Calibrating", plans, partial(self._compress_block, steps), compares=True)
 
-    def measure_harm(self, names: list[str]) -> dict[str, float]:
-        """For each layer that is reached, how much its block's output changes if it alone is pruned."""
+    def measure_harm(self, owners: dict[str, str]) -> dict[str, float]:
+        """For each owner whose layers are reached, how much its block's output changes if those alone are pruned."""
         harms: dict[str, float] = {}
 
         def measure(block: Block, samples: list[Sample], plans: dict[str, Plan]) -> None:
-            groups = _groups(block, samples, plans)
-            for name, solution, _ in self._solve_stages(block, samples, groups, plans, {}):
-                weights = {name: block.working(name, solution.values())}
-                reaching = a_few([sample for sample in samples if sample.uses[name]])
-                harms[name] = float(torch.cat([block.losses(sample, weights) for sample in reaching]).mean())
+            pruned: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+            for name, solution, _ in self._solve_stages(block, samples, _groups(block, samples, plans), plans, {}):
+                pruned[owners[name]][name] = block.working(name, solution.values())
+            for owner, weights in pruned.items():
+                reaching = a_few([sample for sample in samples if any(sample.uses[name] for name in weights)])
+                harms[owner] = float(torch.cat([block.losses(sample, weights) for sample in reaching]).mean())
 
-        self._walk_all("Choosing layers", dict.fromkeys(names, Plan(None, True)), measure, compares=False)
+        self._walk_all("Choosing layers", dict.fromkeys(owners, Plan(None, True)), measure, compares=False)
         return harms
 
     def _compress_block(self, steps: int, block: Block, samples: list[Sample], plans: dict[str, Plan]) -> None:
@@ -97,9 +100,7 @@ class Calibration:
         weights: dict[str, Tensor],
     ) -> Iterator[tuple[str, Solution, Statistics]]:
         """Each stage sees the `weights` that the caller has added for the earlier ones."""
-        size = -(-len(groups) // _MAX_STAGES) or 1
-        for start in range(0, len(groups), size):
-            stage = groups[start : start + size]
+        for stage in _stages(groups):
             gathered = block.gather(samples, [group[0] for group in stage], weights)
             for group in stage:
                 statistics = gathered[group[0]]
@@ -211,6 +212,14 @@ def _groups(block: Block, samples: list[Sample], plans: dict[str, Plan]) -> list
     traced = block.trace(samples)
     groups = ([name for name in group if name in plans and name not in block.expanded] for group in traced)
     return [group for group in groups if group]
+
+
+def _stages(groups: list[list[str]]) -> Iterator[list[list[str]]]:
+    """Experts are divided among stages of their own, so that the layers around them still come one by one."""
+    for _, members in itertools.groupby(groups, lambda group: ".experts." in group[0]):
+        run = list(members)
+        size = -(-len(run) // _MAX_STAGES)
+        yield from (run[start : start + size] for start in range(0, len(run), size))
 
 
 def _request(weight: Tensor, plan: Plan) -> Request:

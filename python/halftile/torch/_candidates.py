@@ -3,20 +3,23 @@
 import fnmatch
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .._frameworks import type_name
-from ._formats import has_kernel
-from ._linear import CompressedLinear, SparseLinear, is_conv1d
+from ._experts import CompressedExperts, is_experts, projections, weights_of
+from ._formats import TwoOfFour, has_kernel
+from ._linear import CompressedLinear, CompressedModule, SparseLinear, has_hooks, is_conv1d
 from ._observe import find_expanded
+from ._stacked import member_of
 from ._weight import CompressedWeight
 
 EXPANDED = "the model needs its dense values, so it would be expanded at every call"
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _FOREIGN_SCALES = ("weight_scale", "weight_scale_inv")
+_INTERFACE = "transformers.integrations.moe"
 _CONTAINERS = (nn.ModuleDict, nn.ModuleList, nn.Sequential)
 _USUAL_FORWARDS = (nn.Linear.forward, CompressedLinear.forward)
 # Its forward differs from that of nn.Linear only in rounding before it adds the bias.
@@ -26,6 +29,7 @@ _FALCON_LINEAR = "transformers.models.falcon.modeling_falcon.FalconLinear"
 def choose_layers(model: nn.Module, exclude: Iterable[str], sparse_too: bool = False) -> dict[str, str | None]:
     """As `find_layers`, with reasons also for the layers that are excluded, and those that would be expanded."""
     reasons = find_layers(model, sparse_too=sparse_too)
+    reasons.update({name: "it routes tokens to experts" for name in free_layers(reasons) if is_router(model, name)})
     reasons.update(dict.fromkeys(find_excluded(reasons, exclude), "excluded"))
     reasons.update(dict.fromkeys(find_expanded_layers(model, free_layers(reasons)), EXPANDED))
     return reasons
@@ -47,16 +51,15 @@ def find_layers(
 ) -> dict[str, str | None]:
     """Each linear layer's name, with the reason why it cannot be swapped whatever its values, or None.
 
-    `device` is where the model is about to go, if it is not there yet. With `sparse_too`, a sparse layer can be.
+    A mixture's experts count as one layer. `device` is where the model is about to go, if it is not there yet. With
+    `sparse_too`, a sparse layer can be swapped.
     """
     tensors = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
     uses = Counter(_identity(tensor) for _, tensor in tensors)
     return {
-        name: "sparse already"
-        if isinstance(layer, SparseLinear) and not sparse_too
-        else _obstacle(model, name, layer, uses, device)
+        name: "sparse already" if _is_sparse(layer) and not sparse_too else _obstacle(model, name, layer, uses, device)
         for name, layer in model.named_modules(remove_duplicate=False)
-        if isinstance(layer, nn.Linear) or is_conv1d(layer)
+        if isinstance(layer, nn.Linear) or is_conv1d(layer) or is_experts(layer)
     }
 
 
@@ -70,8 +73,9 @@ def find_expanded_layers(model: nn.Module, names: list[str], prefix: str = "") -
 
 
 def find_fused_experts(model: nn.Module) -> list[str]:
-    """The parameters that hold the weights of all of a mixture's experts at once."""
-    return [name for name, weight in model.named_parameters() if weight.dim() == 3 and "expert" in name]
+    """The parameters that hold all of a mixture's experts at once, outside transformers' interface for those."""
+    found = [name for name, weight in model.named_parameters() if weight.dim() == 3 and "expert" in name]
+    return [name for name in found if not is_experts(model.get_submodule(name.rpartition(".")[0]))]
 
 
 def is_head(model: nn.Module, name: str) -> bool:
@@ -83,8 +87,13 @@ def is_head(model: nn.Module, name: str) -> bool:
     return False
 
 
-def has_hooks(layer: nn.Module) -> bool:
-    return any(getattr(layer, hooks) for hooks in _HOOKS)
+def is_router(model: nn.Module, name: str) -> bool:
+    """Whether the layer lies beside experts, or just below a sibling of theirs, and has an output for each or one."""
+    for ancestor in _ancestors(model, name)[-2:]:
+        for experts in filter(is_experts, ancestor.children()):
+            if getattr(model.get_submodule(name), "out_features", None) in (1, len(weights_of(experts)["down_proj"])):
+                return True
+    return False
 
 
 def is_hugging_face(module: nn.Module) -> bool:
@@ -103,25 +112,32 @@ def _identity(tensor: Tensor) -> object:
     return (tensor.device, tensor.data_ptr()) if is_plain and tensor.data_ptr() else id(tensor)
 
 
+def _is_sparse(layer: nn.Module) -> bool:
+    if isinstance(layer, CompressedExperts):
+        return isinstance(member_of(getattr(layer.down_proj, "_format", None)), TwoOfFour)
+    return isinstance(layer, SparseLinear)
+
+
 def _obstacle(
     model: nn.Module, name: str, layer: nn.Module, uses: Counter[object], device: torch.device | None
 ) -> str | None:
-    weight = layer._parameters.get("weight")
-    is_sparse = isinstance(layer, SparseLinear)
-    if isinstance(layer, CompressedLinear) and not is_sparse:
+    weights: list[Any] = [
+        layer._parameters.get(key) for key in (projections(layer) if is_experts(layer) else ["weight"])
+    ]
+    weight, is_sparse = weights[0], _is_sparse(layer)
+    if isinstance(layer, CompressedModule) and not is_sparse:
         return "quantised already"
     if not name:
-        return "it has no parent to be swapped in; use from_dense"
+        return "it has no parent to be swapped in" + ("" if is_experts(layer) else "; use from_dense")
     ancestors = _ancestors(model, name)
     if _is_adapter(ancestors, name):
         return "it is part of an adapter"
     if isinstance(ancestors[-1], nn.MultiheadAttention | nn.TransformerEncoderLayer):
         return EXPANDED  # By their fused kernels.
-    has_usual_forward = type(layer).forward in _USUAL_FORWARDS or type_name(layer) == _FALCON_LINEAR
-    has_own_forward = "forward" in vars(layer) or not (has_usual_forward or is_conv1d(layer))
+    has_own_forward = "forward" in vars(layer) or not _has_usual_forward(layer)
     if (weight is None or has_own_forward) and any(hasattr(layer, scales) for scales in _FOREIGN_SCALES):
         return "another library holds it quantised; load its checkpoint with halftile.torch.from_pretrained"
-    if type(weight) is not (CompressedWeight if is_sparse else nn.Parameter) or weight is None:
+    if any(type(each) is not (CompressedWeight if is_sparse else nn.Parameter) for each in weights):
         return "its weight is not a plain parameter; make any pruning mask or parametrization permanent first"
     if has_own_forward:
         return "it has a forward of its own"
@@ -129,7 +145,7 @@ def _obstacle(
         return "its parent may read its weight, which would become out x in; if not, use from_dense"
     if has_hooks(layer):
         return "it has hooks, which would be lost"
-    if uses[_identity(weight)] > 1:
+    if any(uses[_identity(each)] > 1 for each in weights):
         return "its weight is tied"
     device = device or weight.device
     if not has_kernel(torch.bfloat16, device):
@@ -137,6 +153,15 @@ def _obstacle(
     if not has_kernel(weight.dtype, device):
         return f"its weight is {weight.dtype}, which has no kernel on {device.type}; cast it to a 16-bit type first"
     return None
+
+
+def _has_usual_forward(layer: nn.Module) -> bool:
+    if not is_experts(layer):
+        return type(layer).forward in _USUAL_FORWARDS or type_name(layer) == _FALCON_LINEAR or is_conv1d(layer)
+    # The interface wraps `forward`. Any further tensor, such as another library's scales, would be ignored.
+    known = {key + suffix for key in projections(layer) for suffix in ("", "_bias")}
+    is_wrapped = isinstance(layer, CompressedExperts) or type(layer).forward.__globals__["__name__"] == _INTERFACE
+    return is_wrapped and all(key in known for key, _ in (*layer.named_parameters(), *layer.named_buffers()))
 
 
 def _is_adapter(ancestors: list[nn.Module], name: str) -> bool:

@@ -11,17 +11,21 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .. import _sparse
-from ._candidates import has_hooks
+from ._experts import CompressedExperts
 from ._formats import TwoOfFour
-from ._linear import CompressedLinear
+from ._gate import unfuse_gate
+from ._linear import CompressedLinear, has_hooks
 from ._parallel import ColumnParallelLinear, RowParallelLinear
 from ._quantized_format import Prepacked
+from ._stacked import member_of
 
 _ATTRIBUTE = "_halftile_mask"
 
 
 def densify(model: nn.Module, keep_mask: bool = False) -> nn.Module:
     """Replaces, in place, each compressed layer by a trainable `nn.Linear`, or the `Conv1D` that it was.
+
+    Compressed experts become the module that they were.
 
     Returns the model, or the new layer if the model is one layer. A layer that cannot be replaced raises ValueError
     before any has changed.
@@ -40,8 +44,11 @@ def densify(model: nn.Module, keep_mask: bool = False) -> nn.Module:
     # PEFT keeps the whole base model frozen, not only the layers that it adapts.
     is_frozen = any("base_layer" in module._modules for module in model.modules())
     for parent in [module for module in model.modules() if not isinstance(module, CompressedLinear)]:
+        unfuse_gate(parent)
         if not keep_mask:
             vars(parent).pop(_ATTRIBUTE, None)
+        if isinstance(parent, CompressedExperts):
+            _densify_experts(parent, keep_mask, is_frozen)
         for key in parent._modules:
             if isinstance(layer := parent._modules[key], CompressedLinear):
                 if layer not in twins:
@@ -77,15 +84,39 @@ def _dense_twin(layer: CompressedLinear, keep_mask: bool) -> nn.Module:
         return matrix.t().contiguous() if layer._transposed else matrix
 
     with torch.inference_mode(False):
-        values, form = layer.to_dense(), getattr(layer.weight, "_format", None)
+        values = layer.to_dense()
         twin.weight, twin.bias = nn.Parameter(as_held(values)), layer.bias
-        if keep_mask and (isinstance(form, TwoOfFour) or (isinstance(form, Prepacked) and form.scheme.sparse)):
-            # A kept weight may happen to be zero, and is still to be trained.
-            kept = _sparse.prune(torch.ones_like(values, dtype=torch.bfloat16), values.abs().float())
-            setattr(twin, _ATTRIBUTE, _Mask(twin._parameters, as_held(kept == 0)))
+        if keep_mask and _is_two_of_four(layer.weight):
+            setattr(twin, _ATTRIBUTE, [_Mask(twin._parameters, "weight", as_held(_find_pruned(values)))])
     twin._is_hf_initialized = True  # Or transformers might fill it at random.
     dense: nn.Module = twin.train(layer.training)
     return dense
+
+
+def _densify_experts(experts: CompressedExperts, keep_mask: bool, is_frozen: bool) -> None:
+    masks = []
+    with torch.inference_mode(False):
+        for name, weight in experts._compressed_weights().items():
+            values = weight.to_dense()
+            setattr(experts, name, nn.Parameter(values, not is_frozen))
+            if keep_mask and _is_two_of_four(weight):
+                pruned = _find_pruned(values.mT).mT if experts.is_transposed else _find_pruned(values)
+                masks.append(_Mask(experts._parameters, name, pruned))
+    if masks:
+        setattr(experts, _ATTRIBUTE, masks)
+    vars(experts)["_is_hf_initialized"] = True
+    experts._restore()
+
+
+def _is_two_of_four(weight: Tensor) -> bool:
+    form = member_of(getattr(weight, "_format", None))
+    return isinstance(form, TwoOfFour) or (isinstance(form, Prepacked) and form.scheme.sparse)
+
+
+def _find_pruned(values: Tensor) -> Tensor:
+    """Two of each four. A kept weight may happen to be zero, and is still to be trained."""
+    ones = torch.ones(values.shape, dtype=torch.bfloat16, device=values.device)
+    return _sparse.prune(ones, values.abs().float()) == 0
 
 
 def _fit_adapter(adapter: nn.Module, base: nn.Module) -> None:
@@ -98,21 +129,21 @@ def _fit_adapter(adapter: nn.Module, base: nn.Module) -> None:
 class _Mask:
     """Holds a layer's pruned weights at zero. The layer stays an ordinary one, with an ordinary state dict."""
 
-    def __init__(self, parameters: dict[str, Any], pruned: Tensor) -> None:
-        self.__setstate__({"parameters": parameters, "pruned": pruned})
+    def __init__(self, parameters: dict[str, Any], name: str, pruned: Tensor) -> None:
+        self.__setstate__({"parameters": parameters, "name": name, "pruned": pruned})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"parameters": self._parameters, "pruned": self._pruned}
+        return {"parameters": self._parameters, "name": self._name, "pruned": self._pruned}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._parameters, self._pruned = state["parameters"], state["pruned"]
+        self._parameters, self._name, self._pruned = state["parameters"], state["name"], state["pruned"]
         self._hooked: Tensor | None = None
         self._hook()
         _masks().add(self)
 
     @property
     def weight(self) -> Any:
-        return self._parameters.get("weight")
+        return self._parameters.get(self._name)
 
     def is_broken(self) -> Tensor:
         """Whether a pruned weight is not zero. No version counter shows a write through `.data`, so it must look."""

@@ -168,7 +168,7 @@ def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Any:
         if (found, data.device) != (form, target.device):
             found, data = _copy_out_of(source, target)
     if found != form:  # The values may still fit.
-        dense = torch.empty(form.rows, form.cols, dtype=form.dtype, device=target.device)
+        dense = torch.empty(form.shape, dtype=form.dtype, device=target.device)
         target._view_of(dense).copy_(_plain(source) if isinstance(source, Tensor) else source)
         found, data = CompressedWeight._wrap(form, target._data)._encode(dense)
     if found != form:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 import warnings
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -12,18 +14,24 @@ from torch import Tensor, nn
 
 from .. import _checkpoint, _core
 from .._prepacked import Scheme
-from .._quantized import CodeType, Quantized, parse_granularity
+from .._quantized import Quantized, parse_granularity
+from ._expert_names import default_conversions, find_matrix_keys, own_conversions
+from ._experts import CompressedExperts, is_experts, weights_of
 from ._initialization import find_initialized_by_name
 from ._linear import is_conv1d
 from ._ops import FRAMEWORK
-from ._parts import in_whole_groups_on_cpu
+from ._parts import as_stored_on_cpu, stored_scheme
 from ._quantized_format import Prepacked
-from ._quantized_linear import Activations, QuantizedLinear
+from ._quantized_linear import Activations
 from ._report import group_by_reason
+from ._stacked import Stacked, member_of
+from ._state import StateWeight
 
 _INPUT_PARTS = ("input_scale", "input_zero_point")
 #: A code in each byte of `weight`.
 _UNPACKED = "naive-quantized"
+#: The only form in which transformers loads experts of integers.
+_PACKED = "pack-quantized"
 
 _DEQUANTISED = "these layers are saved as ordinary ones, with their dequantised weights:"
 _IN_BYTES = "these int4 layers take a byte for each weight in the file, though not in memory:"
@@ -34,80 +42,135 @@ Stored = tuple[_core.TensorInfo, str | None]
 
 
 def encode_layers(
-    model: Any, layers: dict[str, QuantizedLinear], state: dict[str, Tensor], is_distributed: bool
+    model: Any, layers: Mapping[str, nn.Module], state: dict[str, Tensor], is_distributed: bool
 ) -> dict[str, Any] | None:
     """Puts each layer's parts in the place of its weight, and gives their `quantization_config` if there are any."""
     saved_names = _saved_names(model, state)
-    dense = _find_without_form(model, list(layers), state, saved_names)
-    for name in layers:
+    schemes = _stored_schemes(layers)
+    dense = _find_without_form(model, schemes, saved_names)
+    for name, layer in layers.items():
         for part in _INPUT_PARTS:
             state.pop(f"{name}.{part}", None)
-        if is_distributed or getattr(model, "hf_quantizer", None) is not None:
+        held = (getattr(state.get(f"{name}.{key}"), "_format", None) for key in weights_of(layer))
+        if name in schemes and (is_distributed or getattr(model, "hf_quantizer", None) is not None):
             dense[name] = "transformers takes this model's tensors by a way of its own"
-        elif not isinstance(getattr(state.get(f"{name}.weight"), "_format", None), Prepacked):
+        elif name in schemes and not all(isinstance(member_of(form), Prepacked) for form in held):
             dense[name] = "the state dict does not hold its quantised weight"
-    encoded = {name: layer for name, layer in layers.items() if name not in dense}
-    integers = [name for name, layer in encoded.items() if layer._format().scheme.dtype != "fp8" and not layer._inputs]
+    encoded = [name for name in schemes if name not in dense]
+    linear: dict[str, Any] = {name: layers[name] for name in encoded if not is_experts(layers[name])}
+    integers = [name for name, layer in linear.items() if schemes[name][0].dtype != "fp8" and not layer._inputs]
     unpacked = find_initialized_by_name(model, integers) if integers else set()
 
     stored = []
-    for name, layer in encoded.items():
+    for name, layer in linear.items():
         weight: Any = state.pop(f"{name}.weight")
         form = _UNPACKED if name in unpacked else None
-        stored.append(_encode(f"{name}.weight", weight._format.unpack(weight._data), layer.activations, form, state))
-    in_bytes = [name for name, layer in encoded.items() if name in unpacked and layer._format().scheme.dtype == "int4"]
+        quantized = as_stored_on_cpu(weight._format.unpack(weight._data), schemes[name][0])
+        stored.append(_encode(f"{name}.weight", quantized, layer.activations, form, state))
+    stored += _encode_experts(model, {name: schemes[name][0] for name in encoded if name not in linear}, state)
+    in_bytes = [name for name in linear if name in unpacked and schemes[name][0].dtype == "int4"]
     for note in _notes(dense, in_bytes, [info for info, _ in stored]):
         warnings.warn(note, stacklevel=3)
-    if not stored:
-        return None
+    return _describe(model, stored, linear.keys(), saved_names) if stored else None
+
+
+def split_experts(model: Any, state: dict[str, Tensor]) -> None:
+    """Gives compressed experts' matrices their keys in the file. transformers would expand all at once for that."""
+    conversions = own_conversions(model)
+    for name, layer in model.named_modules():
+        keys = find_matrix_keys(model, name, conversions) if isinstance(layer, CompressedExperts) else None
+        for projection, own in (keys or {}).items():
+            if isinstance(getattr(state.get(f"{name}.{projection}"), "_format", None), Stacked):
+                for key, member in zip(own, _take_members(state, f"{name}.{projection}"), strict=True):
+                    state[key] = StateWeight._wrap(*member)
+
+
+def foresee_larger_forms(model: Any, names: list[str], scheme: Scheme) -> list[str]:
+    """What saving will warn of, once these layers of a dense model are quantised."""
+    dense = _find_without_form(model, {name: [scheme] for name in names}, _saved_names(model, model.state_dict()))
+    linear = [name for name in names if name not in dense and not is_experts(model.get_submodule(name))]
+    unpacked = find_initialized_by_name(model, linear) if scheme.dtype == "int4" else set()
+    return _notes(dense, [name for name in linear if name in unpacked], [])
+
+
+def _stored_schemes(layers: Mapping[str, nn.Module]) -> dict[str, list[Scheme]]:
+    """For each layer that is quantised, those of its weights. All experts get one length of group, if any serves."""
+    forms = {
+        name: [member_of(getattr(weight, "_format", None)) for weight in weights_of(layer).values()]
+        for name, layer in layers.items()
+    }
+    forms = {name: own for name, own in forms.items() if all(isinstance(form, Prepacked) for form in own)}
+    shared = math.gcd(*(form.cols for name, own in forms.items() if is_experts(layers[name]) for form in own))
+    return {
+        name: [stored_scheme(form.scheme, form.cols, shared if is_experts(layers[name]) else 0) for form in own]
+        for name, own in forms.items()
+    }
+
+
+def _find_without_form(model: Any, schemes: dict[str, list[Scheme]], saved_names: dict[str, str]) -> dict[str, str]:
+    """Why some of these layers cannot be stored as codes, whatever their values."""
+    dense, conversions, first = {}, default_conversions(model), None
+    for name, own in schemes.items():
+        layer = model.get_submodule(name)
+        if not is_experts(layer):
+            if is_conv1d(layer) or getattr(layer, "_transposed", False):
+                dense[name] = "compressed-tensors has no form for a Conv1D"
+            elif not saved_names.get(f"{name}.weight", "").endswith(".weight"):
+                dense[name] = "transformers converts its weight as it saves"
+        elif find_matrix_keys(model, name, conversions) is None:
+            dense[name] = "its checkpoints hold all experts in one tensor, for which compressed-tensors has no form"
+        elif own[0].zero_points or own[0].block_rows > 1:
+            dense[name] = "transformers loads no experts with zero points or in blocks"
+        elif len(set(own)) > 1 or (kind := (own[0], getattr(layer, "_inputs", None))) != (first or kind):
+            dense[name] = "transformers loads all of a model's experts in one format"
+        else:
+            first = kind
+    return dense
+
+
+def _take_members(state: dict[str, Tensor], key: str) -> list[Any]:
+    weight: Any = state.pop(key)
+    return list(weight._format.members(weight._data))
+
+
+def _encode_experts(model: Any, schemes: dict[str, Scheme], state: dict[str, Tensor]) -> list[Stored]:
+    stored, conversions = [], default_conversions(model)
+    for name, scheme in schemes.items():
+        activations: Any = model.get_submodule(name).activations
+        form = None if scheme.dtype == "fp8" or activations is None else _PACKED
+        for projection, keys in (find_matrix_keys(model, name, conversions) or {}).items():
+            for key, (member, data) in zip(keys, _take_members(state, f"{name}.{projection}"), strict=True):
+                stored.append(_encode(key, as_stored_on_cpu(member.unpack(data), scheme), activations, form, state))
+    return stored
+
+
+def _describe(model: Any, stored: list[Stored], linear: Collection[str], saved_names: dict[str, str]) -> dict[str, Any]:
+    """The `quantization_config`. What is stored but not among the `linear` layers belongs to experts."""
 
     def with_saved_names(names: list[str]) -> list[str]:
         """transformers matches the names in memory, and other loaders those in the file."""
         saved = (saved_names.get(f"{name}.weight", name).removesuffix(".weight") for name in names)
         return list(dict.fromkeys([*names, *saved]))
 
-    groups = sorted(_groups(stored), key=lambda group: len(group["targets"]))
+    groups = sorted(_groups(stored), key=lambda group: sum(name in linear for name in group["targets"]))
     for group in groups:
-        group["targets"] = with_saved_names(group["targets"])
-    # The usual way to say it, which also suits a loader that joins layers under new names. It comes last, or
-    # compressed-tensors would warn that the other groups match nothing.
-    groups[-1]["targets"] = ["Linear"]
-    linear = (name for name, layer in model.named_modules(remove_duplicate=False) if isinstance(layer, nn.Linear))
+        names = [name for name in group["targets"] if name in linear]
+        leaves = sorted({name.rpartition(".")[2] for name in group["targets"] if name not in linear})
+        # "Linear" is the usual way to say it, which also suits a loader that joins layers under new names. It comes
+        # last, or compressed-tensors would warn that the other groups match nothing.
+        group["targets"] = ["Linear"] if group is groups[-1] else with_saved_names(names)
+        if leaves and len(groups) > 1:  # transformers knows the experts' group by such a pattern.
+            group["targets"].append(rf"re:.*experts\.\d+\.({'|'.join(leaves)})$")
+    every = (name for name, layer in model.named_modules(remove_duplicate=False) if isinstance(layer, nn.Linear))
     forms = {group["format"] for group in groups}
     config: dict[str, Any] = json.loads(_core.quantization_config([stored[0][0]]))
     config["format"] = forms.pop() if len(forms) == 1 else "mixed-precision"
     config["config_groups"] = {f"group_{number}": group for number, group in enumerate(groups)}
-    config["ignore"] = with_saved_names([name for name in linear if name not in encoded])
+    config["ignore"] = with_saved_names([name for name in every if name not in linear])
     if model.config.is_encoder_decoder:
         # Or the codes would become values at the whole model's first call, before which `generate` calls the encoder.
         config["dequantize"] = True
     return config
-
-
-def foresee_larger_forms(model: Any, names: list[str], weights: CodeType) -> list[str]:
-    """What saving will warn of, once these layers of a dense model are quantised."""
-    state = model.state_dict()
-    dense = _find_without_form(model, names, state, _saved_names(model, state))
-    encoded = [name for name in names if name not in dense]
-    unpacked = find_initialized_by_name(model, encoded) if weights == "int4" else set()
-    return _notes(dense, [name for name in encoded if name in unpacked], [])
-
-
-def _find_without_form(
-    model: Any, names: list[str], state: dict[str, Tensor], saved_names: dict[str, str]
-) -> dict[str, str]:
-    """Why some of these layers cannot be stored as codes, whatever their values."""
-    has_fused_experts = any("experts" in key for key in state.keys() - saved_names.keys())
-    dense = {}
-    for name in names:
-        layer = model.get_submodule(name)
-        if has_fused_experts:
-            dense[name] = "beside quantised layers, transformers would not load the model's dense experts"
-        elif is_conv1d(layer) or getattr(layer, "_transposed", False):
-            dense[name] = "compressed-tensors has no form for a Conv1D"
-        elif not saved_names.get(f"{name}.weight", "").endswith(".weight"):
-            dense[name] = "transformers converts its weight as it saves"
-    return dense
 
 
 def _saved_names(model: Any, state: dict[str, Tensor]) -> dict[str, str]:
@@ -121,18 +184,21 @@ def _saved_names(model: Any, state: dict[str, Tensor]) -> dict[str, str]:
 def _encode(
     key: str, quantized: Quantized, activations: Activations | None, form: str | None, state: dict[str, Tensor]
 ) -> Stored:
-    quantized, inputs = in_whole_groups_on_cpu(quantized), None
+    inputs = None
     if activations:
         dtype, granularity, symmetric, scale, zero_point = activations
         inputs = _checkpoint.StoredInputs(dtype, *parse_granularity(granularity), not symmetric, scale, zero_point or 0)
-    info = _checkpoint.describe_quantized(key, quantized.shape, Scheme.of(quantized, False), inputs)
+    scheme = Scheme.of(quantized, False)
+    info = _checkpoint.describe_quantized(key, quantized.shape, scheme, inputs)
     if form == _UNPACKED:
         state[key] = quantized.codes
         for suffix, scaling in (("scale", quantized.scales), ("zero_point", quantized.zero_points)):
             if scaling is not None:
                 state[f"{key}_{suffix}"] = scaling.flatten() if quantized.granularity == "tensor" else scaling
         return info, form
-    for part, data in _core.quantized_parts(info, *quantized._lend(FRAMEWORK)):
+    # Without inputs, integers are packed.
+    laid_out = _checkpoint.describe_quantized(key, quantized.shape, scheme) if form == _PACKED else info
+    for part, data in _core.quantized_parts(laid_out, *quantized._lend(FRAMEWORK)):
         state[part.name] = FRAMEWORK.from_bytes(data, _checkpoint.DTYPES[part.dtype], part.shape, "cpu")
     return info, form
 

@@ -38,6 +38,11 @@ class Format(ABC):
     rows: int
     cols: int
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the weight, which may divide the rows among experts."""
+        return self.rows, self.cols
+
     @abstractmethod
     def encode(self, data: Tensor, dense: Tensor) -> Encoded:
         """Other values under the same constraint, such as 2:4. Raises ValueError if they break it."""

@@ -17,11 +17,12 @@ from .. import _checkpoint, _core, _corpus
 from .._corpus import Document
 from .._devices import devices
 from . import _pretrained
-from ._candidates import find_excluded, find_layers, free_layers, is_head
+from ._candidates import find_excluded, find_layers, free_layers, is_head, is_router
 from ._encoding import foresee_larger_forms
 from ._ops import FRAMEWORK
 from ._perplexity import perplexity
 from ._quantize import quantize
+from ._quantized_linear import choose_scheme
 from ._report import SparsifyReport
 from ._sparsify import sparsify
 
@@ -54,8 +55,11 @@ def preview(folder: Path, options: argparse.Namespace) -> list[str]:
     model = _pretrained.build_without_weights(folder)
     reasons = find_layers(model, torch.device("cpu"))
     excluded = set(find_excluded(reasons, options.exclude))
-    names = [name for name in free_layers(reasons) if name not in excluded and not is_head(model, name)]
-    return [] if options.weights == "none" else foresee_larger_forms(model, names, options.weights)
+    if options.weights == "none":
+        return []
+    names = [name for name in free_layers(reasons) if name not in excluded]
+    names = [name for name in names if not is_head(model, name) and not is_router(model, name)]
+    return foresee_larger_forms(model, names, choose_scheme(options.weights, options.granularity, 0, torch.bfloat16))
 
 
 def run(
@@ -98,7 +102,10 @@ def run(
         lines.append(f"Calibrated on {calibrated:,} tokens.")
     if options.sparse:
         lines.append(f"2:4: {len(report.sparse)} of the swapped layers.")
-    lines.append(f"In memory, the model takes {size_text(report.bytes_saved)} less.")
+    lines.append(
+        f"{report.share:.1%} of the model's weights are compressed, and in memory it takes "
+        f"{size_text(report.bytes_saved)} less."
+    )
     lines += [f"Note: {note}" for note in notes]
     if held_out:
         lines.append(f"Perplexity: {before:.2f} before and {after:.2f} after, on {evaluated:,} tokens of {source}.")

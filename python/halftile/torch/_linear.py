@@ -20,11 +20,43 @@ from ._weight import CompressedWeight, View, as_parameter
 Layer = TypeVar("Layer", bound="CompressedLinear")
 
 
-class CompressedLinear(nn.Linear):
+class CompressedModule(nn.Module):
+    """A module with parameters of the class `CompressedWeight`."""
+
+    _is_hf_initialized = True  # Or transformers would try to fill them at random.
+
+    def _compressed_weights(self) -> dict[str, Any]:
+        return {name: weight for name, weight in self._parameters.items() if isinstance(weight, CompressedWeight)}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Serves `.to()`, `.half()` and the like. PyTorch's own way fails once the module has been compiled."""
+        weights = self._compressed_weights()
+        try:
+            for name, weight in weights.items():
+                if (result := fn(weight)) is not weight:
+                    is_packed = isinstance(result, CompressedWeight) and result._is_whole
+                    form, data = (result._format, result._data) if is_packed else weight._encode(result)  # type: ignore[attr-defined]
+                    if torch._has_compatible_shallow_copy_type(weight._data, data):
+                        weight._assign((form, data))
+                    else:
+                        weights[name] = as_parameter((form, data))
+                self._parameters[name] = None
+            super()._apply(fn, recurse)
+        finally:
+            self._parameters.update(weights)
+        return self
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name in () if keep_vars else self._compressed_weights():
+            weight = destination[prefix + name]
+            destination[prefix + name] = weight._alias(View.of(weight), _state.StateWeight)
+
+
+class CompressedLinear(CompressedModule, nn.Linear):
     """The base of `SparseLinear` and `QuantizedLinear`: a linear layer whose weight is a `CompressedWeight`."""
 
     __module__ = "halftile.torch"
-    _is_hf_initialized = True  # Or transformers would try to fill the weight at random.
     _inputs: str | None = None  # How a QuantizedLinear quantises its input.
 
     def __init__(self, weight: Encoded, bias: Tensor | None, activation: Activation | None) -> None:
@@ -104,34 +136,10 @@ class CompressedLinear(nn.Linear):
     def extra_repr(self) -> str:
         return super().extra_repr() + (f", activation={self.activation}" if self.activation else "")
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Serves `.to()`, `.half()` and the like. PyTorch's own way fails once the layer has been compiled."""
-        weight = self._parameters.get("weight")
-        if not isinstance(weight, CompressedWeight):
-            super()._apply(fn, recurse)
-            return self
-        if (result := fn(weight)) is not weight:
-            is_packed = isinstance(result, CompressedWeight) and result._is_whole
-            form, data = (result._format, result._data) if is_packed else weight._encode(result)
-            if torch._has_compatible_shallow_copy_type(weight._data, data):
-                weight._assign((form, data))
-            else:
-                weight = as_parameter((form, data))
-        self._parameters["weight"] = None
-        try:
-            super()._apply(fn, recurse)
-        finally:
-            self._parameters["weight"] = weight
-        return self
-
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        weight = destination.get(prefix + "weight")
-        if weight is None:
-            return
-        if isinstance(weight, CompressedWeight) and not keep_vars:
-            weight = weight._alias(View.of(weight), _state.StateWeight)
-        destination[prefix + "weight"] = weight.t() if self._transposed else weight
+        if self._transposed and (key := prefix + "weight") in destination:
+            destination[key] = destination[key].t()
 
     def _load_from_state_dict(
         self,
@@ -222,6 +230,12 @@ class SparseLinear(CompressedLinear):
             state["_parameters"] = {"weight": as_parameter(weight), **state["_parameters"]}
             del state["_buffers"]["_packed"], state["_dtype"], state["_device_type"], state["_has_kernel"]
         super().__setstate__(state)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
 
 
 def is_conv1d(module: object) -> bool:

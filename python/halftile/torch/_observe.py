@@ -112,7 +112,7 @@ def find_expanded(model: Any, names: Iterable[str]) -> set[str]:
         twin = type(model)._from_config(copy.deepcopy(model.config), dtype=torch.bfloat16)
         with evaluating(twin), contextlib.ExitStack() as stack:
             for name, layer in twin.named_modules():
-                if name in usages:
+                if name in usages and (isinstance(layer, nn.Linear) or is_conv1d(layer)):
                     stack.enter_context(observing(layer, dense_weight(layer), usages[name]))
             twin(**twin.dummy_inputs)
     return {name for name, usage in usages.items() if usage.is_expanded}

@@ -12,7 +12,7 @@ from .._sparse import SparseMatrix, wrap
 
 FRAMEWORK = find_framework("torch")
 
-_KERNEL_DTYPES = {dtype: FRAMEWORK.dtype_name(dtype) for dtype in (torch.float16, torch.bfloat16, torch.float32)}
+KERNEL_DTYPES = {dtype: FRAMEWORK.dtype_name(dtype) for dtype in (torch.float16, torch.bfloat16, torch.float32)}
 
 
 def as_matrix(packed: Tensor, dtype: torch.dtype, rows: int, cols: int) -> SparseMatrix:
@@ -37,7 +37,7 @@ def launch_linear(
     y = x.new_empty(size=shape) if out_dtype is None else x.new_empty(size=shape, dtype=out_dtype)
     if addend is not None:
         addend = FRAMEWORK.as_rows(addend)
-    weight = _core.Sparse(packed, _KERNEL_DTYPES[dtype], rows, cols, None)
+    weight = _core.Sparse(packed, KERNEL_DTYPES[dtype], rows, cols, None)
     allocate = partial(FRAMEWORK.lend_workspace, x)
     _core.linear(FRAMEWORK.as_rows(x), weight, y, bias, addend, activation, 1.0, 1.0, None, allocate)
     return y
@@ -59,7 +59,7 @@ def _fake_linear(
 
 def _launch_to_dense(packed: Tensor, dtype: torch.dtype, rows: int, cols: int) -> Tensor:
     dense = packed.new_empty((rows, cols), dtype=dtype)
-    _core.decompress(_core.Sparse(packed, _KERNEL_DTYPES[dtype], rows, cols, None), dense, None)
+    _core.decompress(_core.Sparse(packed, KERNEL_DTYPES[dtype], rows, cols, None), dense, None)
     return dense
 
 

@@ -23,19 +23,29 @@ def _stored_group(length: int, cols: int) -> int:
     return divisor if length < cols and divisor % _SMALLEST_GROUP == 0 else length
 
 
-def _repeated(scaling: Tensor, length: int, cols: int) -> Tensor:
+def stored_scheme(scheme: Scheme, cols: int, shared: int = 0) -> Scheme:
+    """With whole groups, as far as any length allows. If possible they divide `shared`, which divides `cols`."""
+    length = scheme.block_cols
+    if scheme.block_rows == 1 and length:
+        if shared and math.gcd(length, shared) % _SMALLEST_GROUP == 0:
+            length = math.gcd(length, shared)
+        else:
+            length = 0 if length > cols else _stored_group(length, cols)
+    return scheme._replace(block_cols=length, sparse=False)
+
+
+def _repeated(scaling: Tensor, length: int, stored: int, cols: int) -> Tensor:
     """The scales or zero points of the stored groups."""
-    stored = _stored_group(length, cols)
     return scaling.repeat_interleave(length // stored, 1)[:, : -(-cols // stored)]
 
 
-def in_whole_groups_on_cpu(quantized: Quantized) -> Quantized:
-    """As far as any length of group allows."""
-    granularity, cols = quantized.granularity, quantized.shape[1]
+def as_stored_on_cpu(quantized: Quantized, scheme: Scheme) -> Quantized:
+    """`scheme` is from `stored_scheme`."""
+    length, cols = quantized.granularity, quantized.shape[1]
     scaling = [part.cpu() for part in (quantized.scales, quantized.zero_points) if part is not None]
-    if isinstance(granularity, int):
-        scaling = [_repeated(part, granularity, cols) for part in scaling]
-        granularity = "row" if granularity >= cols else _stored_group(granularity, cols)
+    if isinstance(length, int) and scheme.block_cols:
+        scaling = [_repeated(part, length, scheme.block_cols, cols) for part in scaling]
+    granularity = name_granularity(scheme.block, quantized.shape)
     return Quantized(quantized.codes.cpu(), *scaling, dtype=quantized.dtype, granularity=granularity)
 
 
@@ -103,7 +113,8 @@ def _unpack_words(parts: dict[str, Tensor], name: str, shape: tuple[int, ...], s
 
 def _merged(stored: Tensor, length: int, cols: int) -> Tensor:
     """Undoes `_repeated`."""
-    merged = stored[:, :: length // _stored_group(length, cols)].contiguous()
-    if not torch.equal(_repeated(merged, length, cols), stored):
+    group = _stored_group(length, cols)
+    merged = stored[:, :: length // group].contiguous()
+    if not torch.equal(_repeated(merged, length, group, cols), stored):
         raise ValueError(f"its groups have {length} columns, and those of the codes fewer")
     return merged

@@ -21,7 +21,7 @@ from .._devices import find_device
 from . import _folder, _formats, _hub, _saving
 from ._architecture import find_class
 from ._assembly import assemble, check_loaded, is_float_matrix
-from ._linear import CompressedLinear
+from ._linear import CompressedModule
 from ._ops import FRAMEWORK
 from ._report import group_by_reason
 
@@ -39,7 +39,7 @@ def from_pretrained(
     output_loading_info: bool = False,
     **options: Any,
 ) -> Any:
-    """Loads a Hugging Face model in evaluation mode, onto `SparseLinear` and `QuantizedLinear` layers.
+    """Loads a Hugging Face model in evaluation mode, onto `SparseLinear`, `QuantizedLinear` and `CompressedExperts`.
 
     The checkpoint is safetensors: dense with zeros or with pruning masks, packed by `halftile compress`, or quantised
     as compressed-tensors, GPTQ, AWQ or fp8. A layer quantises its input if the checkpoint says so. Each weight is
@@ -54,7 +54,8 @@ def from_pretrained(
         subfolder: Where the model lies within `id_or_path`.
         variant: Such as "fp16", for model.fp16.safetensors.
         output_loading_info: Also returns transformers' loading info. Its further entry `dense_keys` gives the reason
-            for each 2:4 or quantised weight that runs dense.
+            for each 2:4 or quantised weight that runs dense, and `compressed_share` the share of the parameters that
+            runs compressed.
         options: `token`, `cache_dir`, `local_files_only` and `force_download` govern the download. The rest are for the
             model class's own `from_pretrained`, such as `attn_implementation`.
     """
@@ -92,7 +93,7 @@ def from_pretrained(
         lines = "".join(f"\n  {line}" for line in group_by_reason(dense))
         kind = "quantised" if any(info.scheme for info in reader.tensors() if info.name in dense) else "2:4"
         warnings.warn(f"{id_or_path} has {kind} weights that run dense:{lines}", stacklevel=2)
-    elif not any(isinstance(layer, CompressedLinear) for layer in model.modules()):
+    elif not any(isinstance(layer, CompressedModule) for layer in model.modules()):
         warnings.warn(
             f"{id_or_path} has no quantised or 2:4 layer, so it stays dense: see quantize and sparsify", stacklevel=2
         )

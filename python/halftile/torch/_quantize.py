@@ -1,14 +1,17 @@
 """Swaps a model's linear layers for quantised ones."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import nn
 
+from .._prepacked import Scheme
 from .._quantized import CodeType, Granularity
 from ._candidates import choose_layers, free_layers, is_head
 from ._compress import Options, compress
+from ._experts import is_experts, weights_of
 from ._linear import is_conv1d
 from ._quantized_linear import AnyActivations, choose_activations, choose_scheme
 from ._report import SparsifyReport
@@ -29,6 +32,7 @@ def quantize(
 ) -> SparsifyReport:
     """Replaces, in place, each `nn.Linear`, `SparseLinear` and GPT-2 `Conv1D` by a `QuantizedLinear`.
 
+    The experts of a Hugging Face mixture become `CompressedExperts`, which count as one layer.
     No layer changes until the arguments are checked, the weights are found finite, and any calibration is over.
 
     Args:
@@ -55,11 +59,24 @@ def quantize(
     reasons = choose_layers(model, exclude, sparse_too=True)
     reasons.update({name: "heads are not quantised" for name in free_layers(reasons) if is_head(model, name)})
 
-    schemes = {}
-    for name in free_layers(reasons):
-        layer = model.get_submodule(name)
-        weight = layer.get_parameter("weight")
-        cols = weight.shape[0 if is_conv1d(layer) else 1]
-        schemes[name] = choose_scheme(weights, granularity, cols, weight.dtype)
-        choose_activations(activations, schemes[name], cols)
+    schemes = _choose_schemes(model, free_layers(reasons), weights, granularity, activations)
     return compress(model, reasons, schemes, options)
+
+
+def _choose_schemes(
+    model: nn.Module, names: list[str], weights: CodeType, granularity: Granularity | None, activations: AnyActivations
+) -> dict[str, Scheme]:
+    layers = {name: model.get_submodule(name) for name in names}
+    # transformers loads all of a model's experts by one scheme, so their groups must divide all their inputs.
+    shared = math.gcd(*(cols for layer in layers.values() if is_experts(layer) for cols in _input_sizes(layer)))
+    schemes = {}
+    for name, layer in layers.items():
+        sizes, dtype = _input_sizes(layer), next(iter(weights_of(layer).values())).dtype
+        schemes[name] = choose_scheme(weights, granularity, shared if is_experts(layer) else sizes[0], dtype)
+        choose_activations(activations, schemes[name], max(sizes))
+    return schemes
+
+
+def _input_sizes(layer: nn.Module) -> list[int]:
+    is_transposed = is_conv1d(layer) or (is_experts(layer) and layer.is_transposed)
+    return [weight.shape[-2 if is_transposed else -1] for weight in weights_of(layer).values()]

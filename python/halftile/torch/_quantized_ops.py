@@ -49,6 +49,14 @@ def _quantize_input(x: Tensor, inputs: str, scale: Tensor | None, zero_point: Te
     return encode(FRAMEWORK, x, FRAMEWORK.as_rows(x), scheme.dtype, scaling, scale is not None, check_finite=False)
 
 
+def lend_input(x: Tensor, inputs: str | None, scale: Tensor | None, zero_point: Tensor | None) -> tuple[object, object]:
+    """Floats and None, or codes and their scaling."""
+    if inputs is None:
+        return FRAMEWORK.as_rows(x), None
+    quantized = _quantize_input(x, inputs, scale, zero_point)
+    return quantized._lend(FRAMEWORK, None, quantized._token_scaling(ROW, None))
+
+
 def launch_linear(
     x: Tensor,
     packed: Tensor,
@@ -69,11 +77,7 @@ def launch_linear(
     y = x.new_empty(size=shape) if out_dtype is None else x.new_empty(size=shape, dtype=out_dtype)
     if addend is not None:
         addend = FRAMEWORK.as_rows(addend)
-    if inputs is None:
-        tokens, scaling = FRAMEWORK.as_rows(x), None
-    else:
-        quantized = _quantize_input(x, inputs, input_scale, input_zero_point)
-        tokens, scaling = quantized._lend(FRAMEWORK, None, quantized._token_scaling(ROW, None))
+    tokens, scaling = lend_input(x, inputs, input_scale, input_zero_point)
     weight = _core.Prepacked(packed, parse_spec(spec), rows, cols, None)
     allocate = partial(FRAMEWORK.lend_workspace, x)
     _core.quantized_linear(tokens, scaling, weight, y, bias, addend, activation, 1.0, 1.0, False, None, allocate)

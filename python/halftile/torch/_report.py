@@ -18,31 +18,41 @@ class SparsifyReport:
     errors: dict[str, float] = field(default_factory=dict)
     """By what share of its norm each swapped layer's output changed on the calibration batches, or else its weight."""
     bytes_saved: int = 0
+    share: float = 0.0
+    """That of the model's parameters, embeddings included, which is now compressed."""
     unreached: list[str] = field(default_factory=list)
-    """The layers that no calibration batch reached. They are not pruned, and are rounded to the nearest codes."""
+    """The layers that no calibration batch reached. They are not pruned, and are rounded to the nearest codes.
+
+    Where batches reached some of a mixture's experts, it has the matrices of the others, such as `experts.3.up_proj`.
+    If those experts are to be 2:4, these are pruned by magnitude.
+    """
     dense_experts: list[str] = field(default_factory=list)
-    """The parameters that hold a mixture's experts in one tensor. They are no layers, and stay as they are."""
+    """The parameters that hold a mixture's experts outside transformers' interface for them. They stay dense."""
 
     def __str__(self) -> str:
-        rounded = [name for name in self.unreached if name not in self.skipped]
+        pruned = dict.fromkeys((name for name in self.unreached if name.rsplit(".", 2)[0] in self.sparse), UNREACHED)
+        rounded = [name for name in self.unreached if name not in self.skipped and name not in pruned]
         lines = [
             *(f"skipped {line}" for line in group_by_reason(self.skipped)),
             *(f"skipped {line}" for line in group_by_reason(dict.fromkeys(self.dense_experts, _FUSED))),
             *(f"only rounded {line}" for line in group_by_reason(dict.fromkeys(rounded, UNREACHED))),
+            *(f"pruned by magnitude {line}" for line in group_by_reason(pruned)),
         ]
         return "\n".join(
             [f"swapped {len(self.swapped)} of {len(self.swapped) + len(self.skipped)} linear layers", *lines]
         )
 
     def table(self) -> str:
-        """The swapped layers, from the largest error down, and the memory that was saved."""
+        """The swapped layers, from the largest error down, the share that is compressed and the memory saved."""
         names = sorted(self.errors, key=self.errors.__getitem__, reverse=True)
         lines = [f"{self.errors[name]:7.2%}  {'2:4' if name in self.sparse else '':3}  {name}" for name in names]
-        return "\n".join([*lines, f"saved {self.bytes_saved:,} bytes"])
+        return "\n".join(
+            [*lines, f"{self.share:.1%} of the model's weights are compressed", f"saved {self.bytes_saved:,} bytes"]
+        )
 
 
 UNREACHED = "no calibration batch reaches it"
-_FUSED = "experts in one tensor are not compressed"
+_FUSED = "experts outside the interface of transformers are not compressed"
 
 
 def group_by_reason(reasons: dict[str, str]) -> Iterator[str]:

@@ -8,6 +8,7 @@ config is wrapped too, as one that is saved alone would erase that description.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -21,7 +22,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import _folder
-from ._encoding import encode_layers
+from ._encoding import encode_layers, split_experts
+from ._expert_names import joins_experts, own_conversions
+from ._experts import CompressedExperts
+from ._observe import patched
 from ._quantized_linear import QuantizedLinear
 
 #: A model writes its config before its weights, while the codes that those replace are still there.
@@ -29,7 +33,7 @@ _is_saving_model = ContextVar("is_saving_model", default=False)
 
 
 def wrap_if_imported() -> None:
-    """Call it when a quantised layer may have joined a model."""
+    """Call it when a quantised layer or compressed experts may have joined a model."""
     if (modeling := sys.modules.get("transformers.modeling_utils")) is not None:
         _wrap_model(modeling.PreTrainedModel)
         _wrap_config(sys.modules["transformers.configuration_utils"].PretrainedConfig)
@@ -74,21 +78,23 @@ def _wrap_model(model_class: Any) -> None:
         call.apply_defaults()
         modules = model.named_modules(remove_duplicate=False)
         quantization = None
-        if layers := {name: layer for name, layer in modules if isinstance(layer, QuantizedLinear)}:
+        if layers := {name: layer for name, layer in modules if isinstance(layer, QuantizedLinear | CompressedExperts)}:
             state = call.arguments["state_dict"] = dict(_state_of(model, call.arguments))
             quantization = encode_layers(model, layers, state, call.arguments.get("distributed_checkpoint", False))
+            if quantization is None and call.arguments.get("save_original_format", True):
+                split_experts(model, state)
         if quantization or not _folder.find_description(model.config.to_dict()):  # Or it is another library's.
             _check_folder(model, call.arguments, quantization)
-        own, token = model.config, _is_saving_model.set(True)
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.callback(_is_saving_model.reset, _is_saving_model.set(True))
             if quantization is not None:
                 # Other models may share the config, and this one's layers may change before it is saved again.
-                model.config = copy.copy(own)
+                stack.enter_context(patched(vars(model), "config", copy.copy(model.config)))
                 model.config.quantization_config = quantization
+                # Experts that are no codes must stay in their two tensors, or transformers would look for codes.
+                conversions = [each for each in own_conversions(model) if not joins_experts(each)]
+                stack.enter_context(patched(vars(model), "_weight_conversions", conversions))
             return original(*call.args, **call.kwargs)
-        finally:
-            model.config = own
-            _is_saving_model.reset(token)
 
     model_class.save_pretrained = save_pretrained
 

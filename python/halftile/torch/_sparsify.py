@@ -23,6 +23,8 @@ def sparsify(
 ) -> SparsifyReport:
     """Replaces, in place, each `nn.Linear` and GPT-2 `Conv1D` whose weight is 2:4 by a `SparseLinear`.
 
+    The experts of a Hugging Face mixture count as one layer, and become `CompressedExperts` if all of them are 2:4.
+
     Args:
         model: Its dense weights are freed one by one. Tied weights, and those whose dense values it needs, stay.
         prune: First prunes each weight to 2:4, which costs accuracy; a fraction prunes that share of the weights, in

@@ -15,6 +15,7 @@ from .._frameworks import check_matrix
 from .._matrix import PackedMatrix
 from . import _quantized_format
 from ._formats import Encoded, Format, from_dense, from_portable, is_transformed, try_from_dense
+from ._stacked import stack
 
 #: How to go on, for a write that a compressed weight cannot take.
 REMEDY = (
@@ -51,7 +52,7 @@ class _OpaqueAddress:
 
 
 class CompressedWeight(Tensor):
-    """A frozen matrix that is stored compressed, and has the shape and the type of the dense one.
+    """A frozen matrix, or stack of experts, that is stored compressed, with the dense one's shape and type.
 
     Products of the form `x @ weight.T` run on halftile's kernels. `copy_`, `.to()` and setting `.data` compress again.
     Any other read sees the dense values, and any other write raises. A view, such as a slice or the transpose, is a
@@ -85,7 +86,8 @@ class CompressedWeight(Tensor):
 
     @classmethod
     def _wrap(cls, form: Format, data: Tensor, view: View | None = None) -> CompressedWeight:
-        whole = View(form.dtype, (form.rows, form.cols), (max(form.cols, 1), 1), 0)
+        sides, line = form.shape, max(form.cols, 1)
+        whole = View(form.dtype, sides, (line, 1) if len(sides) == 2 else (sides[1] * line, line, 1), 0)
         dtype, shape, strides, offset = view or whole
         weight = Tensor._make_wrapper_subclass(cls, shape, strides, offset, dtype=dtype, device=data.device)
         # Or `dense.data = weight` and C++ extensions would follow a null pointer.
@@ -212,8 +214,8 @@ class CompressedWeight(Tensor):
 
     def _encode(self, values: object) -> Encoded:
         """New data for this weight."""
-        if not (self._is_whole and isinstance(values, Tensor) and values.dim() == 2):
-            raise TypeError(f"a compressed weight can only be replaced whole, by a matrix: {REMEDY}")
+        if not (self._is_whole and isinstance(values, Tensor) and values.dim() == self.dim()):
+            raise TypeError(f"a compressed weight can only be replaced whole, by a tensor of its rank: {REMEDY}")
         if isinstance(values, CompressedWeight):
             if values._is_whole:
                 return values._format, values._data.clone()
@@ -244,7 +246,7 @@ def as_parameter(encoded: Encoded) -> Any:
 
 def _transpose_is_two_of_four(matrix: Tensor) -> bool:
     """Only for a square matrix, whose shape does not show which way round it lies."""
-    return matrix.shape[0] == matrix.shape[1] and not matrix.is_meta and try_from_dense(matrix.t()) is not None
+    return matrix.shape == (len(matrix),) * 2 and not matrix.is_meta and try_from_dense(matrix.t()) is not None
 
 
 def _is_plain_call(x: Tensor, form: Format, bias: Tensor | None) -> bool:
@@ -253,13 +255,19 @@ def _is_plain_call(x: Tensor, form: Format, bias: Tensor | None) -> bool:
         not isinstance(x, CompressedWeight)
         and not x.is_nested
         and x.dim() > 0
-        and x.shape[-1] == form.cols
+        and x.shape[-1:] == form.shape[1:]
         and (bias is None or bias.shape == (form.rows,))
     )
 
 
+def _from_any_portable(parts: dict[str, Any]) -> Encoded:
+    if "members" in parts:
+        return stack(list(map(_from_any_portable, parts["members"])), parts["parts"], parts["transposed"])
+    return _quantized_format.from_portable(parts) if "codes" in parts else from_portable(parts)
+
+
 def _restore_weight(parts: dict[str, Any], is_parameter: bool) -> Any:
-    encoded = _quantized_format.from_portable(parts) if "codes" in parts else from_portable(parts)
+    encoded = _from_any_portable(parts)
     return as_parameter(encoded) if is_parameter else CompressedWeight._wrap(*encoded)
 
 
