@@ -81,7 +81,9 @@ def test_each_link_leads_somewhere():
 def test_each_fragment_has_a_test():
     """That of python.md needs two processes, so test_parallel.py runs it. tests/docs/docs.cmake has the C++."""
     fragments = {page: len(manual.blocks(page, "py")) for page in manual.pages_with("py")}
-    assert fragments == {"docs/pruned-models.md": 2, "docs/python.md": 1} | dict.fromkeys(QUICK_STARTS, 1)
+    assert fragments == dict.fromkeys(
+        ["docs/generation.md", "docs/pruned-models.md", "docs/python.md", *QUICK_STARTS], 1
+    )
     built = (manual.ROOT / "tests/docs/docs.cmake").read_text()
     assert [page for page in manual.pages_with("cpp") if page not in built] == []
 
@@ -93,17 +95,10 @@ def test_a_pruned_model_loads_in_one_call(device, sparse_model):
     assert models.sparse_names(names["model"]) == models.sparse_names(sparse_model)
 
 
-@torch.compiler.set_stance("force_eager")
-def test_the_recipe_generates_what_the_model_does(sparse_model, monkeypatch):
-    """On the CPU, so each step is called where a GPU would replay its graph."""
-    monkeypatch.syspath_prepend(manual.ROOT / "bench/python")
-    import replay
-
-    monkeypatch.setattr(replay, "Captured", lambda step, length, device: step)
-    source = sys.modules[type(sparse_model).__module__]
-    monkeypatch.setattr(source, "apply_rotary_pos_emb", source.apply_rotary_pos_emb)  # The recipe replaces it.
-    prompt = models.TOKENS[:1]
-    want = sparse_model.generate(prompt, max_new_tokens=100)
-    names = vars(replay) | {"model": sparse_model, "prompt": prompt}
-    exec(manual.blocks("docs/pruned-models.md", "py")[1], names)
+@pytest.mark.filterwarnings("error:generate runs without")
+def test_graphs_generate_what_the_model_does(graph_device):
+    model, inputs = models.make("llama").to(graph_device), {"input_ids": models.TOKENS[:1].to(graph_device)}
+    model.generation_config.max_new_tokens = 4
+    want, names = model.generate(**inputs), {"ht": ht, "model": model, "inputs": inputs}
+    exec(manual.blocks("docs/generation.md", "py")[0], names)
     assert torch.equal(names["tokens"], want)

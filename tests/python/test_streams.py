@@ -1,11 +1,8 @@
 """GPU calls follow the framework's current stream and allocator."""
 
 import gc
-import importlib
-from pathlib import Path
 
 import halftile as ht
-import models
 import pytest
 import torch
 from arrays import Place, assert_equal, integers, two_of_four
@@ -65,16 +62,3 @@ def test_all_memory_is_pytorchs(gpu):
     y = ht.linear(x, weight)
     assert torch.cuda.memory_allocated() - start == weight.nbytes + y.nbytes
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() >= x.nbytes  # Its aligned copy.
-
-
-@torch.no_grad()
-def test_the_replay_recipe_generates_what_generate_does(gpu, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench/python")
-    model, prompt = models.make("llama").to(gpu).half(), models.TOKENS[:1].to(gpu)
-    ht.torch.sparsify(model, prune=True)
-    loop = importlib.import_module("replay").Replay(model, max_length=32, prompt_lengths=[12])
-    for length in (12, 5, 12):
-        tokens = model.generate(prompt[:, :length], max_new_tokens=8, custom_generate=loop)
-        # Each token is the best given those before it, up to the rounding of logits that are less than 1.
-        logits = model(tokens).logits[0, -9:-1]
-        assert (logits.amax(-1) - logits.gather(-1, tokens[0, -8:, None])[:, 0] <= 2**-8).all()

@@ -4,6 +4,7 @@ from . import _saving as _saving  # It registers a hook.
 from ._densify import densify
 from ._experts import CompressedExperts
 from ._gate import _new_fused as _new_fused  # Pickles record this name.
+from ._graphs import enable_cuda_graphs
 from ._linear import CompressedLinear, SparseLinear
 from ._parallel import ColumnParallelLinear, RowParallelLinear
 from ._pretrained import from_pretrained
@@ -25,6 +26,7 @@ __all__ = [
     "SparseLinear",
     "SparsifyReport",
     "densify",
+    "enable_cuda_graphs",
     "from_pretrained",
     "quantize",
     "sparsify",
