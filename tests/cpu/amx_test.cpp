@@ -5,6 +5,8 @@
 #include "cpu/matmul/kernel_sets.hpp"
 #include "cpu/tile_model.hpp"
 #include "support/fixture.hpp"
+#include "support/floats.hpp"
+#include "support/scales.hpp"
 
 namespace halftile::test {
 namespace {
@@ -88,7 +90,7 @@ TEST_F(AmxModel, GivesAnotherLibraryItsConfigurationBack) {
 
 TEST_F(AmxModel, IsTheDefaultOnlyFromItsNumberOfTokens) {
   const std::vector<KernelSet> sets{{Isa::avx512, detail::cpu::avx512_methods()}, modelled_set("amx")};
-  const detail::cpu::AmxTokens from{.bf16 = {.dense = 8, .sparse = 12}};
+  const detail::cpu::AmxTokens from{.bf16 = {.dense = 8, .sparse = 12}, .column_major = 20};
   const auto chosen = [&](DType dtype, detail::Sparsity sparsity, std::int64_t tokens, std::string_view kernel = "") {
     const detail::Problem problem{.a = {{.dtype = dtype, .rows = 64, .cols = 64}, sparsity},
                                   .b = ConstMatrixView{.dtype = dtype, .rows = 64, .cols = tokens},
@@ -104,15 +106,40 @@ TEST_F(AmxModel, IsTheDefaultOnlyFromItsNumberOfTokens) {
   EXPECT_EQ(chosen(DType::f32, dense, 64), "avx512");
   EXPECT_EQ(chosen(DType::bf16, dense, 1, "amx"), "amx");
   EXPECT_EQ(chosen(DType::bf16, dense, 64, "avx512"), "avx512");
+  for (const std::int64_t tokens : {19, 20}) {
+    const detail::Problem by_row_major_b{.a = ConstMatrixView{.dtype = DType::bf16, .rows = tokens, .cols = 64},
+                                         .b = ConstMatrixView{.dtype = DType::bf16, .rows = 64, .cols = 64},
+                                         .d = MatrixView{.dtype = DType::bf16, .rows = tokens, .cols = 64}};
+    EXPECT_EQ(choose_set(sets, by_row_major_b, "", from)->name, tokens < 20 ? "avx512" : "amx");
+  }
   model_is_permitted = false;
   EXPECT_EQ(chosen(DType::bf16, dense, 64), "avx512");
+}
+
+// Scales of 9 bits and more make products on, below and above the ties of bf16.
+TEST_F(AmxModel, ManyTokensMeetEachWeightRoundedToTheNearestEven) {
+  constexpr std::int64_t kSide = 256;
+  const auto code = [](std::int64_t row, std::int64_t k) { return static_cast<double>((row + k) % 16 - 8); };
+  const auto scale = [](std::int64_t row, std::int64_t group) { return 1 + static_cast<double>(row + group) / 512; };
+  Matrix codes({}, DType::int4, kSide, kSide);
+  Scales scales({}, kSide, kSide, {.granularity = Granularity::group(64)});
+  Matrix identity({}, DType::bf16, kSide, kSide);
+  Matrix y({}, DType::f32, kSide, kSide);
+  codes.fill(code);
+  scales.factors.fill(scale);
+  identity.fill([](std::int64_t token, std::int64_t k) { return token == k ? 1.0 : 0.0; });
+  linear(identity.view(), prepack(scales.with(codes.view()), false), y.view(), {}, {.kernel = kAmxModel});
+  EXPECT_EQ(y.faults([&](std::int64_t k, std::int64_t row) {
+    return round_to(DType::bf16, code(row, k) * scale(row, k / 64));
+  }),
+            "");
 }
 
 // The shared suites give the model only a sample of their smaller products.
 TEST_F(AmxModel, CrossesItsBlocksInEachDirection) {
   using enum DType;
   const Cases cases = Cases()
-                          .shapes({{35, 40, 2200}, {1600, 3, 70}, {140, 530, 40}})
+                          .shapes({{35, 40, 8300}, {33000, 3, 40}, {1500, 260, 70}, {140, 530, 40}, {40, 500, 600}})
                           .each(&Case::types, {{bf16}, {f16}, {int4, bf16}, {int4, f16}, {int8, int8, f32}})
                           .any(&Case::sparse, {false, true})
                           .any(&Case::threads, {1, 3})

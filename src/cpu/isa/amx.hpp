@@ -1,5 +1,5 @@
-// The vector side of the AMX kernels, which needs only AVX-512 F, BW, DQ and VL. The block sizes follow from the caches
-// of Sapphire Rapids, with 48 KB in level 1 and 2 MB in level 2. They have not been measured.
+// The vector side of the AMX kernels, which needs only AVX-512 F, BW, DQ and VL. The block sizes were measured on
+// Sapphire Rapids and Emerald Rapids, which have 48 KB of cache in level 1 and 2 MB in level 2.
 #pragma once
 
 #include "cpu/isa/avx512.hpp"
@@ -12,12 +12,12 @@ template <class Instructions>
 struct Amx : Avx512PairWords<Amx<Instructions>> {
   using Tiles = Instructions;
 
-  static constexpr int kPieceSteps = 16;       ///< At 2 KB each, they stay in the level 1 cache.
-  static constexpr int kFetchSteps = 8;        ///< How far the fetching of A runs ahead of its expansion
-  static constexpr int kBlockBytes = 1 << 20;  ///< Of B, which stay in the level 2 cache
-  /// It takes about 256 columns for the tiles to spend as long on a weight as memory does.
-  static constexpr int kMaxCols = 512;
-  static constexpr int kMaxRows = 768;
+  static constexpr int kPieceSteps = 16;   ///< At 2 KB each, they stay in the level 1 cache.
+  static constexpr int kStripSteps = 128;  ///< Two strips lie beside B in the level 2 cache.
+  /// It takes about 256 columns for the tiles to spend as long on a weight of bf16 as memory does.
+  static constexpr AmxBlocks kWideBlocks{.rows = 1024, .cols = 512, .b_bytes = 512 << 10};
+  /// For int8, which has half the bytes, and f16, which has several times the work.
+  static constexpr AmxBlocks kDeepBlocks{.rows = 1408, .cols = 256, .b_bytes = 1 << 20};
 };
 
 }  // namespace halftile::detail::cpu

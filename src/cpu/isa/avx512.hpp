@@ -130,6 +130,18 @@ struct Avx512PairWords : Avx512Base<Arch> {
         _mm512_mask_shuffle_epi8(bit_cast<__m512i>(second), kLowHalves, bit_cast<__m512i>(first), high_halves));
   }
 
+  /// The same for any values but NaN, rounded to the nearest even.
+  static Floats as_rounded_pairs(Floats first, Floats second) {
+    constexpr __mmask64 kHighHalves = 0xcccc'cccc'cccc'cccc;
+    const __m512i low_halves = _mm512_set4_epi32(0x0d0c0000, 0x09080000, 0x05040000, 0x01000000);
+    const auto kept = bit_cast<__m512i>(as_pairs(first, second));
+    const __m512i cut =
+        _mm512_mask_shuffle_epi8(bit_cast<__m512i>(first), kHighHalves, bit_cast<__m512i>(second), low_halves);
+    const __m512i one = _mm512_set1_epi16(1);
+    const __mmask32 rounds_up = _mm512_cmpgt_epu16_mask(cut | (kept & one), _mm512_set1_epi16(-0x8000));
+    return bit_cast<Floats>(_mm512_mask_add_epi16(kept, rounds_up, kept, one));
+  }
+
   /// The five lowest bits of each half of a word, less 16.
   static Floats look_up_pairs(Words indices) {
     static constexpr Table kIntegers(-16, 1);

@@ -30,16 +30,19 @@ struct TilesOfB {
   std::int64_t part_words;
 };
 
-/// Where a block of A lies in memory.
-struct Source {
-  HALFTILE_INLINE static Source packed(const ConstMatrixView& a, int step_bytes) {
-    return {{static_cast<const std::byte*>(a.data), a.row_stride, step_bytes, 2}, step_bytes, 2 * a.row_stride};
-  }
-
-  Region first_step;  ///< Of the first strip
-  std::int64_t step_bytes;
-  std::int64_t strip_bytes;
-};
+/// The memory of the strip that starts at a row of a block of A, which may be the next block.
+HALFTILE_INLINE Region strip_of(const KernelArgs& args, const ConstMatrixView& a, int row, int cell_bytes) {
+  const auto* const data = static_cast<const std::byte*>(a.data);
+  const int rows = smaller(kSumsSide, a.rows - row);
+  if (args.a_is_packed)
+    return {data + row / kPanelRows * a.row_stride, a.row_stride, cells_in(a.cols) * cell_bytes,
+            ceil_div(rows, kPanelRows)};
+  constexpr int kBytes = sizeof(BFloat16);
+  const std::byte* const first = data + row * a.row_stride * kBytes;
+  const auto cols = static_cast<int>(a.cols);
+  if (is_column_major(a)) return {first, a.col_stride * kBytes, rows * kBytes, cols};
+  return a.col_stride == 1 ? Region{first, a.row_stride * kBytes, cols * kBytes, rows} : Region{};
+}
 
 /// The sums over a segment of K, for `kSumsSide` rows from `row` on.
 struct Sums {
@@ -66,16 +69,24 @@ struct Sums {
   Segment segment;
 };
 
-/// For activations of type T, and a weight of the same type or of codes. Codes become bf16 less their zero points,
-/// which is exact, and their scales are applied to each segment's sums.
+/// What the tiles of A hold.
+enum class TileContent : std::uint8_t {
+  floats,
+  codes,   ///< Less their zero points, which is exact. Their scales are applied to each segment's sums.
+  values,  ///< Those times their scales, rounded to bf16
+};
+
+/// For activations of type T, and a weight of the same type or of codes.
 ///
 /// The tiles multiply only bf16, so an f16 is split exactly: part 0 has its leading 8 bits, and part 1 the other 3.
 /// Part 1 is often zero, which an Inf would turn into NaN. So it meets part 2, which is part 0 without Inf and NaN.
-template <class Arch, class T, bool kCodes>
+template <class Arch, class T, TileContent kContent>
 class FloatForm {
   using Floats = typename Arch::Floats;
   using Words = typename Arch::Words;
   using B = CellsOfB<Arch, kTileRows>;
+  static constexpr bool kCodes = kContent != TileContent::floats;
+  static constexpr bool kScalesSums = kContent == TileContent::codes;
   static constexpr bool kSplits = std::is_same_v<T, Half>;
 
   static constexpr Term kWhole[]{{0, 0}};
@@ -92,13 +103,32 @@ class FloatForm {
     }
   }
 
+  /// As `B::pack` for 16 columns that lie along K, but it reads them side by side and writes in order.
+  static void pack_tiles(const T* from, std::int64_t stride, std::int64_t depth, float* to) {
+    for (const T* const end = from + depth; from < end; from += kStepCols, to += kTileWords) {
+      HALFTILE_UNROLL_FULLY
+      for (int i = 0; i < kTileRows; ++i) {
+        prefetch_far(reinterpret_cast<std::uintptr_t>(from) + (kTileRows + i) * stride * sizeof(T));
+        store(to + i * kCacheLineWords, load<Words>(from + i * stride));
+      }
+    }
+  }
+
   static void pack_b(const ConstMatrixView& b, float* packed_b) {
-    B::pack(b, packed_b);
+    const bool is_whole = b.row_stride == 1 && b.rows % kStepCols == 0;
+    const std::int64_t whole_cols = is_whole ? b.cols - b.cols % kTileRows : 0;
+    for (std::int64_t col = 0; col < whole_cols; col += kTileRows)
+      pack_tiles(kernel::address<T>(b, 0, col), b.col_stride, b.rows, packed_b + part_words(b.rows, col));
+    if (whole_cols < b.cols)
+      B::pack(slice(b, 0, whole_cols, b.rows, b.cols), packed_b + part_words(b.rows, whole_cols));
     if constexpr (kSplits) split(packed_b, part_words(b.rows, b.cols));
   }
 
  public:
-  static constexpr const char* kName = kCodes ? "quantized" : kSplits ? "split f16" : "bf16";
+  static constexpr const char* kName = kScalesSums ? "quantized"
+                                       : kCodes    ? "dequantized"
+                                       : kSplits   ? "split f16"
+                                                   : "bf16";
   static constexpr bool kIntegers = false;
   static constexpr int kStepCols = kCellCols;
   static constexpr int kAParts = kSplits && !kCodes ? 3 : 1;
@@ -119,22 +149,15 @@ class FloatForm {
             part_words(args.a.cols, args.cols)};
   }
 
-  HALFTILE_INLINE static Source source(const KernelArgs& args) {
-    const ConstMatrixView& a = args.a;
-    if (args.a_is_packed) return Source::packed(a, kCodes ? args.quantized->cell.bytes() : int{sizeof(Cell<T>)});
-    constexpr std::int64_t kBytes = sizeof(T);
-    const std::int64_t stride_bytes = (is_column_major(a) ? a.col_stride : a.row_stride) * kBytes;
-    return {{static_cast<const std::byte*>(a.data), stride_bytes, kCacheLineBytes, kSumsSide},
-            kStepCols * a.col_stride * kBytes,
-            kSumsSide * a.row_stride * kBytes};
+  HALFTILE_INLINE static int cell_bytes(const KernelArgs& args) {
+    return kCodes ? args.quantized->cell.bytes() : int{sizeof(Cell<T>)};
   }
 
-  /// The steps from `first` on, up to `end` at most, in which no scale changes.
+  HALFTILE_INLINE static bool is_made_of_tiles(const KernelArgs& /*args*/) { return false; }
+
+  /// The steps from `first` on, up to `end` at most, whose sums share their scales.
   HALFTILE_INLINE static Segment segment(const KernelArgs& args, int first, int end) {
-    if constexpr (!kCodes) return {first, end, 0};
-    const QuantizedArgs& quantized = *args.quantized;
-    const std::int64_t index = (quantized.first_cell + first) / quantized.segment_cells;
-    return {first, smaller(end, (index + 1) * quantized.segment_cells - quantized.first_cell), index};
+    return kScalesSums ? group(args, first, end) : Segment{first, end, 0};
   }
 
   /// One step of the panel that starts at `row`.
@@ -160,7 +183,7 @@ class FloatForm {
         store(to, scaled(load<Floats>(from), i, panel, replace ? Floats{} : load<Floats>(to)));
       });
     };
-    if constexpr (!kCodes) return add_each([](Floats sum, int, int, Floats acc) { return sum + acc; });
+    if constexpr (!kScalesSums) return add_each([](Floats sum, int, int, Floats acc) { return sum + acc; });
     const QuantizedTile<Arch, 2> tile(args, sums.row);
     Floats scales[2];
     tile.load_scales(sums.segment, scales);
@@ -177,6 +200,12 @@ class FloatForm {
   }
 
  private:
+  HALFTILE_INLINE static Segment group(const KernelArgs& args, int first, int end) {
+    const QuantizedArgs& quantized = *args.quantized;
+    const std::int64_t index = (quantized.first_cell + first) / quantized.segment_cells;
+    return {first, smaller(end, (index + 1) * quantized.segment_cells - quantized.first_cell), index};
+  }
+
   HALFTILE_INLINE static std::int64_t part_words(std::int64_t depth, std::int64_t cols) {
     return cells_in(depth) * cols * kCacheLineWords;
   }
@@ -194,11 +223,19 @@ class FloatForm {
   }
 
   HALFTILE_INLINE static void expand_dense(const ConstMatrixView& a, int row, int k, float* tile) {
-    if (a.col_stride != 1 || row + kPanelRows > a.rows || k + kStepCols > a.cols) {
+    const bool is_whole = row + kPanelRows <= a.rows && k + kStepCols <= a.cols;
+    if (!is_whole || (a.col_stride != 1 && a.row_stride != 1)) {
       return copy<Arch, Word::column_pair>(transpose(slice(a, row, k, kPanelRows, kStepCols)),
                                            {tile, kTileRows, kPanelRows, kPanelRows});
     }
-    // The usual case, without the prefetches of `copy`, which would hold up those of the kernel.
+    // The usual cases, without the prefetches of `copy`, which would hold up those of the kernel.
+    if (const std::int64_t stride = a.col_stride; stride != 1) {
+      const T* from = static_cast<const T*>(a.data) + row + k * stride;
+      HALFTILE_UNROLL_FULLY
+      for (int i = 0; i < kTileRows; ++i, from += 2 * stride)
+        store(tile + i * kPanelRows, Arch::load_u16(from) | Arch::load_u16(from + stride) << 16);
+      return;
+    }
     Floats square[kPanelRows];
     HALFTILE_UNROLL_FULLY
     for (int i = 0; i < kPanelRows; ++i)
@@ -224,8 +261,16 @@ class FloatForm {
   HALFTILE_INLINE static void expand_codes(const KernelArgs& args, int row, int step, float* tile) {
     constexpr int kLineWords = kCell.line_codes() / 2;
     const QuantizedTile<Arch, 1> panel(args, row);
-    const auto reader =
-        panel.template reader<kCell>(0, args.quantized->record.zero_points ? segment(args, step, step + 1) : Segment{});
+    const Segment own = !kScalesSums || args.quantized->record.zero_points ? group(args, step, step + 1) : Segment{};
+    const auto reader = panel.template reader<kCell>(0, own);
+    [[maybe_unused]] Floats scales[1];
+    if constexpr (!kScalesSums) {
+      panel.load_scales(own, scales);
+      QuantizedTile<Arch, 1>(args, row + kPanelRows).prefetch_records(own);
+      // Rounding could carry out of any other NaN.
+      scales[0] =
+          scales[0] == scales[0] ? scales[0] : Floats{} + __builtin_nanf("");  // NOLINT(misc-redundant-expression)
+    }
     // The stores could change the cell, for all that the compiler knows. A copy lets a line's words share their work.
     constexpr int kLines = kCell.bytes() / kCodeLineBytes;
     Words lines[kLines];
@@ -233,7 +278,10 @@ class FloatForm {
     for (int i = 0; i < kLines; ++i) lines[i] = load<Words>(panel.cells(0) + step * kCell.bytes() + i * kCodeLineBytes);
     const auto word = [&](int i) HALFTILE_INLINE_LAMBDA {
       const auto* const line = reinterpret_cast<const std::byte*>(lines) + kCell.line_offset(i / kLineWords);
-      return bit_cast<Words>(reader.word(line, 0, i % kLineWords));
+      if constexpr (kScalesSums) return bit_cast<Words>(reader.word(line, 0, i % kLineWords));
+      const int first = i % kLineWords * 2;
+      return bit_cast<Words>(Arch::as_rounded_pairs(reader.value(line, 0, first) * scales[0],
+                                                    reader.value(line, 0, first + 1) * scales[0]));
     };
     if constexpr (kCell.sparse) {
       scatter(lines[0], tile, word);
@@ -269,8 +317,10 @@ class Int8Form {
   HALFTILE_INLINE static TilesOfB tiles_of_b(const KernelArgs& args, int col) {
     return {B::codes(args, col), B::kStepWords, 0};
   }
-  HALFTILE_INLINE static Source source(const KernelArgs& args) {
-    return Source::packed(args.a, 2 * args.quantized->cell.bytes());
+  HALFTILE_INLINE static int cell_bytes(const KernelArgs& args) { return args.quantized->cell.bytes(); }
+  /// Whether the block's strips can be read where they lie.
+  HALFTILE_INLINE static bool is_made_of_tiles(const KernelArgs& args) {
+    return !args.quantized->cell.sparse && cells_in(args.a.cols) % 2 == 0 && ceil_div(args.a.rows, kPanelRows) % 2 == 0;
   }
   HALFTILE_INLINE static Segment segment(const KernelArgs& /*args*/, int first, int end) { return {first, end, 0}; }
 

@@ -1,9 +1,10 @@
 // Products on AMX, whose eight tile registers each hold 16 rows of 64 bytes. One instruction multiplies a tile of 16
 // columns of B by one of 16 rows of A, over a step of 32 bf16 or 64 int8 along K. The kernel keeps 2 x 2 tiles of sums.
 //
-// A is cut into strips of 32 rows, which are expanded to dense tiles in a ring in scratch memory, a step at a time. A
-// piece of a few steps then serves every column, in one pass for each 32. The vector units work while the tiles
-// multiply: between steps they fetch and expand what lies ahead, and add the last sums to the accumulators.
+// A is cut into strips of 32 rows, and a strip into pieces of a few steps. A piece lies as dense tiles in a ring in the
+// level 1 cache, and serves every column, in one pass for each 32. The last pass replaces each step that it has used
+// with one of the next piece. Between steps, the vector units also fetch the next strip, and add the last sums to the
+// accumulators.
 //
 // A `Form`, from amx_forms.hpp, says what A and B hold. `Arch::Tiles` has the instructions: isa/amx.cpp the real ones,
 // and the tests a model of them.
@@ -13,6 +14,13 @@
 #include "cpu/matmul/amx_forms.hpp"
 
 namespace halftile::detail::cpu {
+
+/// The most that a thread works on at a time.
+struct AmxBlocks {
+  int rows;
+  int cols;
+  int b_bytes;  ///< Which stay in the level 2 cache
+};
 
 /// Gives this thread whole tiles for a while. Another library may have configured them once and rely on that, so its
 /// configuration comes back. Otherwise they are released, which lets the core sleep and switch tasks cheaply.
@@ -39,9 +47,10 @@ class AmxProduct {
   static constexpr int kA = 6;
   static constexpr int kBlockRows = 128;
   static constexpr int kPieceSteps = Arch::kPieceSteps / (Form::kAParts == 1 ? 1 : 4);
+  static constexpr AmxBlocks kBlocks = Form::kIntegers || Form::kBParts > 1 ? Arch::kDeepBlocks : Arch::kWideBlocks;
   static constexpr int kPanelWords = Form::kAParts * kTileWords;
   static constexpr int kStepWords = 2 * kPanelWords;  // [panel][part]
-  static constexpr int kRingWords = 2 * kPieceSteps * kStepWords;
+  static constexpr int kRingWords = kPieceSteps * kStepWords;
   static_assert((kPieceSteps & (kPieceSteps - 1)) == 0, "the ring wraps around with a mask");
 
   /// A step of a strip.
@@ -63,10 +72,10 @@ class AmxProduct {
             .a_block_rows = kBlockRows,
             .row_unit = kSumsSide,
             .col_unit = kSumsSide,
-            .max_rows = Arch::kMaxRows * (Form::kBParts == 1 ? 1 : 2),
-            .max_cols = Arch::kMaxCols / (Form::kBParts == 1 ? 1 : 2),
-            .max_depth = 16384,
-            .max_b_values = Arch::kBlockBytes / kValueBytes,
+            .max_rows = kBlocks.rows,
+            .max_cols = kBlocks.cols,
+            .max_depth = Arch::kStripSteps * Form::kStepCols,
+            .max_b_values = kBlocks.b_bytes / kValueBytes,
             .b_value_bytes = kValueBytes,
             .scratch_words = kRingWords + kSumsSide * kSumsSide,
             .acc_is_column_major = true,
@@ -74,7 +83,8 @@ class AmxProduct {
             .multiply = multiply,
             .pack_codes = Form::kPackCodes,
             .spare_cols = kTileRows,
-            .sums_integers = Form::kIntegers};
+            .sums_integers = Form::kIntegers,
+            .has_tall_tiles = true};
   }
 
  private:
@@ -94,25 +104,30 @@ class AmxProduct {
         cols_(Form::cols(args)),
         passes_(ceil_div(cols_, kSumsSide)),
         steps_(static_cast<int>(ceil_div(args.a.cols, Form::kStepCols))),
-        // A single pass can follow closely on the expansion, which keeps the ring in the level 1 cache.
-        lead_(passes_ == 1 ? 2 : kPieceSteps),
-        source_(Form::source(args)),
-        first_step_(source_.first_step, passes_),
-        ahead_{{{}, 1}, {args.addend, all_steps()}, {args.result, all_steps()}} {}
+        is_in_place_(Form::is_made_of_tiles(args)),
+        // With few passes, A flows through the level 1 cache so fast that only a short ring stays there.
+        ring_steps_(smaller(kPieceSteps, passes_ == 1   ? 4
+                                         : passes_ <= 4 ? 8
+                                                        : kPieceSteps)),
+        piece_steps_(passes_ == 1 || is_in_place_ ? steps_ : ring_steps_) {}
 
-  [[nodiscard]] std::int64_t all_steps() const { return ceil_div(args_.a.rows, kSumsSide) * passes_ * steps_; }
+  [[nodiscard]] HALFTILE_INLINE float* slot_of(Place place) const {
+    return args_.scratch + ((place.strip * steps_ + place.step) & (ring_steps_ - 1)) * kStepWords;
+  }
 
-  [[nodiscard]] HALFTILE_INLINE float* tiles_of(Place place) const {
-    return args_.scratch + ((place.strip * steps_ + place.step) & (2 * lead_ - 1)) * kStepWords;
+  [[nodiscard]] HALFTILE_INLINE Region strip_after(int strip) const {
+    const int row = (strip + 1) * kSumsSide;
+    const bool is_last = row >= args_.a.rows;
+    return strip_of(args_, is_last ? args_.next_a : args_.a, is_last ? 0 : row, Form::cell_bytes(args_));
   }
 
   void run() {
     const WholeTiles<Arch> tiles;
-    for (int i = 0; i < Arch::kFetchSteps; ++i) to_fetch_.advance(steps_);
-    for (int i = 0; i < lead_; ++i) expand_step();
+    for (int i = 0; i < ring_steps_ && !is_in_place_; ++i) expand_step();
     for (int strip = 0; strip * kSumsSide < args_.a.rows; ++strip) {
-      for (int first = 0; first < steps_; first += kPieceSteps) {
-        const int end = smaller(first + kPieceSteps, steps_);
+      ahead_ = {strip_after(strip), std::int64_t{passes_} * steps_};
+      for (int first = 0; first < steps_; first += piece_steps_) {
+        const int end = smaller(first + piece_steps_, steps_);
         for (int col = 0; col < cols_; col += kSumsSide) {
           for (int step = first; step < end;) {
             const Segment segment = Form::segment(args_, step, end);
@@ -130,11 +145,8 @@ class AmxProduct {
   HALFTILE_INLINE void expand_step() {
     const int row = to_expand_.strip * kSumsSide;
     for (int panel = 0; panel < 2 && row + panel * kPanelRows < args_.a.rows; ++panel)
-      Form::expand(args_, row + panel * kPanelRows, to_expand_.step, tiles_of(to_expand_) + panel * kPanelWords);
-    ahead_[0] = first_step_.moved(to_fetch_.strip * source_.strip_bytes + to_fetch_.step * source_.step_bytes);
+      Form::expand(args_, row + panel * kPanelRows, to_expand_.step, slot_of(to_expand_) + panel * kPanelWords);
     to_expand_.advance(steps_);
-    to_fetch_.advance(steps_);
-    steps_to_expansion_ = passes_;
   }
 
   /// `segment` counts steps, and `kHalves` the tiles of columns.
@@ -142,16 +154,22 @@ class AmxProduct {
   [[gnu::noinline]] void multiply_segment(int strip, Segment segment, int col) {
     TilesOfB b[kHalves];
     for (int half = 0; half < kHalves; ++half) b[half] = Form::tiles_of_b(args_, col + half * kTileRows);
+    const bool is_in_place = Form::kIntegers && is_in_place_;
+    const bool expands = !is_in_place && col + kSumsSide >= cols_;
+    const std::int64_t panel_words = is_in_place ? args_.a.row_stride / std::int64_t{sizeof(float)} : kPanelWords;
     for_each_sum_tile<kHalves>([]<int kTile>() { Tiles::template zero<kTile>(); });
     for (int step = segment.first; step < segment.end; ++step) {
-      const float* const a = tiles_of({strip, step});
+      const float* const a = is_in_place
+                                 ? static_cast<const float*>(args_.a.data) + 2 * panel_words * strip + step * kTileWords
+                                 : slot_of({strip, step});
       HALFTILE_UNROLL_FULLY
-      for (const Term term : Form::kTerms) multiply_step(a + term.a_part * kTileWords, b, step, term.b_part);
+      for (const Term term : Form::kTerms)
+        multiply_step(a + term.a_part * kTileWords, panel_words, b, step, term.b_part);
       // By the second step, the last sums have reached the cache.
       if (step == smaller(segment.first + 1, segment.end - 1)) add_sums();
-      // One step is expanded for each that all passes multiply, so the expansion keeps its lead.
-      if (--steps_to_expansion_ == 0) expand_step();
-      prefetch(strip, step, col);
+      if (expands) expand_step();
+      ahead_.step();
+      if (step < kSumsSide / 2 && !args_.first) prefetch_accumulators(strip, col + 2 * step);
     }
     float* const words = args_.scratch + kRingWords;
     for_each_sum_tile<kHalves>([words]<int kTile>() {
@@ -164,11 +182,12 @@ class AmxProduct {
   /// Tile registers are not renamed, so each is loaded as late as it can be. B passes by, and should leave A in the
   /// level 1 cache.
   template <int kHalves>
-  HALFTILE_INLINE static void multiply_step(const float* a, const TilesOfB (&b)[kHalves], int step, int b_part) {
+  HALFTILE_INLINE static void multiply_step(const float* a, std::int64_t panel_words, const TilesOfB (&b)[kHalves],
+                                            int step, int b_part) {
     Tiles::template stream<kB>(b[0].at(step, b_part), kCacheLineBytes);
     Tiles::template load<kA>(a, kCacheLineBytes);
     Form::template dot<0, kB, kA>();
-    Tiles::template load<kA + 1>(a + kPanelWords, kCacheLineBytes);
+    Tiles::template load<kA + 1>(a + panel_words, kCacheLineBytes);
     Form::template dot<1, kB, kA + 1>();
     if constexpr (kHalves == 2) {
       Tiles::template stream<kB + 1>(b[1].at(step, b_part), kCacheLineBytes);
@@ -192,15 +211,11 @@ class AmxProduct {
     sums_.cols = 0;
   }
 
-  /// With many columns, the accumulators of earlier blocks along K have left the level 2 cache.
-  HALFTILE_INLINE void prefetch(int strip, int step, int col) {
+  /// Those of two columns. After an earlier block along K, they may have left the level 2 cache.
+  HALFTILE_INLINE void prefetch_accumulators(int strip, std::int64_t col) const {
     HALFTILE_UNROLL_FULLY
-    for (Prefetcher& each : ahead_) each.step();
-    if (step >= kPieceSteps || args_.first) return;
-    constexpr int kCols = ceil_div(kSumsSide, kPieceSteps);
-    HALFTILE_UNROLL_FULLY
-    for (int line = 0; line < 2 * kCols; ++line) {
-      const std::int64_t word = std::int64_t{col + step * kCols + line / 2} * args_.acc_stride + line % 2 * kPanelRows;
+    for (int line = 0; line < 4; ++line) {
+      const std::int64_t word = (col + line / 2) * args_.acc_stride + line % 2 * kPanelRows;
       prefetch_far(reinterpret_cast<std::uintptr_t>(args_.acc + strip * kSumsSide) + word * sizeof(float));
     }
   }
@@ -209,22 +224,21 @@ class AmxProduct {
   int cols_;
   int passes_;  ///< Over each piece
   int steps_;
-  int lead_;  ///< In steps, of the expansion over the products. The ring is twice as long.
-  Source source_;
-  Prefetcher first_step_;
-  Prefetcher ahead_[3];  ///< A step of A, and what the epilogue touches
+  bool is_in_place_;  ///< If so, A needs no ring.
+  int ring_steps_;
+  int piece_steps_;
+  StreamPrefetcher ahead_{{}, 1};
   Place to_expand_;
-  Place to_fetch_;  ///< Past the last strip, it goes on into the next block.
-  int steps_to_expansion_ = 0;
   Sums sums_{};  ///< Those that wait to be added
 };
 
 template <class Arch>
 constexpr AmxMethods amx_methods_for() {
-  return {.bf16 = AmxProduct<Arch, FloatForm<Arch, BFloat16, false>>::method(),
-          .f16 = AmxProduct<Arch, FloatForm<Arch, Half, false>>::method(),
-          .codes_by_bf16 = AmxProduct<Arch, FloatForm<Arch, BFloat16, true>>::method(),
-          .codes_by_f16 = AmxProduct<Arch, FloatForm<Arch, Half, true>>::method(),
+  return {.bf16 = AmxProduct<Arch, FloatForm<Arch, BFloat16, TileContent::floats>>::method(),
+          .f16 = AmxProduct<Arch, FloatForm<Arch, Half, TileContent::floats>>::method(),
+          .codes_by_bf16 = AmxProduct<Arch, FloatForm<Arch, BFloat16, TileContent::codes>>::method(),
+          .values_by_bf16 = AmxProduct<Arch, FloatForm<Arch, BFloat16, TileContent::values>>::method(),
+          .codes_by_f16 = AmxProduct<Arch, FloatForm<Arch, Half, TileContent::codes>>::method(),
           .int8 = AmxProduct<Arch, Int8Form<Arch>>::method()};
 }
 

@@ -40,7 +40,12 @@ Problem orient(Problem problem, bool acc_is_column_major) {
 const Method& choose(const Problem& problem, const AmxMethods& methods) {
   if (problem.b.dtype == DType::int8) return methods.int8;
   if (problem.b.dtype == DType::f16) return is_code(problem.a.dtype) ? methods.codes_by_f16 : methods.f16;
-  return is_code(problem.a.dtype) ? methods.codes_by_bf16 : methods.bf16;
+  if (!is_code(problem.a.dtype)) return methods.bf16;
+  // To scale the sums of each group costs more with every token, and to scale the weights does not.
+  constexpr std::int64_t kManyTokens = 192;
+  const bool has_groups = problem.quantization.a.granularity.scale_cols(problem.k()) > 1;
+  const bool rounds = has_groups && problem.b.dtype == DType::bf16 && problem.n() >= kManyTokens;
+  return rounds ? methods.values_by_bf16 : methods.codes_by_bf16;
 }
 
 const Method& choose(const Problem& problem, const QuantizedMethods& methods) {
@@ -79,19 +84,22 @@ int block_depth(const Problem& problem, const Method& method) {
 
 }  // namespace
 
-double nanoseconds(const Problem& problem) {
-  return cost(problem.m(), problem.n()) * (static_cast<double>(problem.k()) + kElementCost) *
-         kNanosecondsPerMultiplyAdd;
+double nanoseconds(const Problem& problem, const Methods& methods) {
+  constexpr double kSavedByAmx = 0.9;  // Of the multiply-adds. Elements take as long to move.
+  const auto k = static_cast<double>(problem.k());
+  const double multiply_adds = static_cast<double>(problem.m()) * static_cast<double>(problem.n()) * k;
+  const double saved = methods.amx.bf16.exists() ? kSavedByAmx * multiply_adds : 0;
+  return (cost(problem.m(), problem.n()) * (k + kElementCost) - saved) * kNanosecondsPerMultiplyAdd;
 }
 
 Blocking::Blocking(const Problem& given, const Methods& methods, const Context& context)
     : problem(orient(given, methods.amx.bf16.exists())),
       method(choose(problem, methods)),
-      team(context, nanoseconds(problem)),
+      team(context, nanoseconds(problem, methods)),
       depth(block_depth(problem, method)) {
   // Of the grids that give each worker about the same number of tiles, take the one that ends soonest.
   const std::int64_t workers = team.workers();
-  const std::int64_t min_down = ceil_div(problem.m(), is_exact() ? method.max_rows / 2 : method.max_rows);
+  const std::int64_t min_down = ceil_div(problem.m(), most_rows());
   const std::int64_t min_across = ceil_div(problem.n(), method.max_cols);
   const std::int64_t max_across = std::min(min_across + workers - 1, ceil_div(problem.n(), method.col_unit));
   double best = std::numeric_limits<double>::infinity();
@@ -105,6 +113,13 @@ Blocking::Blocking(const Problem& given, const Methods& methods, const Context& 
       tile_cols = cols;
     }
   }
+}
+
+std::int64_t Blocking::most_rows() const {
+  if (!method.has_tall_tiles) return is_exact() ? method.max_rows / 2 : method.max_rows;
+  if (!keeps_accumulators() && !problem.batch.is_gated) return 1 << 30;
+  const std::int64_t cols = round_up(std::min<std::int64_t>(problem.n(), method.max_cols), method.col_unit);
+  return method.max_rows * (method.max_cols / cols);
 }
 
 std::int64_t Blocking::b_words() const {

@@ -12,13 +12,15 @@ namespace halftile::detail::cpu {
 inline constexpr std::size_t kMostWorkerBytes = 3 << 20;
 
 /// About how long a product takes on one thread.
-double nanoseconds(const Problem& problem);
+double nanoseconds(const Problem& problem, const Methods& methods);
 
 struct Blocking {
   Blocking(const Problem& given, const Methods& methods, const Context& context);
 
   [[nodiscard]] std::int64_t row_tiles() const { return kernel::ceil_div(problem.m(), tile_rows); }
   [[nodiscard]] std::int64_t tiles() const { return row_tiles() * kernel::ceil_div(problem.n(), tile_cols); }
+
+  [[nodiscard]] std::int64_t most_rows() const;  ///< Of a tile
 
   // A worker's scratch memory holds a block of B, the method's own scratch and the accumulators, in that order.
   [[nodiscard]] std::int64_t b_words() const;

@@ -29,7 +29,7 @@ class DenseDot {
   using Floats = typename Arch::Floats;
   static constexpr int kRows = Arch::kDotRows;
   static constexpr int kTileCols = 4;
-  static constexpr int kABlockRows = 192;
+  static constexpr int kABlockRows = 198;  // Streams that lie a large power of two apart are slower.
   static constexpr int kAheadBytes = 1024;
 
  public:

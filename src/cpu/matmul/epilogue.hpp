@@ -94,8 +94,17 @@ struct EpilogueRow {
   kernel::detail::EpilogueFormula<Activation, Floats, VectorMath<Arch>> formula;
 };
 
+/// Stores that miss the caches wait for one another, and D's rows are too short for the hardware to fetch ahead.
+template <class T>
+HALFTILE_INLINE void prefetch_row(const MatrixView& d, int row) {
+  const auto first = reinterpret_cast<std::uintptr_t>(kernel::address<T>(d, row, 0));
+  for (std::uintptr_t line = first & -kCacheLineBytes; line < first + d.cols * sizeof(T); line += kCacheLineBytes)
+    prefetch_far(line);
+}
+
+/// So many `rows_below` this tile are still to come.
 template <class Arch, class T>
-void finish_tile(const EpilogueTerms& terms, const MatrixView d, const FloatTile<Arch>& acc,
+void finish_tile(const EpilogueTerms& terms, const MatrixView d, std::int64_t rows_below, const FloatTile<Arch>& acc,
                  const FloatTile<Arch>& addend, const FloatTile<Arch>& bias) {
   const int cols = static_cast<int>(d.cols);
   const bool direct = d.col_stride == 1 && cols % Arch::kLanes == 0;
@@ -104,6 +113,7 @@ void finish_tile(const EpilogueTerms& terms, const MatrixView d, const FloatTile
                                      addend.row(row),
                                      bias.row(row),
                                      {Arch::broadcast(&terms.alpha), Arch::broadcast(&terms.beta), terms.activation}};
+    if (direct && row < rows_below) prefetch_row<T>(d, row + FloatTile<Arch>::kRows);
     T rounded[FloatTile<Arch>::kCols];
     T* const to = direct ? kernel::address<T>(d, row, 0) : rounded;
     int col = 0;
@@ -129,8 +139,8 @@ void finish(const Problem& part, const ConstMatrixView& acc) {
         return slice(oriented(view), row, col, FloatTile<Arch>::kRows, cols);
       };
       with_type<Arch>(d.dtype, [&]<class T>(T) {
-        finish_tile<Arch, T>(part.epilogue, tile_of(part.d), FloatTile<Arch>(tile_of(acc)),
-                             FloatTile<Arch>(tile_of(part.epilogue.addend)),
+        finish_tile<Arch, T>(part.epilogue, tile_of(part.d), d.rows - row - FloatTile<Arch>::kRows,
+                             FloatTile<Arch>(tile_of(acc)), FloatTile<Arch>(tile_of(part.epilogue.addend)),
                              FloatTile<Arch>(tile_of(part.epilogue.bias)));
       });
     }

@@ -101,24 +101,29 @@ HALFTILE_INLINE void expand_int8_cell(const std::byte* cell, std::byte* to, cons
 template <class Arch>
 void finish_int8_sums(const KernelArgs& args) {
   using Words = typename Arch::Words;
-  using Tile = QuantizedTile<Arch, kQuantizedBlockRows / Arch::kLanes>;
-  const QuantizedArgs& quantized = *args.quantized;
+  using Floats = typename Arch::Floats;
+  constexpr int kVectors = kQuantizedBlockRows / Arch::kLanes;
+  using Tile = QuantizedTile<Arch, kVectors>;
+  const ConstMatrixView b_scales = args.quantized->b_scales;
+  const ConstMatrixView zero_points = args.quantized->b_zero_points;
+  const bool integer_result = args.quantized->integer_result;
+  const std::int64_t stride = args.acc_stride;
   for (int row = 0; row < args.a.rows; row += Tile::kRows) {
     const Tile tile(args, row);
-    typename Arch::Floats scales[Tile::kRows / Arch::kLanes];
+    Floats scales[kVectors];
     tile.load_scales({}, scales);
     const float* const row_sums = tile.acc(args.cols);
-    const bool has_zero_points = quantized.b_zero_points.data != nullptr;
-    for (std::int64_t col = 0; col < args.cols; ++col) {
-      const double b_scale = kernel::load_float(quantized.b_scales, 0, col);
+    float* acc = tile.acc(0);
+    for (int col = 0, cols = args.cols; col < cols; ++col, acc += stride) {
+      const float b_scale = kernel::load_float(b_scales, 0, col);
       const auto zero_point = static_cast<std::uint32_t>(
-          has_zero_points ? *kernel::address<std::int8_t>(quantized.b_zero_points, 0, col) : 0);
-      float* const acc = tile.acc(col);
-      for (int i = 0; i < smaller(Tile::kRows, args.a.rows - row); i += Arch::kLanes) {
-        auto sums = load<Words>(acc + i);
-        if (has_zero_points) sums -= zero_point * load<Words>(row_sums + i);
-        tile.store_exact(acc + i, __builtin_convertvector(bit_cast<Ints<Arch>>(sums), typename Tile::Doubles),
-                         scales[i / Arch::kLanes], b_scale);
+          zero_points.data != nullptr ? *kernel::address<std::int8_t>(zero_points, 0, col) : 0);
+      HALFTILE_UNROLL_FULLY
+      for (int v = 0; v < kVectors; ++v) {
+        auto sums = load<Words>(acc + v * Arch::kLanes);
+        if (zero_point != 0) sums -= zero_point * load<Words>(row_sums + v * Arch::kLanes);
+        const Floats scaled = __builtin_convertvector(bit_cast<Ints<Arch>>(sums), Floats) * scales[v] * b_scale;
+        store(acc + v * Arch::kLanes, integer_result ? sums : bit_cast<Words>(scaled));
       }
     }
   }

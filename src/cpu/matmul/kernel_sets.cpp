@@ -12,6 +12,8 @@ bool amx_is_faster(const Problem& problem, const AmxTokens& from) {
                                : b == DType::f16          ? from.f16
                                                           : from.bf16;
   const std::int64_t tokens = problem.a.is_packed() ? problem.n() : std::min(problem.m(), problem.n());
+  const std::int64_t k_stride = problem.m() < problem.n() ? problem.b.row_stride : problem.a.col_stride;
+  if (!problem.a.is_packed() && k_stride != 1 && tokens < from.column_major) return false;
   return tokens >= (problem.a.sparsity == Sparsity::dense ? kind.dense : kind.sparse);
 }
 

@@ -34,10 +34,12 @@ struct AmxTokens {
   Kind f16{};
   Kind codes{};  ///< A quantised weight, with activations other than int8
   Kind int8{};
+  std::int64_t column_major = 0;  ///< If the larger operand is dense and does not lie along K, it takes these too.
 };
 
-/// Never, as the kernels have not run on hardware. docs/dev/cpu.md says how to find the numbers.
-inline constexpr AmxTokens kAmxTokens{};
+/// Measured on an Emerald Rapids Xeon; docs/dev/cpu.md says how.
+inline constexpr AmxTokens kAmxTokens{
+    .bf16 = {5, 6}, .f16 = {32, 64}, .codes = {5, 6}, .int8 = {12, 9}, .column_major = 64};
 
 /// The default first.
 std::vector<KernelSet> usable_sets();

@@ -48,10 +48,11 @@ struct KernelArgs {
   bool first;
   bool last;  ///< Before this, a kernel may keep the accumulators in an order of its own.
   float* scratch;
-  bool prefetch;    ///< Whether a kernel that is limited by memory should help the hardware fetch A
-  Region next{};    ///< The part of a packed A that the next call reads
-  Region addend{};  ///< What the epilogue reads
-  Region result{};  ///< and writes right after this call, if anything
+  bool prefetch;             ///< Whether a kernel that is limited by memory should help the hardware fetch A
+  ConstMatrixView next_a{};  ///< That of the next call, which has no rows if there is none
+  Region next{};             ///< Its memory, if it is packed
+  Region addend{};           ///< What the epilogue reads
+  Region result{};           ///< and writes right after this call, if anything
   const QuantizedArgs* quantized = nullptr;
   bool a_is_packed = false;
 };
@@ -79,8 +80,9 @@ struct Method {
   void (*multiply)(const KernelArgs& args);
   /// As `pack_b`, for quantised activations. `zero_points` is a row, or has null data.
   void (*pack_codes)(const ConstMatrixView& b, const ConstMatrixView& zero_points, float* packed_b) = nullptr;
-  int spare_cols = 0;          ///< Of room past the last column of packed B
-  bool sums_integers = false;  ///< Whether the accumulators are i32 until the last call, with one more column
+  int spare_cols = 0;           ///< Of room past the last column of packed B
+  bool sums_integers = false;   ///< Whether the accumulators are i32 until the last call, with one more column
+  bool has_tall_tiles = false;  ///< Whether a tile takes as many rows as scratch memory allows, to pack B less often
 
   [[nodiscard]] bool exists() const { return multiply != nullptr; }
 
@@ -105,7 +107,8 @@ struct QuantizedMethods {
 struct AmxMethods {
   Method bf16;
   Method f16;
-  Method codes_by_bf16;  ///< Also for fp8 activations
+  Method codes_by_bf16;   ///< Also for fp8 activations
+  Method values_by_bf16;  ///< Rounds each code times its scale to bf16
   Method codes_by_f16;
   Method int8;
 };

@@ -76,6 +76,7 @@ class Tile {
       float* acc = scratch + method.scratch_words;
       for (std::int64_t row = first_row_; row < end_row_; row += method.a_block_rows) {
         const QuantizedArgs quantized = packing_ ? quantized_args(*packing_, row, k) : QuantizedArgs{};
+        const ConstMatrixView next_a = a_block_after(row, k);
         KernelArgs args{.a = a_block(row, k),
                         .b = packed_b,
                         .cols = cols_,
@@ -85,7 +86,8 @@ class Tile {
                         .last = k + blocking_.depth >= problem_.k(),
                         .scratch = scratch,
                         .prefetch = prefetch,
-                        .next = problem_.a.is_packed() ? cells_after(row, k) : Region{},
+                        .next_a = next_a,
+                        .next = problem_.a.is_packed() ? cells_of(next_a) : Region{},
                         .quantized = &quantized,
                         .a_is_packed = problem_.a.is_packed()};
         if (args.last) {
@@ -141,15 +143,16 @@ class Tile {
     return block;
   }
 
-  /// The memory of the packed block of A that follows this one.
-  [[nodiscard]] Region cells_after(std::int64_t row, std::int64_t k) const {
+  [[nodiscard]] ConstMatrixView a_block_after(std::int64_t row, std::int64_t k) const {
     row += blocking_.method.a_block_rows;
     if (row >= end_row_) {
       row = first_row_;
       k += blocking_.depth;
     }
-    if (k >= problem_.k()) return {};
-    const ConstMatrixView a = a_block(row, k);
+    return k < problem_.k() ? a_block(row, k) : ConstMatrixView{};
+  }
+
+  [[nodiscard]] Region cells_of(const ConstMatrixView& a) const {
     return {static_cast<const std::byte*>(a.data), a.row_stride, static_cast<int>(packed_bytes(a.cols)),
             static_cast<int>(kernel::ceil_div(a.rows, kPanelRows))};
   }
@@ -306,9 +309,10 @@ class CpuMultiplier final : public Multiplier {
     for (std::int64_t index = 0; index < (members.are_alike() ? 1 : members.size()); ++index) {
       const Problem problem = members.at(index);
       const int pieces = members.threads_for(index, threads);
-      total += nanoseconds(problem) * (problem.batch.is_gated ? 2 : 1);
+      const Methods& methods = choose(problem, context).methods;
+      total += nanoseconds(problem, methods) * (problem.batch.is_gated ? 2 : 1);
       most_pieces = std::max(most_pieces, pieces);
-      words = std::max(words, Member(problem, choose(problem, context).methods, pieces).worker_words());
+      words = std::max(words, Member(problem, methods, pieces).worker_words());
     }
     return {Team(context, members.are_alike() ? total * static_cast<double>(members.size()) : total), most_pieces,
             words};

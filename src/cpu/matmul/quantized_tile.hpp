@@ -129,12 +129,6 @@ class QuantizedTile {
     });
   }
 
-  /// Rounds whole sums of int8 x int8 with their scales, or keeps them as i32.
-  HALFTILE_INLINE void store_exact(float* to, const Doubles& sums, Floats scales, double b_scale) const {
-    if (quantized_.integer_result) return store(to, __builtin_convertvector(sums, Ints<Arch>));
-    store(to, __builtin_convertvector(sums * __builtin_convertvector(scales, Doubles) * b_scale, Floats));
-  }
-
   // A kernel's call begins and ends with these.
   static void start_block(const KernelArgs& args) {
     if (args.first) __builtin_memset(args.acc, 0, sizeof(float) * args.cols * args.acc_stride);
@@ -179,11 +173,16 @@ class QuantizedTile {
     Floats scales[kVectors];
     load_scales({}, scales);
     for (std::int64_t col = 0; col < args_.cols; ++col) {
-      const double b_scale = kernel::load_float(quantized_.b_scales, 0, col);
+      const float b_scale = kernel::load_float(quantized_.b_scales, 0, col);
       for (int v = 0; v < kVectors; ++v) {
         Doubles total;
         __builtin_memcpy(&total, acc(col) + 2 * v * kLanes, sizeof(total));
-        store_exact(args_.acc + col * args_.acc_stride + first_row_ + v * kLanes, total, scales[v], b_scale);
+        float* const to = args_.acc + col * args_.acc_stride + first_row_ + v * kLanes;
+        if (quantized_.integer_result) {
+          store(to, __builtin_convertvector(total, Ints<Arch>));
+        } else {
+          store(to, __builtin_convertvector(total, Floats) * scales[v] * b_scale);
+        }
       }
     }
   }

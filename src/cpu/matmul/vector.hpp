@@ -189,4 +189,43 @@ class Prefetcher {
   int offset_ = 0;
 };
 
+/// As `Prefetcher`, but in several streams side by side, and at any pace. One core gets the most from memory that way.
+class StreamPrefetcher {
+ public:
+  static constexpr int kStreams = 4;
+
+  /// The streams take adjacent runs, or equal parts of a few.
+  HALFTILE_INLINE StreamPrefetcher(const Region& region, std::int64_t steps) : steps_(steps) {
+    const int parts = region.runs > 0 && region.runs < kStreams ? kStreams / region.runs : 1;
+    const auto data = reinterpret_cast<std::uintptr_t>(region.data);
+    part_lines_ = ceil_div(region.run_bytes + static_cast<int>(data % kCacheLineBytes), parts * kCacheLineBytes);
+    lines_left_ = part_lines_;
+    lines_ = std::int64_t{part_lines_} * ceil_div(region.runs * parts, kStreams);
+    jump_bytes_ = kStreams * region.stride_bytes - std::int64_t{part_lines_} * kCacheLineBytes;
+    for (int i = 0; i < kStreams; ++i)
+      starts_[i] = data + i / parts * region.stride_bytes + std::int64_t{i % parts} * part_lines_ * kCacheLineBytes;
+  }
+
+  HALFTILE_INLINE void step() {
+    for (due_ += lines_; due_ >= steps_; due_ -= steps_) {
+      HALFTILE_UNROLL_FULLY
+      for (const std::uintptr_t start : starts_) prefetch_far(start + offset_);
+      offset_ += kCacheLineBytes;
+      if (--lines_left_ > 0) continue;
+      lines_left_ = part_lines_;
+      offset_ += jump_bytes_;
+    }
+  }
+
+ private:
+  std::uintptr_t starts_[kStreams];
+  std::int64_t steps_;
+  std::int64_t lines_;  ///< Of each stream
+  std::int64_t jump_bytes_;
+  std::int64_t due_ = 0;  ///< Lines, times `steps_`
+  std::int64_t offset_ = 0;
+  int part_lines_;
+  int lines_left_;  ///< Of the part
+};
+
 }  // namespace halftile::detail::cpu
