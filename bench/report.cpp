@@ -75,7 +75,7 @@ void print(const Row& row) {
     Table::Cells cells = cells_of(row, ours, peer);
     if (&ours != &row.ours.front()) {
       std::fill_n(cells.begin(), 2, "");
-      cells[2] = "forced";
+      cells[2] = ours.name;
     } else {
       for (const Entry& other : row.peers) {
         if (&other == &row.peers.front() && other.timing) continue;

@@ -25,9 +25,9 @@ Prepared not_runnable(const std::string& name, const std::string& why, bool fail
   return {{.name = name, .note = why, .failed = failed}};
 }
 
-Prepared prepare_halftile(const std::string& name, const Workload& workload, const std::string& kernel) {
+Prepared prepare_halftile(const std::string& name, const Workload& workload, const Candidate& candidate) {
   try {
-    const Implementation implementation = halftile_implementation(workload, kernel);
+    const Implementation implementation = candidate();
     const measure::Verdict verdict = check(implementation, workload);
     if (verdict.passed()) return {{name, implementation.note}, implementation};
     return not_runnable(name, implementation.note + ": " + verdict.failure, true);
@@ -36,9 +36,13 @@ Prepared prepare_halftile(const std::string& name, const Workload& workload, con
   }
 }
 
+Prepared prepare_halftile(const std::string& name, const Workload& workload, const std::string& kernel) {
+  return prepare_halftile(name, workload, [&] { return halftile_implementation(workload, kernel); });
+}
+
 /// A peer may round more than once (between slices of K, or before GELU), so only its overall error is held to account.
 Prepared prepare_peer(const Workload& workload, const Method& method) {
-  const bool sparse = workload.kind.sparse && !workload.kind.codes;
+  const bool sparse = workload.kind.has_sparse_peer();
   const std::string name = sparse ? "cuSPARSELt" : "cuBLASLt";
   try {
     const auto candidates = (sparse ? cusparselt_candidates : cublaslt_candidates)(workload, method.tuning);
@@ -92,8 +96,11 @@ void compare(const Workload& workload, const Method& method, Row& row) {
   std::optional<Workload> as_layer;
   std::vector<Prepared> all{prepare_halftile("halftile", workload, "")};
   for (const std::string& kernel : method.kernels) all.push_back(prepare_halftile(kernel, workload, kernel));
+  if (kind.quantized_tokens && method.quantizes) {
+    all.push_back(prepare_halftile("with quantize", workload, [&] { return quantizing_implementation(workload); }));
+  }
   const std::size_t ours = all.size();
-  const bool has_peers = method.tuning != Tuning::none;
+  const bool has_peers = method.tuning != Tuning::none && !kind.granularity;
   if (has_peers) all.push_back(prepare_peer(workload, method));
   if (has_peers && kind.sparse && !kind.is_layer()) {
     as_layer.emplace(kSparseLayer, workload.weights, workload.shape, method.checks);

@@ -15,6 +15,8 @@ struct Method {
   std::string sweep;
   Tuning tuning = Tuning::best;
   bool checks = true;
+  /// Whether rows with 8-bit tokens are also timed with the kernel that quantises them.
+  bool quantizes = false;
   measure::Effort effort = measure::kSustained;
   /// Bare issue rates on random data, as measured on an H100 80GB HBM3. The sparse one counts the zeros.
   double dense_tflops = 800;

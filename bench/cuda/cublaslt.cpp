@@ -32,13 +32,8 @@ cublasLtHandle_t library() {
   return handle;
 }
 
-cudaDataType type_of(DType dtype) {
-  if (detail::is_code(dtype)) return dtype == DType::int8 ? CUDA_R_8I : CUDA_R_8F_E4M3;
-  return dtype == DType::i32 ? CUDA_R_32I : dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
-}
-
 Owned<cublasLtMatrixLayout_t> layout_of(ConstMatrixView view) {
-  return create(cublasLtMatrixLayoutDestroy, cublasLtMatrixLayoutCreate, type_of(view.dtype), view.cols, view.rows,
+  return create(cublasLtMatrixLayoutDestroy, cublasLtMatrixLayoutCreate, cuda_type(view.dtype), view.cols, view.rows,
                 view.row_stride);
 }
 

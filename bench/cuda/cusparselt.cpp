@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::uint32_t kAlignment = 16;
 constexpr std::int64_t kWeightMultiple = 16;
-constexpr float kAlpha = 1;
 constexpr float kBeta = 0;
 
 void check(cusparseStatus_t status) {
@@ -52,10 +51,13 @@ class Pinned {
 
 using Descriptor = Pinned<cusparseLtMatDescriptor_t, cusparseLtMatDescriptorDestroy>;
 
+/// Codes are multiplied without the scales of their rows, and this keeps their sums within f16.
+float alpha_of(const Workload& workload) { return workload.tokens ? 0x1p-16F : 1; }
+
 template <class Init, class... Rest>
 Descriptor describe_matrix(Init init, ConstMatrixView view, Rest... rest) {
-  return Descriptor(init, view.rows, view.cols, view.row_stride, kAlignment,
-                    view.dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF, CUSPARSE_ORDER_ROW, rest...);
+  return Descriptor(init, view.rows, view.cols, view.row_stride, kAlignment, cuda_type(view.dtype), CUSPARSE_ORDER_ROW,
+                    rest...);
 }
 
 class Plan {
@@ -64,9 +66,10 @@ class Plan {
   Plan(const Workload& workload, MatrixView result, std::optional<int> id)
       : workload_(workload),
         result_(result),
+        alpha_(alpha_of(workload)),
         a_(describe_matrix(cusparseLtStructuredDescriptorInit, workload.weights.dense.view(),
                            CUSPARSELT_SPARSITY_50_PERCENT)),
-        b_(describe_matrix(cusparseLtDenseDescriptorInit, workload.input.view())),
+        b_(describe_matrix(cusparseLtDenseDescriptorInit, workload.padded_peer_input())),
         d_(describe_matrix(cusparseLtDenseDescriptorInit, result)),
         selection_(cusparseLtMatmulAlgSelectionInit, describe_product(), CUSPARSELT_MATMUL_ALG_DEFAULT),
         plan_(cusparseLtMatmulPlanInit, &product_, select(id)) {}
@@ -82,8 +85,8 @@ class Plan {
     check_workspace();
     Buffer packed = pack();
     cudaStream_t stream = nullptr;
-    check(cusparseLtMatmulSearch(library(), plan_.get(), &kAlpha, packed.data(), workload_.input.view().data, &kBeta,
-                                 result_.data, result_.data, peer_workspace().data(), &stream, 1));
+    check(cusparseLtMatmulSearch(library(), plan_.get(), &alpha_, packed.data(), workload_.padded_peer_input().data,
+                                 &kBeta, result_.data, result_.data, peer_workspace().data(), &stream, 1));
     synchronize(kGpu);
   }
 
@@ -100,8 +103,8 @@ class Plan {
 
   void run(const void* packed, void* stream) {
     auto* queue = static_cast<cudaStream_t>(stream);
-    check(cusparseLtMatmul(library(), plan_.get(), &kAlpha, packed, workload_.input.view().data, &kBeta, result_.data,
-                           result_.data, peer_workspace().data(), &queue, 1));
+    check(cusparseLtMatmul(library(), plan_.get(), &alpha_, packed, workload_.padded_peer_input().data, &kBeta,
+                           result_.data, result_.data, peer_workspace().data(), &queue, 1));
     // The library fuses GELU only for 8-bit inputs.
     if (workload_.kind.bias_gelu) launch_gelu(result_, stream);
   }
@@ -110,8 +113,9 @@ class Plan {
   const cusparseLtMatmulDescriptor_t* describe_product() {
     const auto b_operation =
         workload_.kind.is_layer() ? CUSPARSE_OPERATION_TRANSPOSE : CUSPARSE_OPERATION_NON_TRANSPOSE;
-    check(cusparseLtMatmulDescriptorInit(library(), &product_, CUSPARSE_OPERATION_NON_TRANSPOSE, b_operation, a_.get(),
-                                         b_.get(), d_.get(), d_.get(), CUSPARSE_COMPUTE_32F));
+    check(cusparseLtMatmulDescriptorInit(
+        library(), &product_, CUSPARSE_OPERATION_NON_TRANSPOSE, b_operation, a_.get(), b_.get(), d_.get(), d_.get(),
+        workload_.peer_input().dtype == DType::int8 ? CUSPARSE_COMPUTE_32I : CUSPARSE_COMPUTE_32F));
     if (workload_.kind.bias_gelu) {
       const void* const bias = workload_.term.view().data;
       check(
@@ -149,6 +153,7 @@ class Plan {
 
   const Workload& workload_;
   MatrixView result_;
+  float alpha_;
   Descriptor a_;
   Descriptor b_;
   Descriptor d_;
@@ -164,14 +169,15 @@ Implementation implementation_of(const Workload& workload, const std::shared_ptr
   const auto rotation = plan->prepare();
   return {detail::concat(search ? "searched " : "", "algorithm ", plan->attribute(CUSPARSELT_MATMUL_ALG_CONFIG_ID)),
           {[plan, rotation](int copy, void* stream) { plan->run(rotation->data(copy), stream); }, rotation->copies()},
-          output};
+          output,
+          workload.tokens ? std::optional<double>(alpha_of(workload)) : std::nullopt};
 }
 
 }  // namespace
 
 std::vector<Candidate> cusparselt_candidates(const Workload& workload, Tuning tuning) {
   const auto [m, n, k] = workload.shape;
-  const std::int64_t padded_n = kernel::round_up(n, Workload::kTokenMultiple);
+  const std::int64_t padded_n = kernel::round_up(n, workload.kind.token_multiple());
   if (m % kWeightMultiple != 0 || k % kWeightMultiple != 0 || (!workload.kind.is_layer() && padded_n != n)) {
     detail::fail(Error::Kind::value, "it refuses these sizes");
   }

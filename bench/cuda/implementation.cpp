@@ -53,6 +53,15 @@ Implementation halftile_implementation(const Workload& workload, const std::stri
           workload.output};
 }
 
+Implementation quantizing_implementation(const Workload& workload) {
+  Implementation implementation = halftile_implementation(workload, "");
+  implementation.job.call = [&workload, multiply = implementation.job.call](int copy, void* stream) {
+    workload.quantize_tokens(stream);
+    multiply(copy, stream);
+  };
+  return implementation;
+}
+
 std::span<std::byte> peer_workspace() {
   static Buffer& workspace = *new Buffer(std::size_t{256} << 20, kGpu);  // CUDA may be gone before a destructor runs.
   return workspace.bytes();

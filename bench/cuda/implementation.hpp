@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include <library_types.h>
+
 #include "measure/timing.hpp"
 #include "workload.hpp"
 
@@ -32,11 +34,19 @@ enum class Tuning : std::uint8_t { none, first, listed, best };
 /// An empty kernel name is the default.
 Implementation halftile_implementation(const Workload& workload, const std::string& kernel);
 
+/// The default, after it has quantised the tokens itself.
+Implementation quantizing_implementation(const Workload& workload);
+
 std::vector<Candidate> cublaslt_candidates(const Workload& workload, Tuning tuning);
 std::vector<Candidate> cusparselt_candidates(const Workload& workload, Tuning tuning);
 
 std::string cublaslt_version();
 std::string cusparselt_version();
+
+inline cudaDataType cuda_type(DType dtype) {
+  if (detail::is_code(dtype)) return dtype == DType::int8 ? CUDA_R_8I : CUDA_R_8F_E4M3;
+  return dtype == DType::i32 ? CUDA_R_32I : dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
+}
 
 /// Scratch memory for the peers, whose calls never overlap.
 std::span<std::byte> peer_workspace();

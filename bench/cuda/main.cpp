@@ -37,6 +37,7 @@ void add_options(CLI::App& app, Options& options) {
       {"none", Tuning::none}, {"first", Tuning::first}, {"listed", Tuning::listed}, {"best", Tuning::best}};
   std::vector<std::string> families = options.kinds;
   for (const RowKind& kind : kQuantizedRowKinds) families.emplace_back(kind.name);
+  for (const RowKind& kind : kOtherScalesRowKinds) families.emplace_back(kind.name);
   families.emplace_back(kAllQuantized);
   add_list(app, "--families", options.kinds,
            "Kinds of row; matmul is D = A*B + X, int4 is a weight alone, and int8xint8 has int8 tokens too")
@@ -61,6 +62,7 @@ void add_options(CLI::App& app, Options& options) {
   app.add_flag_callback(
       "--no-check", [&options] { options.method.checks = false; },
       "Skip the f64 reference, which takes longer than a short timing");
+  app.add_flag("--quantize", options.method.quantizes, "Also time rows of 8-bit tokens with quantising them included");
   add_effort(app, options.method.effort);
   add_positive(app, "--dense-tflops", options.method.dense_tflops,
                "Bare issue rate for the roofline; the default is an H100's");
@@ -132,6 +134,8 @@ std::vector<RowKind> kinds_named(const std::vector<std::string>& names) {
     std::ranges::copy_if(kRowKinds, std::back_inserter(kinds), [&](const RowKind& kind) { return kind.name == name; });
     std::ranges::copy_if(kQuantizedRowKinds, std::back_inserter(kinds),
                          [&](const RowKind& kind) { return kind.name == name || name == kAllQuantized; });
+    std::ranges::copy_if(kOtherScalesRowKinds, std::back_inserter(kinds),
+                         [&](const RowKind& kind) { return kind.name == name; });
   }
   return kinds;
 }

@@ -30,7 +30,9 @@ Matrix random_weight(DType dtype, Weight shape, bool sparse) {
 
 std::optional<Quantized> random_codes(const RowKind& kind, DType dtype, Weight shape) {
   if (!kind.codes) return {};
-  const QuantizedFormat format = measure::usual_format(*kind.codes, dtype, kind.sparse);
+  QuantizedFormat format = measure::usual_format(*kind.codes, dtype, kind.sparse);
+  format.granularity = kind.granularity.value_or(format.granularity);
+  format.zero_points = kind.zero_points;
   return measure::random_quantized(format, shape.out, shape.in, kWeightSeed, deviation_of(shape));
 }
 
@@ -74,6 +76,11 @@ ConstMatrixView unpadded(const RowKind& kind, ConstMatrixView input, Shape shape
   return input;
 }
 
+QuantizedView unpadded(QuantizedView tokens, Shape shape) {
+  tokens.codes.rows = tokens.scales.rows = shape.n;
+  return tokens;
+}
+
 }  // namespace
 
 Weights::Weights(const RowKind& kind, DType dtype, Weight shape)
@@ -105,17 +112,20 @@ ConstMatrixView Output::download(Shape shape) {
 
 struct Workload::HostOperands {
   HostOperands(const RowKind& kind, DType dtype, Shape shape)
-      : input(kind.is_layer() ? random_normal(dtype, kernel::round_up(shape.n, kTokenMultiple), shape.k, kInputSeed)
-                              : random_normal(dtype, shape.k, shape.n, kInputSeed)),
+      : input(kind.is_layer()
+                  ? random_normal(dtype, kernel::round_up(shape.n, kind.token_multiple()), shape.k, kInputSeed)
+                  : random_normal(dtype, shape.k, shape.n, kInputSeed)),
         term(kind.addend ? random_normal(dtype, shape.m, shape.n, kTermSeed)
                          : random_normal(dtype, kind.bias_gelu ? 1 : 0, shape.m, kTermSeed)) {
     if (!kind.codes || !kind.quantized_tokens) return;
-    tokens = quantize(unpadded(kind, input.view(), shape), measure::usual_format(*kind.codes, dtype));
+    QuantizedFormat format = measure::usual_format(*kind.codes, dtype);
+    if (kind.granularity) format.granularity = Granularity::group(kind.granularity->cols);
+    tokens = quantize(input.view(), format);
   }
 
   [[nodiscard]] measure::Reference reference(const RowKind& kind, const Matrix& weight, Shape shape) const {
     const double error = product_error_of(kind, input.view().dtype, shape);
-    if (tokens) return {weight.view(), measure::dequantized(*tokens).view().transposed(), {}, error};
+    if (tokens) return {weight.view(), measure::dequantized(unpadded(*tokens, shape)).view().transposed(), {}, error};
     const auto canonical = [&](ConstMatrixView view) { return kind.is_layer() ? view.transposed() : view; };
     return {weight.view(), canonical(unpadded(kind, input.view(), shape)), epilogue_of(kind, canonical(term.view())),
             error};
@@ -143,6 +153,21 @@ Workload::Workload(const RowKind& kind, Weights& weights, Shape shape, bool with
 Epilogue Workload::epilogue() const { return epilogue_of(kind, term.view()); }
 
 ConstMatrixView Workload::unpadded_input() const { return unpadded(kind, input.view(), shape); }
+
+Activations Workload::activations() const {
+  return tokens ? Activations(unpadded(tokens->view(), shape)) : unpadded_input();
+}
+
+void Workload::quantize_tokens(void* stream) const {
+  if (!tokens) detail::fail(Error::Kind::value, kind.name, " does not quantise its tokens");
+  MutableQuantizedView out = tokens->view();
+  out.codes.rows = out.scales.rows = shape.n;
+  quantize_into(unpadded_input(), out, {.check_finite = false}, {.stream = stream});
+}
+
+ConstMatrixView Workload::peer_input() const {
+  return tokens ? unpadded(tokens->view(), shape).codes : unpadded_input();
+}
 
 double Workload::product_error() const { return product_error_of(kind, dtype(), shape); }
 

@@ -25,8 +25,17 @@ struct RowKind {
   /// Whether the tokens have that type too. They are quantised before the timing, as the peer's are.
   bool quantized_tokens = false;
   bool fast_accumulation = false;
+  /// These change the weight's usual format. With blocks, the tokens have groups as long.
+  std::optional<Granularity> granularity{};
+  bool zero_points = false;
 
   [[nodiscard]] constexpr bool is_layer() const { return operation == Operation::linear; }
+  /// cuSPARSELt takes only multiples of this, so a layer's input has spare rows.
+  [[nodiscard]] constexpr std::int64_t token_multiple() const { return quantized_tokens ? 16 : 8; }
+  /// cuSPARSELt has no weight-only product, and does not promote its fp8 sums.
+  [[nodiscard]] constexpr bool has_sparse_peer() const {
+    return sparse && (!codes || (quantized_tokens && (codes == DType::int8 || fast_accumulation)));
+  }
 };
 
 inline constexpr RowKind kSparseLayer{.name = "sparse", .operation = Operation::linear, .sparse = true};
@@ -59,6 +68,19 @@ inline constexpr std::array kQuantizedRowKinds{weight_only("int4", DType::int4, 
                                                both_quantized("sparse-fp8xfp8", DType::fp8, true),
                                                both_quantized("fp8xfp8-fast", DType::fp8, false, true),
                                                both_quantized("sparse-fp8xfp8-fast", DType::fp8, true, true)};
+
+constexpr RowKind with_scales(std::string_view name, RowKind kind, Granularity granularity, bool zero_points = false) {
+  kind.name = name;
+  kind.granularity = granularity;
+  kind.zero_points = zero_points;
+  return kind;
+}
+
+/// What other scales than the usual ones cost.
+inline constexpr std::array kOtherScalesRowKinds{
+    with_scales("int4-zero-points", weight_only("", DType::int4, false), Granularity::group(128), true),
+    with_scales("int4-groups-32", weight_only("", DType::int4, false), Granularity::group(32)),
+    with_scales("fp8xfp8-blocks", both_quantized("", DType::fp8, false), {128, 128})};
 
 struct BareRead {
   double seconds;           ///< Of one copy of a weight.
@@ -105,9 +127,6 @@ class Output {
 };
 
 struct Workload {
-  /// cuSPARSELt takes only multiples of this, so a layer's input has spare rows.
-  static constexpr std::int64_t kTokenMultiple = 8;
-
   Workload(const RowKind& kind, Weights& weights, Shape shape, bool with_reference);
 
   [[nodiscard]] DType dtype() const { return weights.dtype; }
@@ -115,8 +134,11 @@ struct Workload {
   [[nodiscard]] Epilogue epilogue() const;
   [[nodiscard]] ConstMatrixView unpadded_input() const;
   /// The codes, if the tokens are quantised.
-  [[nodiscard]] ConstMatrixView peer_input() const { return tokens ? tokens->view().codes : unpadded_input(); }
-  [[nodiscard]] Activations activations() const { return tokens ? Activations(tokens->view()) : unpadded_input(); }
+  [[nodiscard]] ConstMatrixView peer_input() const;
+  [[nodiscard]] ConstMatrixView padded_peer_input() const { return tokens ? tokens->view().codes : input.view(); }
+  [[nodiscard]] Activations activations() const;
+  /// Writes the same codes again.
+  void quantize_tokens(void* stream) const;
   [[nodiscard]] Context context(std::string_view kernel) const {
     return {.kernel = kernel, .fast_accumulation = kind.fast_accumulation};
   }
@@ -145,7 +167,7 @@ struct Workload {
   Shape shape;
   measure::Matrix input;
   /// The same as codes, if the kind has those.
-  std::optional<Quantized> tokens;
+  mutable std::optional<Quantized> tokens;
   /// The 1 x m bias, the m x n addend, or empty.
   measure::Matrix term;
   /// Of the m x n product.

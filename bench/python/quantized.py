@@ -1,7 +1,7 @@
 """Quantised layers beside their peers on an NVIDIA GPU, by replays of CUDA graphs with cold weights.
 
 int4, in groups of 128, meets Humming (pip install humming-kernels) and PyTorch's `_weight_int4pack_mm`. fp8 x fp8 meets
-`torch._scaled_mm`, with the input quantised beforehand for both. Each result is checked before it is timed.
+Humming and `torch._scaled_mm`, with the input quantised beforehand for all. Each result is checked before it is timed.
 """
 
 import argparse
@@ -27,7 +27,6 @@ Maker = Callable[[ht.Quantized, argparse.Namespace], Layer]
 OURS, GROUP = "halftile", 128
 FORMATS: dict[str, tuple[Any, Any]] = {"int4": ("int4", GROUP), "fp8": ("fp8", "row"), "fp8-tensor": ("fp8", "tensor")}
 ROTATED_BYTES = 2**30
-ROUND_SECONDS = 0.25
 TRIAL_SECONDS = 120
 MOST_TOKENS = {"_weight_int4pack_mm": 64}  # Its time grows with each token.
 
@@ -36,15 +35,25 @@ def our_int4(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
     return QuantizedLinear.from_quantized(weight)
 
 
-def humming(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
-    (rows, cols), config = weight.shape, {"dtype": "int4", "group_size": GROUP}
+def humming_layer(weight: ht.Quantized, words: Tensor, **configs: Any) -> Any:
     kind = importlib.import_module("humming.layer").HummingLayer
-    layer = kind(shape_n=rows, shape_k=cols, weight_config=config, torch_dtype=torch.bfloat16).cuda()
-    nibbles = (weight.codes + 8).to(torch.uint8)
-    words = (nibbles[:, ::2] | nibbles[:, 1::2] << 4).view(torch.int32)
-    layer.load_from_tensors({"weight": words, "weight_scale": weight.scales})
+    layer = kind(shape_n=weight.shape[0], shape_k=weight.shape[1], torch_dtype=torch.bfloat16, **configs).cuda()
+    layer.load_from_tensors({"weight": words.view(torch.int32), "weight_scale": weight.scales})
     layer.transform()
+    return layer
+
+
+def humming_int4(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
+    nibbles = (weight.codes + 8).to(torch.uint8)
+    config = {"dtype": "int4", "group_size": GROUP}
+    layer = humming_layer(weight, nibbles[:, ::2] | nibbles[:, 1::2] << 4, weight_config=config)
     return lambda x: layer(x)
+
+
+def humming_fp8(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
+    config = {"dtype": "float8e4m3"}
+    layer = humming_layer(weight, weight.codes, weight_config={**config}, input_config={**config})
+    return lambda x: layer(x.codes, input_scale=x.scales)
 
 
 def int4pack(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
@@ -65,8 +74,8 @@ def scaled_mm(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
 
 
 MAKERS: dict[str, dict[str, Maker]] = {
-    "int4": {OURS: our_int4, "Humming": humming, "_weight_int4pack_mm": int4pack},
-    "fp8": {OURS: our_fp8, "_scaled_mm": scaled_mm},
+    "int4": {OURS: our_int4, "Humming": humming_int4, "_weight_int4pack_mm": int4pack},
+    "fp8": {OURS: our_fp8, "Humming": humming_fp8, "_scaled_mm": scaled_mm},
 }
 
 
@@ -113,9 +122,9 @@ def seconds(graph: torch.cuda.CUDAGraph, replays: int) -> float:
     return (time.perf_counter() - start) / replays
 
 
-def time_in_turns(graphs: dict[str, torch.cuda.CUDAGraph], rounds: int) -> dict[str, list[float]]:
+def time_in_turns(graphs: dict[str, torch.cuda.CUDAGraph], rounds: int, length: float) -> dict[str, list[float]]:
     """Large products are limited by power, so the rounds are long and the order alternates."""
-    replays = {name: math.ceil(ROUND_SECONDS / seconds(graph, 3)) for name, graph in graphs.items()}
+    replays = {name: math.ceil(length / seconds(graph, 3)) for name, graph in graphs.items()}
     times: dict[str, list[float]] = {name: [] for name in graphs}
     for index in range(rounds):
         for name in list(graphs)[:: -1 if index % 2 else 1]:
@@ -154,7 +163,7 @@ def compare(form: str, shape: str, names: list[str], rate: float, options: argpa
         x, want = make_input(weight, tokens)
         ready = [name for name in names if layers[name] and tokens <= MOST_TOKENS.get(name, tokens)]
         graphs = {name: graph for name in ready if (graph := attempt(name, capture, layers[name], x, want))}
-        rounds = time_in_turns(graphs, options.rounds)
+        rounds = time_in_turns(graphs, options.rounds, options.seconds)
         times = {name: [1e6 * each / count for each in rounds[name]] for name in rounds}
         medians = {name: statistics.median(times[name]) for name in times}
         parts = [f"{name} {medians[name]:.1f} ({min(times[name]):.1f} to {max(times[name]):.1f})" for name in times]
@@ -167,27 +176,33 @@ def compare(form: str, shape: str, names: list[str], rate: float, options: argpa
 
 
 @torch.no_grad()
-def trial(form: str, name: str, options: argparse.Namespace) -> None:
-    weight = make_weight(form, options.shapes[0])
+def trial(form: str, name: str, shape: str, options: argparse.Namespace) -> None:
+    weight = make_weight(form, shape)
     capture([MAKERS[weight.dtype][name](weight, options)], *make_input(weight, options.tokens[0]))
 
 
 def find_working(options: argparse.Namespace) -> dict[str, list[str]]:
-    """Each first runs in a process of its own, as a fault on the GPU or a failed capture would spoil this one."""
+    """Each first runs in a process of its own, as a fault on the GPU or a failed capture would spoil this one.
+
+    Humming compiles for each shape, so it has a process for each, and they fill its cache side by side.
+    """
     spawn = multiprocessing.get_context("spawn")
-    pairs = [(form, name) for form in options.formats for name in MAKERS[FORMATS[form][0]]]
-    processes = {pair: spawn.Process(target=trial, args=(*pair, options)) for pair in pairs}
+    working = {form: list(MAKERS[FORMATS[form][0]]) for form in options.formats}
+    processes = {
+        (form, name, shape): spawn.Process(target=trial, args=(form, name, shape, options))
+        for form, names in working.items()
+        for name in names
+        for shape in (options.shapes if name == "Humming" else options.shapes[:1])
+    }
     for process in processes.values():
         process.start()
     deadline = time.monotonic() + TRIAL_SECONDS
-    working: dict[str, list[str]] = {form: [] for form in options.formats}
-    for (form, name), process in processes.items():
+    for (form, name, _), process in processes.items():
         process.join(max(deadline - time.monotonic(), 0))
-        if process.exitcode == 0:
-            working[form].append(name)
-        else:
+        if process.exitcode != 0 and name in working[form]:
             print(f"{name} failed its trial in {form}, so it is left out", flush=True)
-            process.kill()
+            working[form].remove(name)
+        process.kill()
     return working
 
 
@@ -197,6 +212,7 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", default=["4096x4096", "14336x4096", "4096x14336"], metavar="OUTxIN")
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 4, 16, 64, 256, 1024, 4096])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.25, help="of each round")
     parser.add_argument("--fast-accumulation", action="store_true", help="for both sides of fp8")
     parser.add_argument("--json", type=Path, help="receives the time of each round")
     options = parser.parse_args()
