@@ -1,6 +1,15 @@
 # What can be tested of the CUDA build without a GPU.
 add_test(NAME cuda_architectures COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda/architectures.cmake)
 
+# It takes its disassembler from the Python environment of the tests.
+if(TARGET halftile_hopper AND HALFTILE_PYTHON)
+  add_test(NAME hopper_code COMMAND_EXPAND_LISTS COMMAND ${Python_EXECUTABLE}
+    ${CMAKE_CURRENT_SOURCE_DIR}/cuda/check_hopper_code.py "$<FILTER:$<TARGET_OBJECTS:halftile_hopper>,INCLUDE,\\.cu\\.>")
+else()
+  add_test(NAME hopper_code COMMAND ${CMAKE_COMMAND} -E echo "skipped: built without Hopper's kernels or Python")
+  set_tests_properties(hopper_code PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()
+
 if(NOT (CMAKE_CUDA_COMPILER_LOADED AND HALFTILE_CLI))
   return()
 endif()

@@ -60,6 +60,19 @@ TEST_P(QuantizedConfigurations, OfEveryWidth) {
   }
 }
 
+// The usual scales have main loops of their own, which random formats seldom meet.
+TEST_P(QuantizedConfigurations, OfEveryWidthWithTheUsualScales) {
+  if (on_emulator() || kind().quantized_tokens) GTEST_SKIP() << "only a GPU's expanding kernels have such loops";
+  for (std::int64_t width = 16; width <= 256 && !HasFailure(); width += 16) {
+    const auto make_usual = [](Case& one, std::uint64_t bits) {
+      if (kind().weight == DType::int4) one.a_blocks = {Granularity::group(bits % 4 == 0 ? 32 : 128)};
+      one.a_scale_dtype = one.types.b;
+    };
+    check_each(cases(width).shapes({{520, width, 1100}}).each(&Case::types, types()).change(make_usual), 4,
+               "x" + std::to_string(width) + "/");
+  }
+}
+
 // With fewer steps than stages, about as many, and more: the epilogue reuses stages of the tile that follows.
 TEST_P(QuantizedConfigurations, OnTilesThatFollowEachOther) {
   if (on_emulator()) GTEST_SKIP() << "only a GPU has persistent blocks";

@@ -86,6 +86,35 @@ TEST_P(QuantizedProduct, ScalesFarOutsideF16) {
             .any(&Case::a_scale_dtype, {DType::bf16, DType::f32}));
 }
 
+// The fastest expansion of int4 has little range in f16, so one such row must send the weight to another.
+TEST_P(QuantizedProduct, GroupsOfOneRowFarApart) {
+  if (kind().weight == DType::fp8 || kind().quantized_tokens) GTEST_SKIP() << "only integer weights have such groups";
+  constexpr std::int64_t kRows = 70;
+  constexpr std::int64_t kGroup = 128;
+  constexpr std::int64_t kTokens = 16;
+  for (const Types types : wide_types()) {
+    Matrix x(device(), types.b, kTokens, 2 * kGroup);
+    x.fill([](std::int64_t token, std::int64_t col) { return col == kGroup + token ? 1.0 : 0.0; });
+    for (const int span : {4, 5, 7, 12, 18}) {
+      QuantizedArrays weight(device(), kRows, 2 * kGroup, {kind().weight, Granularity::group(kGroup), types.b});
+      weight.codes.fill([](std::int64_t row, std::int64_t col) {
+        return kind().sparse && col % 2 == 0 ? 0.0 : static_cast<double>((row + col) % 16 - 8);
+      });
+      weight.scales.factors.fill([&](std::int64_t row, std::int64_t group) {
+        return std::ldexp(1 + 93.0 / 128, row == kRows - 1 && group == 1 ? 4 - span : 4);
+      });
+      Matrix y(device(), types.d, kTokens, kRows);
+      linear(x.view(), prepack(weight.view(), kind().sparse), y.view(), {}, context());
+      const double bound = types.b == DType::bf16 ? 0x1p-7 : 0x1p-10;  // Two roundings.
+      const auto want = [&](std::int64_t token, std::int64_t row) { return weight.value(row, kGroup + token); };
+      const auto is_right = [&](std::int64_t token, std::int64_t row) {
+        return std::abs(y.at(token, row) - want(token, row)) <= bound * std::abs(want(token, row));
+      };
+      EXPECT_EQ(y.faults(is_right, want), "") << name(types.b) << ", 2^" << span << " apart";
+    }
+  }
+}
+
 TEST_P(QuantizedProduct, SubnormalAndLargeF16Scales) {
   check(cases()
             .each(&Case::a_scale, {0x1p-17, 0x1p15})

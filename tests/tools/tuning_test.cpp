@@ -33,7 +33,7 @@ std::string made_up_timings(int cases) {
   std::ostringstream out;
   write_chip(out, kHopperChip, "made up, with a comma");
   for (int index = 0; index < cases; ++index) {
-    const Case product = random_case(1, index);
+    const Case product = random_case(Family::floats, 1, index);
     const detail::Problem problem = unallocated_problem(product);
     std::vector<Candidate> all = hopper_candidates(kHopperChip, problem);
     std::ranges::stable_sort(all, {}, &Candidate::microseconds);

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "gpu/select/aligned_operand.hpp"
+#include "measure/quantized.hpp"
 #include "measure/random.hpp"
 
 namespace halftile::tuning {
@@ -35,6 +36,19 @@ void add_layers(std::vector<Case>& cases, Case kind, std::span<const Weight> wei
   }
 }
 
+/// With 16-bit tokens, int8 and fp8 weights run alike, so one stands for both.
+void add_quantized_layers(std::vector<Case>& cases, std::span<const Weight> weights) {
+  using enum Values;
+  constexpr std::array<std::int64_t, 5> kTokens{16, 64, 256, 1024, 4096};
+  for (const Weight& weight : weights) {
+    for (const Values values : {int4, fp8, int8xint8, fp8xfp8}) {
+      for (const WeightKind kind : {WeightKind::dense, WeightKind::sparse}) {
+        add_layers(cases, {kind, Operation::linear, EpilogueKind::plain, {}, values}, {&weight, 1}, kTokens);
+      }
+    }
+  }
+}
+
 class Dice {
  public:
   explicit Dice(std::uint64_t seed) : seed_(seed) {}
@@ -43,7 +57,7 @@ class Dice {
   bool chance(double probability) { return uniform() < probability; }
   std::int64_t log_uniform(double low, double high) { return std::llround(low * std::pow(high / low, uniform())); }
   template <class List>
-  std::int64_t pick(const List& list) {
+  auto pick(const List& list) {
     return list[static_cast<std::size_t>(uniform() * static_cast<double>(list.size()))];
   }
 
@@ -85,7 +99,22 @@ ConstMatrixView aligned(const ConstMatrixView& operand) {
 
 }  // namespace
 
-const std::vector<Case>& benchmark_cases() {
+QuantizedFormat Case::format() const {
+  const bool is_int8 = values == Values::int8 || values == Values::int8xint8;
+  QuantizedFormat format = measure::usual_format(values <= Values::int4_zero_points ? DType::int4
+                                                 : is_int8                          ? DType::int8
+                                                                                    : DType::fp8,
+                                                 kType, is_sparse());
+  format.zero_points = values == Values::int4_zero_points;
+  return format;
+}
+
+const std::vector<Case>& benchmark_cases(Family family) {
+  static const std::vector<Case> quantized_rows = [] {
+    std::vector<Case> cases;
+    add_quantized_layers(cases, bench::kGpuWeights);
+    return cases;
+  }();
   static const std::vector<Case> rows = [] {
     using enum WeightKind;
     using enum EpilogueKind;
@@ -97,27 +126,41 @@ const std::vector<Case>& benchmark_cases() {
     add_layers(cases, {sparse, Operation::linear, bias_gelu, {}}, bench::kGpuWeights, bench::kGpuTokens);
     return cases;
   }();
-  return rows;
+  return family == Family::quantized ? quantized_rows : rows;
 }
 
-bool is_benchmark_case(const Case& product) { return std::ranges::count(benchmark_cases(), product) != 0; }
+bool is_benchmark_case(const Case& product) {
+  return std::ranges::count(benchmark_cases(product.is_quantized() ? Family::quantized : Family::floats), product) != 0;
+}
 
-std::vector<Case> model_cases() {
+std::vector<Case> model_cases(Family family) {
   std::vector<Case> cases;
+  if (family == Family::quantized) {
+    add_quantized_layers(cases, kModelWeights);
+    return cases;
+  }
   for (const WeightKind weight : {WeightKind::sparse, WeightKind::dense}) {
     add_layers(cases, {weight, Operation::linear, EpilogueKind::plain, {}}, kModelWeights, bench::kGpuTokens);
   }
   return cases;
 }
 
-Case random_case(std::uint64_t seed, int index) {
+Case random_case(Family family, std::uint64_t seed, int index) {
   Dice dice(measure::random_word(seed, index));
   Case product{WeightKind::sparse, Operation::linear, EpilogueKind::plain, {}};
   if (dice.chance(0.54)) product.weight = dice.chance(0.12) ? WeightKind::column_major : WeightKind::dense;
   if (dice.chance(0.25)) product.operation = Operation::matmul;
   if (dice.chance(0.3)) product.epilogue = dice.chance(0.5) ? EpilogueKind::bias_gelu : EpilogueKind::addend;
+  if (family == Family::quantized) {
+    using enum Values;
+    product.values =
+        dice.pick(std::array{int4, int4, int4, int4_zero_points, fp8, int8xint8, fp8xfp8, fp8xfp8, fp8xfp8_fast});
+    product.operation = Operation::linear;
+    if (!product.is_sparse()) product.weight = WeightKind::dense;
+  }
   do {
     product.shape = random_shape(dice, product.operation);
+    if (product.is_quantized()) product.shape.k = kernel::round_up(product.shape.k, 32);
   } while (!is_affordable(product));
   return product;
 }
@@ -129,12 +172,19 @@ detail::Problem problem_of(const Case& product, const Addresses& addresses, Devi
   };
   const bool is_layer = product.operation == Operation::linear;
   detail::Problem problem;
-  if (product.is_sparse()) {
+  if (product.is_quantized()) {
+    problem.a = detail::Factor(QuantizedMatrixView{addresses.weight, product.format(), m, k, device});
+    problem.quantization = {.a = product.format(), .fast_accumulation = product.values == Values::fp8xfp8_fast};
+  } else if (product.is_sparse()) {
     problem.a = {{addresses.weight, kType, m, k, 0, 0, device}, detail::Sparsity::two_of_four};
   } else {
     problem.a = aligned(matrix(addresses.weight, m, k, product.weight == WeightKind::column_major));
   }
   problem.b = aligned(matrix(addresses.input, k, n, is_layer).transposed()).transposed();
+  if (product.has_quantized_tokens()) {
+    problem.b.dtype = problem.a.dtype;
+    problem.quantization.b_scales = {addresses.token_scales, DType::f32, 1, n, 0, 1, device};
+  }
   problem.d = {addresses.result, kType, m, n, is_layer ? 1 : n, is_layer ? m : 1, device};
   if (product.epilogue == EpilogueKind::addend) {
     problem.epilogue.addend = matrix(addresses.bias_or_addend, m, n, is_layer);

@@ -8,11 +8,11 @@
 
 namespace halftile::tuning {
 
-void check(Timer& timer, std::uint64_t seed, Clock::time_point deadline, std::ostream& out) {
+void check(Timer& timer, Family family, std::uint64_t seed, Clock::time_point deadline, std::ostream& out) {
   Losses sparse;
   Losses dense;
   for (int index = 0; Clock::now() < deadline; ++index) {
-    const Case product = random_case(seed, index);
+    const Case product = random_case(family, seed, index);
     const std::vector<Candidate> candidates = shortlist(timer.candidates(product), kUsualShortlist);
     const Comparison burst = timer.compare(product, candidates, Load::burst);
     if (burst.timings.empty()) continue;

@@ -9,6 +9,6 @@ namespace halftile::tuning {
 
 /// Prints how much longer the library's choice takes than the best candidate, on as many random cases as fit before
 /// the deadline. The figures use no model. The timings go to `out`, as a sweep's do.
-void check(Timer& timer, std::uint64_t seed, Clock::time_point deadline, std::ostream& out);
+void check(Timer& timer, Family family, std::uint64_t seed, Clock::time_point deadline, std::ostream& out);
 
 }  // namespace halftile::tuning

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 
 #include "core/fail.hpp"
 #include "tuning/least_squares.hpp"
@@ -21,11 +22,32 @@ constexpr double kBenchmarkWeight = 1.5;
 /// Keeps a coefficient that the timings say nothing about where it started.
 constexpr double kPriorWeight = 0.01;
 
-/// The fit moves the logarithms, so coefficients stay positive and have one scale.
-Coefficients from_logarithms(Vector point) {
-  for (double& value : point) value = std::exp(value);
-  return coefficients_of(point);
-}
+/// The coefficients that a family's fit moves. A point has their logarithms, so they stay positive and have one scale.
+class FreeCoefficients {
+ public:
+  FreeCoefficients(const Coefficients& start, Family family) : values_(values_of(start)) {
+    constexpr std::size_t kFirstQuantized = offsetof(Coefficients, expanded_mma) / sizeof(double);
+    first_ = family == Family::quantized ? kFirstQuantized : 0;
+    count_ = family == Family::quantized ? values_.size() - kFirstQuantized : kFirstQuantized;
+  }
+
+  [[nodiscard]] Vector origin() const {
+    Vector point(count_);
+    for (std::size_t i = 0; i < count_; ++i) point[i] = std::log(values_[first_ + i]);
+    return point;
+  }
+
+  [[nodiscard]] Coefficients at(const Vector& point) const {
+    Vector values = values_;
+    for (std::size_t i = 0; i < count_; ++i) values[first_ + i] = std::exp(point[i]);
+    return coefficients_of(values);
+  }
+
+ private:
+  Vector values_;
+  std::size_t first_;
+  std::size_t count_;
+};
 
 /// The errors of a case's predicted times under one load.
 class TimeErrors {
@@ -120,11 +142,16 @@ Coefficients fit(std::span<const Sample> samples, const Coefficients& start) {
   }
   if (training.empty()) detail::fail(Error::Kind::value, "there are no timings to fit");
 
-  Vector origin = values_of(start);
-  for (double& value : origin) value = std::log(value);
+  const auto is_quantized = [](const Sample* sample) { return sample->product.is_quantized(); };
+  if (std::ranges::any_of(training, is_quantized) != std::ranges::all_of(training, is_quantized)) {
+    detail::fail(Error::Kind::value, "quantised and 16-bit timings must be fitted apart");
+  }
+
+  const FreeCoefficients free(start, is_quantized(training.front()) ? Family::quantized : Family::floats);
+  const Vector origin = free.origin();
   std::vector<BlurredRegret> choices;
   const auto residuals_at = [&](const Vector& point) {
-    const Coefficients coefficients = from_logarithms(point);
+    const Coefficients coefficients = free.at(point);
     Vector residuals;
     for (const TimeErrors& errors : time_errors) errors.append(coefficients, kTimeWeight, residuals);
     for (const BlurredRegret& regret : choices) regret.append(coefficients, residuals);
@@ -134,13 +161,13 @@ Coefficients fit(std::span<const Sample> samples, const Coefficients& start) {
 
   Vector point = minimise_squares(residuals_at, origin, 12);
   // The regrets must not depend on the coefficients that they judge, so they keep the power limit of this first fit.
-  const Coefficients power_model = from_logarithms(point);
+  const Coefficients power_model = free.at(point);
   for (const double blur : {0.02, 0.01, 0.005}) {
     choices.clear();
-    for (const Sample* sample : training) choices.emplace_back(*sample, from_logarithms(point), power_model, blur);
+    for (const Sample* sample : training) choices.emplace_back(*sample, free.at(point), power_model, blur);
     point = minimise_squares(residuals_at, point, 6);
   }
-  return from_logarithms(point);
+  return free.at(point);
 }
 
 }  // namespace halftile::tuning

@@ -1,5 +1,6 @@
 #include "tuning/host_kernels.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "gpu/hopper/candidates.hpp"
@@ -34,14 +35,14 @@ class AbsentGpu final : public detail::Runtime {
 template <const auto& kVariants, auto kCandidates>
 void all_variants(const gpu::Chip& chip, const detail::Problem& problem, const gpu::VisitConfig& visit) {
   for (const hopper::Variant& variant : kVariants) {
-    if (variant.formats == problem.formats()) kCandidates(chip, problem, variant, visit);
+    if (gpu::takes(variant.formats, problem.formats())) kCandidates(chip, problem, variant, visit);
   }
 }
 
 const gpu::KernelTable& hopper_table() {
   static const gpu::KernelTable table = [] {
     gpu::KernelTable entries;
-    for (const gpu::Formats formats : gpu::kGpuFormats) {
+    const auto add = [&](gpu::Formats formats) {
       entries.push_back({{hopper::kStreamingName, formats},
                          all_variants<hopper::kStreamingVariants, hopper::streaming_candidates>,
                          hopper::streaming_cost,
@@ -50,7 +51,9 @@ const gpu::KernelTable& hopper_table() {
                          all_variants<hopper::kTiledVariants, hopper::tiled_candidates>,
                          hopper::tiled_cost,
                          nullptr});
-    }
+    };
+    std::ranges::for_each(gpu::kGpuFormats, add);
+    std::ranges::for_each(gpu::kQuantizedGpuFormats, add);
     return entries;
   }();
   return table;
@@ -60,7 +63,7 @@ const gpu::KernelTable& hopper_table() {
 
 detail::Problem unallocated_problem(const Case& product) {
   alignas(detail::kAlignment) static std::byte nothing;
-  return problem_of(product, {&nothing, &nothing, &nothing, &nothing}, {Device::Kind::cuda});
+  return problem_of(product, {&nothing, &nothing, &nothing, &nothing, &nothing}, {Device::Kind::cuda});
 }
 
 std::vector<Candidate> hopper_candidates(const gpu::Chip& chip, const detail::Problem& problem) {

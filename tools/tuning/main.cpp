@@ -18,12 +18,14 @@ struct GpuOptions {
   int seconds;
   std::uint64_t seed;
   std::string output{};
+  bool quantized = false;
 };
 
 void add_gpu_command(CLI::App& app, const char* name, const char* help, GpuOptions& options, decltype(sweep) run) {
   CLI::App* const command = app.add_subcommand(name, help);
   command->add_option("--seconds", options.seconds, "Time budget")->check(CLI::PositiveNumber)->capture_default_str();
   command->add_option("--seed", options.seed, "Chooses the random cases")->capture_default_str();
+  command->add_flag("--quantized", options.quantized, "Time quantised products, not 16-bit ones");
   command->add_option("--output", options.output, "CSV file for the timings")->required();
   command->callback([&options, run] {
     const Clock::time_point deadline = Clock::now() + std::chrono::seconds(options.seconds);
@@ -35,7 +37,7 @@ void add_gpu_command(CLI::App& app, const char* name, const char* help, GpuOptio
     std::ofstream out(options.output);
     if (!out) detail::fail(Error::Kind::io, "cannot write ", options.output);
     write_chip(out, timer.chip(), describe(device));
-    run(timer, options.seed, deadline, out);
+    run(timer, options.quantized ? Family::quantized : Family::floats, options.seed, deadline, out);
   });
 }
 

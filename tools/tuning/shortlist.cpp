@@ -49,7 +49,7 @@ std::vector<Candidate> shortlist(std::span<const Candidate> candidates, std::siz
 
 bool is_limited_by_power(const Comparison& burst) {
   const double teraflops = 1e-6 * burst.product.flops() / burst.timings.front().microseconds;
-  return teraflops > (burst.product.is_sparse() ? 450 : 300);
+  return teraflops > (burst.product.is_sparse() ? 450 : 300) * (burst.product.has_quantized_tokens() ? 2 : 1);
 }
 
 std::vector<Candidate> finalists(std::span<const Candidate> candidates, const Comparison& burst) {

@@ -10,8 +10,9 @@
 namespace halftile::tuning {
 namespace {
 
-/// Of a sweep's time. The rest goes to sustained runs.
-constexpr double kBurstShare = 0.4;
+/// Of a sweep's time. The rest goes to sustained runs, of which quantised products need few: the 16-bit ones have set
+/// all but one coefficient of the power limit.
+double burst_share(Family family) { return family == Family::quantized ? 0.8 : 0.4; }
 
 struct Final {
   Case product;
@@ -25,7 +26,7 @@ struct Final {
 
 std::vector<Candidate> candidates_to_time(Timer& timer, const Case& product) {
   const std::vector<Candidate> all = timer.candidates(product);
-  const std::size_t count = is_benchmark_case(product) ? 52 : kUsualShortlist;
+  const std::size_t count = is_benchmark_case(product) && !product.is_quantized() ? 52 : kUsualShortlist;
   return shortlist(all, all.front().microseconds > 300 ? count / 2 : count);
 }
 
@@ -38,11 +39,11 @@ Item take_first(std::deque<Item>& queue) {
 
 }  // namespace
 
-void sweep(Timer& timer, std::uint64_t seed, Clock::time_point deadline, std::ostream& out) {
+void sweep(Timer& timer, Family family, std::uint64_t seed, Clock::time_point deadline, std::ostream& out) {
   const Clock::time_point start = Clock::now();
-  const auto bursts_end = start + kBurstShare * (deadline - start);
-  std::deque<Case> benchmark(benchmark_cases().begin(), benchmark_cases().end());
-  std::vector<Case> models = model_cases();
+  const auto bursts_end = start + burst_share(family) * (deadline - start);
+  std::deque<Case> benchmark(benchmark_cases(family).begin(), benchmark_cases(family).end());
+  std::vector<Case> models = model_cases(family);
   shuffle(models, seed);
   std::deque<Final> benchmark_finals;
   std::deque<Final> other_finals;
@@ -53,7 +54,7 @@ void sweep(Timer& timer, std::uint64_t seed, Clock::time_point deadline, std::os
     const Case product = [&] {
       if (turn % 3 != 2 && !benchmark.empty()) return take_first(benchmark);
       const auto model = static_cast<std::size_t>(others / 4);
-      return ++others % 4 == 0 && model < models.size() ? models[model] : random_case(seed, others);
+      return ++others % 4 == 0 && model < models.size() ? models[model] : random_case(family, seed, others);
     }();
     const std::vector<Candidate> candidates = candidates_to_time(timer, product);
     const Comparison burst = timer.compare(product, candidates, Load::burst);

@@ -10,6 +10,7 @@
 
 #include "api/find_backend.hpp"
 #include "core/fail.hpp"
+#include "measure/quantized.hpp"
 #include "measure/random.hpp"
 #include "tuning/shuffle.hpp"
 
@@ -56,6 +57,9 @@ std::size_t bytes_of(const ConstMatrixView& view) {
 
 std::size_t bytes_of_weight(const detail::Problem& problem) {
   const detail::Factor& a = problem.a;
+  if (detail::is_code(a.dtype)) {
+    return kernel::round_up(packed_bytes(a.rows, a.cols, problem.quantization.a, a.device), detail::kAlignment);
+  }
   return a.is_packed() ? packed_bytes(a.rows, a.cols, a.dtype, a.device) : bytes_of(a);
 }
 
@@ -100,13 +104,41 @@ Timer::Timer(Device device, std::size_t operand_bytes)
       dense_weights_(dense_pool(device, 2 * operand_bytes, kWeightDeviation)),
       packed_weights_(packed_pool(device, 2 * operand_bytes)),
       inputs_(dense_pool(device, 2 * operand_bytes, 1)),
-      result_(operand_bytes, device) {
+      result_(operand_bytes, device),
+      quantized_weights_(2 * operand_bytes, device) {
   runtime_.as_current(nullptr, [&] { chip_ = multiplier_.chip(); });
 }
 
+void Timer::prepare_codes(const Case& product) {
+  if (!product.is_quantized() || prepared_ == product) return;
+  const auto [m, n, k] = product.shape;
+  const QuantizedFormat format = product.format();
+  const auto matrix = [&](Buffer& pool, std::int64_t rows) {
+    return MatrixView{pool.data(), kType, rows, product.shape.k, product.shape.k, 1, device_};
+  };
+  if (!prepared_ || prepared_->format() != format || prepared_->shape.m != m || prepared_->shape.k != k) {
+    if (format.sparse) prune(matrix(dense_weights_, m), matrix(result_, m));
+    const Quantized codes = quantize(matrix(format.sparse ? result_ : dense_weights_, m), format);
+    prepack_into(codes, format.sparse, quantized_weights_.bytes());
+    measure::repeat_prefix(quantized_weights_,
+                           kernel::round_up(packed_bytes(m, k, format, device_), detail::kAlignment));
+  }
+  tokens_.reset();
+  if (product.has_quantized_tokens())
+    tokens_ = quantize(matrix(inputs_, n), measure::usual_format(format.dtype, kType));
+  prepared_ = product;
+}
+
 detail::Problem Timer::next_problem(const Case& product) {
-  const Buffer& pool = product.is_sparse() ? packed_weights_ : dense_weights_;
-  const Addresses addresses{pool.data(), inputs_.data(), inputs_.data() + result_.size(), result_.data()};
+  prepare_codes(product);
+  const Buffer& pool = product.is_quantized() ? quantized_weights_
+                       : product.is_sparse()  ? packed_weights_
+                                              : dense_weights_;
+  Addresses addresses{pool.data(), inputs_.data(), inputs_.data() + result_.size(), result_.data(), nullptr};
+  if (product.has_quantized_tokens() && tokens_) {
+    addresses.input = static_cast<const std::byte*>(tokens_->view().codes.data);
+    addresses.token_scales = static_cast<const std::byte*>(tokens_->view().scales.data);
+  }
   detail::Problem problem = problem_of(product, addresses, device_);
   const std::size_t weight_bytes = bytes_of_weight(problem);
   if (std::max({weight_bytes, bytes_of(problem.b), bytes_of(problem.d)}) > result_.size()) {

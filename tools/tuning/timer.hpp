@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,7 +18,7 @@ class Timer {
  public:
   static constexpr double kSustainedSeconds = 0.25;
 
-  /// No operand may be larger than `operand_bytes`. It allocates seven times as much.
+  /// No operand may be larger than `operand_bytes`. It allocates nine times as much.
   explicit Timer(Device device, std::size_t operand_bytes = kMaxOperandBytes);
 
   [[nodiscard]] const gpu::Chip& chip() const { return chip_; }
@@ -30,6 +31,8 @@ class Timer {
   Comparison compare(const Case& product, std::span<const Candidate> candidates, Load load);
 
  private:
+  /// Makes the codes of a quantised case, unless they are there.
+  void prepare_codes(const Case& product);
   /// With the next copy of the weight.
   detail::Problem next_problem(const Case& product);
   detail::Replay record(const Case& product, const Candidate& candidate, int calls);
@@ -44,6 +47,10 @@ class Timer {
   Buffer packed_weights_;
   Buffer inputs_;
   Buffer result_;
+  // These are made for each quantised case.
+  Buffer quantized_weights_;
+  std::optional<Quantized> tokens_;
+  std::optional<Case> prepared_;
   std::size_t copies_used_ = 0;
   std::size_t comparisons_ = 0;
 };

@@ -15,6 +15,8 @@ namespace {
 constexpr std::array<std::string_view, 2> kLoads{"burst", "sustained"};
 constexpr std::array<std::string_view, 3> kWeights{"sparse", "dense", "column-major"};
 constexpr std::array<std::string_view, 3> kEpilogues{"plain", "gelu", "addend"};
+constexpr std::array<std::string_view, 8> kValues{"f16", "int4",      "int4-zero-points", "int8",
+                                                  "fp8", "int8xint8", "fp8xfp8",          "fp8xfp8-fast"};
 constexpr std::array<std::string_view, 2> kOperations{"matmul", "linear"};
 static_assert(static_cast<int>(Operation::matmul) == 0 && static_cast<int>(Operation::linear) == 1);
 
@@ -24,6 +26,8 @@ class Fields {
   Fields(const std::string& line, std::string place) : line_(line), place_(std::move(place)) {}
 
   [[noreturn]] void refuse(std::string_view why) const { detail::fail(Error::Kind::value, place_, ": ", why); }
+
+  [[nodiscard]] bool has_more() const { return !line_.eof(); }
 
   std::string text() {
     std::string field;
@@ -64,7 +68,8 @@ Case read_case(Fields& fields) {
   return {fields.one_of<WeightKind>(kWeights),
           fields.one_of<Operation>(kOperations),
           fields.one_of<EpilogueKind>(kEpilogues),
-          {fields.positive<int>(), fields.positive<int>(), fields.positive<int>()}};
+          {fields.positive<int>(), fields.positive<int>(), fields.positive<int>()},
+          fields.has_more() ? fields.one_of<Values>(kValues) : Values::f16};
 }
 
 }  // namespace
@@ -80,9 +85,10 @@ std::string short_name(const Candidate& candidate) {
 
 std::string text_of(const Case& product) {
   const auto [m, n, k] = product.shape;
-  return detail::concat(kWeights.at(static_cast<int>(product.weight)), ",",
-                        kOperations.at(static_cast<int>(product.operation)), ",",
-                        kEpilogues.at(static_cast<int>(product.epilogue)), ",", m, ",", n, ",", k);
+  return detail::concat(
+      kWeights.at(static_cast<int>(product.weight)), ",", kOperations.at(static_cast<int>(product.operation)), ",",
+      kEpilogues.at(static_cast<int>(product.epilogue)), ",", m, ",", n, ",", k,
+      product.is_quantized() ? detail::concat(",", kValues.at(static_cast<int>(product.values))) : "");
 }
 
 void write_chip(std::ostream& out, const gpu::Chip& chip, const std::string& description) {

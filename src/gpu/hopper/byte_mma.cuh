@@ -1,16 +1,18 @@
 // The MMA policy for int8 x int8 and fp8 x fp8, with `wgmma` or `wgmma.sp` straight from shared memory.
 //
 // The tensor cores keep only about 13 bits of an fp8 sum, and truncate. So with kPromotes each block along K starts
-// from zero, and is then added to a second set of registers in f32. That is also where scales that change along K go.
+// from zero in a spare set of registers, and is then added to the accumulators in f32. That is also where scales that
+// change along K go.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
-#include "gpu/hopper/consumer_work.cuh"
+#include "gpu/hopper/block_scales.cuh"
 
 namespace halftile::gpu::hopper {
 
-template <Formats kFormats, int kKBlocks, bool kPromotes>
+template <Formats kFormats, int kMBlocks, int kKBlocks, bool kPromotes>
 class ByteMma {
   static constexpr bool kSparse = kFormats.a.sparsity == Sparsity::two_of_four;
   static constexpr int kInstructions = kSparse ? 2 : 4;                           ///< For a block.
@@ -18,23 +20,10 @@ class ByteMma {
   static_assert(block_depth(kFormats) == detail::kFp8Block);
 
  public:
-  /// The scales are written into the accumulators, and such a write serialises a loop that leaves a step in flight.
-  static constexpr bool kMayOverlap = false;
+  static constexpr bool kMayOverlap = !kSparse && !kPromotes;
+  static constexpr bool kLooksAhead = false;
 
-  explicit ByteMma(const Problem& problem) : has_block_scales_(has_block_scales(problem.formats())) {
-    if (!has_block_scales_) return;
-    const QuantizedPacking packing(problem.weight());
-    const std::int64_t blocks = ceil_div(problem.k(), detail::kFp8Block);
-    const std::int64_t record = packing.record.bytes() / packing.record.scale_bytes();
-    a_scales_ = {static_cast<const std::byte*>(problem.a.data) + packing.records,
-                 packing.record.scale_dtype,
-                 packing.bands,
-                 blocks,
-                 packing.groups * record,
-                 packing.groups > 1 ? record : 0};
-    b_scales_ = problem.quantization.b_scales;
-    if (b_scales_.rows == 1) b_scales_.row_stride = 0;
-  }
+  explicit ByteMma(const Problem& problem) : block_scales_(problem) {}
 
   struct Operands {
     std::uint64_t a;  ///< Matrix descriptors.
@@ -52,107 +41,107 @@ class ByteMma {
             a_offset + kValueBytes + 4 * warpgroup_thread()};
   }
 
-  struct Cursor {
-    Position corner;
-    int block;  ///< Along K.
-    int skipped_blocks;
-    TokenTable tokens;
-    int buffer;  ///< Which half of the table has the scales. They take turns, so one barrier guards both.
-  };
-
-  template <int kBlockAccumulators>
-  static HALFTILE_DEVICE Cursor start(const ConsumerWork& work) {
+  template <int kBlockAccumulators, class Loop>
+  HALFTILE_DEVICE float start(const ConsumerWork& work, Loop loop) const {
     if constexpr (kPromotes) {
-      unrolled<kBlockAccumulators>([](auto i) { write_accumulator<kBlockAccumulators + decltype(i)::value>(0); });
-    }
-    return {work.corner, work.first_step * kKBlocks, (work.every - 1) * kKBlocks, work.tokens, 0};
-  }
-
-  template <int kMBlocks, int kN, int kBlockAccumulators>
-  HALFTILE_DEVICE void multiply(Cursor& cursor, Operands at, int b_block_bytes, bool accumulate) const {
-    static_assert(kMBlocks == 1, "a consumer takes one band of rows");
-    if constexpr (kPromotes) {
-      HALFTILE_NO_UNROLL
-      for (int block = 0; block < kKBlocks; ++block, ++cursor.block) {
-        const int scales = cursor.tokens.offset + 4 * kN * cursor.buffer;
-        cursor.buffer ^= 1;
-        // Before the instructions, as nothing may come between a sparse one and its wait.
-        if (has_block_scales_) share_scales<kN>(cursor, scales);
-        issue<kN, 1>(at, block, b_block_bytes, never_);
-        wgmma_wait<0>();
-        promote<kN, kBlockAccumulators>(scales);
+      unrolled<kMBlocks * kBlockAccumulators>([](auto i) { write_accumulator<decltype(i)::value>(0); });
+      if (block_scales_.exist()) {
+        loop(block_scales_.start<2 * kBlockAccumulators, kKBlocks>(work));
+        return 1;
       }
-      cursor.block += cursor.skipped_blocks;
+    }
+    loop(NoBlockScales{});
+    return 1;
+  }
+
+  template <int kN, int kBlockAccumulators, class Scales>
+  HALFTILE_DEVICE void multiply(Scales& scales, Operands at, int b_block_bytes, bool accumulate) const {
+    if constexpr (kPromotes) {
+      constexpr int kSpare = kMBlocks * kBlockAccumulators;
+      // These pairs of scales are read while the first band multiplies, and serve all bands.
+      constexpr int kKept = std::min(kN / 8, 16 / kMBlocks);
+      float2 kept[kKept];
+      unrolled<kKBlocks * kMBlocks>([&](auto index) {
+        constexpr int kBand = decltype(index)::value % kMBlocks;
+        const auto metadata = load_metadata<1>(at, kBand * kKBlocks + index / kMBlocks);
+        wgmma_fence();
+        issue<kN, kSpare>(at, kBand, index / kMBlocks, b_block_bytes, metadata.items, zero_ != 0);
+        wgmma_commit();
+        if constexpr (kBand == 0) {
+          scales.next_block(index / kMBlocks + 1 == kKBlocks);
+          HALFTILE_UNROLL
+          for (int i = 0; i < kKept; ++i) kept[i] = scales.own_pair(8 * i);
+        }
+        wgmma_wait<0>();
+        HALFTILE_UNROLL
+        for (int i = 0; kSparse && i < kInstructions; ++i) hold_metadata(metadata.items[i], zero_);
+        promote<kN, kSpare, kBand * kBlockAccumulators>(
+            [&](int i) { return i < kKept ? kept[i] : scales.own_pair(8 * i); });
+      });
     } else {
-      issue<kN, kKBlocks>(at, 0, b_block_bytes, accumulate);
+      const auto metadata = load_metadata<kMBlocks * kKBlocks>(at, 0);
+      wgmma_fence();
+      unrolled<kMBlocks * kKBlocks>([&](auto index) {
+        constexpr int kBand = decltype(index)::value / kKBlocks;
+        issue<kN, kBand * kBlockAccumulators>(at, kBand, index % kKBlocks, b_block_bytes,
+                                              metadata.items + index * kInstructions,
+                                              accumulate || index % kKBlocks > 0);
+      });
+      wgmma_commit();
     }
   }
 
-  /// Leaves the sums where the other policies do.
-  template <int kBlockAccumulators>
-  static HALFTILE_DEVICE void finish() {
-    if constexpr (kPromotes) {
-      unrolled<kBlockAccumulators>([](auto i) {
-        write_accumulator<decltype(i)::value>(read_accumulator<kBlockAccumulators + decltype(i)::value>());
-      });
-    }
+  template <int kPending, class Scales>
+  static HALFTILE_DEVICE void wait(const Scales& /*scales*/) {
+    if constexpr (!kPromotes) wgmma_wait<kPending>();
   }
 
  private:
-  /// kBlocks blocks from `first`, as one `wgmma` group.
-  template <int kN, int kBlocks>
-  static HALFTILE_DEVICE void issue(Operands at, int first, int b_block_bytes, bool accumulate) {
-    const auto a_distance = [&](int index) { return (first * kInstructions + index) * kInstructionBytes; };
-    std::uint32_t metadata[kBlocks * kInstructions] = {};
+  template <int kBlocks>
+  struct Metadata {
+    std::uint32_t items[kBlocks * kInstructions];
+  };
+
+  /// A stage's blocks go along K, and then on to the next band.
+  template <int kBlocks>
+  static HALFTILE_DEVICE Metadata<kBlocks> load_metadata(Operands at, int first) {
+    Metadata<kBlocks> metadata{};
     HALFTILE_UNROLL
     for (int i = 0; kSparse && i < kBlocks * kInstructions; ++i) {
-      metadata[i] = kernel::load_shared<std::uint32_t>(at.metadata + a_distance(i));
+      metadata.items[i] =
+          kernel::load_shared<std::uint32_t>(at.metadata + (first * kInstructions + i) * kInstructionBytes);
     }
-    wgmma_fence();
+    return metadata;
+  }
+
+  /// One block, into the accumulators from kFirst.
+  template <int kN, int kFirst>
+  static HALFTILE_DEVICE void issue(Operands at, int band, int block, int b_block_bytes, const std::uint32_t* metadata,
+                                    bool accumulate) {
     HALFTILE_UNROLL
-    for (int i = 0; i < kBlocks * kInstructions; ++i) {
-      const int b_distance =
-          (first + i / kInstructions) * b_block_bytes + i % kInstructions * (kLineBytes / kInstructions);
-      wgmma_bytes<kFormats.a.element == DType::int8, kN, kSparse>(advance_descriptor(at.a, a_distance(i)),
-                                                                  advance_descriptor(at.b, b_distance), metadata[i],
-                                                                  accumulate || i > 0);
+    for (int i = 0; i < kInstructions; ++i) {
+      wgmma_bytes<kFormats.a.element == DType::int8, kN, kFirst, kSparse>(
+          advance_descriptor(at.a, ((band * kKBlocks + block) * kInstructions + i) * kInstructionBytes),
+          advance_descriptor(at.b, block * b_block_bytes + i * (kLineBytes / kInstructions)), metadata[i],
+          accumulate || i > 0);
     }
-    wgmma_commit();
   }
 
-  /// Puts each token's scale for this block, times the band's, in the table. What lies outside takes the last.
-  template <int kN>
-  HALFTILE_DEVICE void share_scales(const Cursor& cursor, int scales) const {
-    const int block = min(cursor.block, static_cast<int>(a_scales_.cols) - 1);
-    const int band = min(cursor.corner.row / kBlockRows, static_cast<int>(a_scales_.rows) - 1);
-    const float of_band = kernel::load_float(a_scales_, band, block);
-    HALFTILE_NO_UNROLL
-    for (int col = warpgroup_thread(); col < kN; col += kWarpgroupThreads) {
-      const int token = min(cursor.corner.col + col, static_cast<int>(b_scales_.cols) - 1);
-      kernel::store_shared(scales + 4 * col, of_band * kernel::load_float(b_scales_, block, token));
-    }
-    cursor.tokens.barrier();
-  }
-
-  template <int kN, int kSums>
-  HALFTILE_DEVICE void promote(int scales) const {
-    const auto add = [](auto index, float scale) {
-      constexpr int kIndex = decltype(index)::value;
-      write_accumulator<kSums + kIndex>(fmaf(read_accumulator<kIndex>(), scale, read_accumulator<kSums + kIndex>()));
-    };
-    if (!has_block_scales_) return unrolled<kN / 2>([&](auto i) { add(i, 1); });
+  template <int kN, int kFrom, int kTo, class Pair>
+  static HALFTILE_DEVICE void promote(Pair pair_of_scales) {
     float2 pair;
-    unrolled<kN / 2>([&](auto i) {
-      if (i % 4 == 0) pair = kernel::load_shared<float2>(scales + 4 * (accumulator_col() + 2 * i));
-      add(i, i % 2 == 0 ? pair.x : pair.y);
+    unrolled<kN / 2>([&](auto index) {
+      constexpr int kIndex = decltype(index)::value;
+      if (kIndex % 4 == 0) pair = pair_of_scales(kIndex / 4);
+      const float scale = kIndex % 2 == 0 ? pair.x : pair.y;
+      write_accumulator<kTo + kIndex>(
+          fmaf(read_accumulator<kFrom + kIndex>(), scale, read_accumulator<kTo + kIndex>()));
     });
   }
 
-  /// If ptxas knows that a block's first instruction never accumulates, it serialises them all (C7511).
-  bool never_ = false;
-  bool has_block_scales_;
-  ConstMatrixView a_scales_;  ///< Bands x blocks, and 1 where the rows have scales of their own.
-  ConstMatrixView b_scales_;  ///< Blocks x tokens.
+  /// Not a constant: if ptxas knows that a block's first instruction never accumulates, it serialises them all (C7511).
+  std::uint32_t zero_ = 0;
+  BlockScales block_scales_;
 };
 
 }  // namespace halftile::gpu::hopper

@@ -21,17 +21,14 @@ bool fits_tensor_maps(const Problem& problem) {
          ceil_div(problem.m(), kBlockRows) * ceil_div(problem.n(), 8) <= kMaxSide;
 }
 
-/// Whether the variant, which has the problem's formats, is the one for its result and its sums.
+/// Whether the variant, which has the problem's formats, is one for its scales, its result and its sums.
 bool is_variant_for(const Problem& problem, const Variant& variant) {
+  // The tallest tiles have no main loop for short groups.
+  if (expands_a(variant.formats) && variant.rows == 256) return has_groups_of_multiples(problem, CodeBlock::kSide);
   if (!variant.formats.b.is_quantized()) return true;
   if (problem.d.dtype == DType::i32) return false;
   if (problem.b.dtype == DType::int8 && problem.k() > detail::kMaxInt8Depth) return false;
   return (problem.d.dtype == DType::bf16) == (variant.result == DType::bf16);
-}
-
-bool must_promote(const Problem& problem) {
-  return problem.b.dtype == DType::fp8 &&
-         (!problem.quantization.fast_accumulation || has_block_scales(problem.formats()));
 }
 
 /// Calls `body` with each width that is the narrowest for its number of tiles. Those of an N-major B come also rounded
@@ -41,8 +38,9 @@ void for_each_width(const Problem& problem, const Variant& variant, int least, B
   const std::int64_t n = problem.n();
   const int step = variant.col_step;
   const int sector = 32 / size_of(problem.b.dtype);
-  const auto is_narrowest = [&](int cols) { return cols == step || ceil_div(n, cols) != ceil_div(n, cols - step); };
-  for (int cols = step; cols <= variant.max_cols && cols - step < n; cols += step) {
+  const int first = round_up(variant.min_cols, step);
+  const auto is_narrowest = [&](int cols) { return cols == first || ceil_div(n, cols) != ceil_div(n, cols - step); };
+  for (int cols = first; cols <= variant.max_cols && cols - step < n; cols += step) {
     const bool rounds_up = variant.formats.b.layout == Layout::mn_major && step < sector && cols % sector == 0 &&
                            is_narrowest(cols - step);
     if ((is_narrowest(cols) || rounds_up) && (cols >= least || cols >= n)) body(cols);
@@ -68,7 +66,7 @@ void for_each_cluster_shape(const Chip& chip, const Problem& problem, int rows, 
 int tiled_stages(const Problem& problem, Config config, bool stores_by_tma) {
   const Formats formats = problem.formats();
   const int room = tiled::room(problem, config) - tiled::consumers(config.rows) * tiled::kMinBoxes * tiled::kBoxBytes;
-  config.stages = std::min(kMaxStages, room / stage_bytes(formats, config.rows, config.cols, 1));
+  config.stages = std::min(kMaxStages, room / stage_bytes(problem, config.rows, config.cols, 1));
   for (; stores_by_tma; --config.stages) {
     const int reused = tiled::EpilogueBuffers(problem, config).reused_stages;
     if (reused == 0 || ceil_div(problem.k(), block_depth(formats)) + reused >= config.stages) break;
@@ -83,7 +81,7 @@ constexpr int kMaxStreamingTiles = 1 << 16;
 /// need an even number.
 int streaming_stages(const Chip& chip, const Problem& problem, const Config& config) {
   const Formats formats = problem.formats();
-  const int bytes = stage_bytes(formats, config.rows, config.cols, streaming::k_blocks(formats));
+  const int bytes = stage_bytes(problem, config.rows, config.cols, streaming::k_blocks(formats, config.cols));
   const int room = chip.shared_bytes_per_processor / config.blocks_per_processor - 1024;  // The driver keeps 1 KB.
   const streaming::Reduction reduction(config.rows, config.cols, config.splits);
   // With two, a consumer that takes turns has one stage, and waits for each refill. The model misses that for codes.
@@ -99,9 +97,11 @@ void visit_streaming(const Chip& chip, const Problem& problem, Config config, co
   if (chip.active_clusters(config.cluster_blocks()) == 0) return;
   const int waves = waves_of(chip, problem, config);
   if (config.cluster_blocks() > 1 && waves > 2) return;
+  // The narrow tiles of a quantised product may also leave half of an SM to the next kernel, to prefetch from.
+  const bool is_wide = config.cols > streaming::kNarrowCols;
+  const int most = problem.formats().a.is_quantized() ? (is_wide ? 1 : 2) : std::min(waves, 2);
   int visited_stages = 0;
-  for (config.blocks_per_processor = std::min(waves, 2); config.blocks_per_processor > 0;
-       --config.blocks_per_processor) {
+  for (config.blocks_per_processor = most; config.blocks_per_processor > 0; --config.blocks_per_processor) {
     config.stages = streaming_stages(chip, problem, config);
     if (config.stages != std::exchange(visited_stages, config.stages)) visit(config);
   }
@@ -128,7 +128,8 @@ void tiled_candidates(const Chip& chip, const Problem& problem, const Variant& v
 
 void streaming_candidates(const Chip& chip, const Problem& problem, const Variant& variant, const VisitConfig& visit) {
   if (!fits_tensor_maps(problem) || !is_variant_for(problem, variant)) return;
-  const std::int64_t steps = ceil_div(problem.k(), streaming::k_blocks(variant.formats) * block_depth(variant.formats));
+  const int step_depth = streaming::k_blocks(variant.formats, variant.max_cols) * block_depth(variant.formats);
+  const std::int64_t steps = ceil_div(problem.k(), step_depth);
   const auto narrowest = static_cast<int>(std::min<std::int64_t>(32, problem.n() / 4));
   for (const int rows : {variant.rows / 2, variant.rows}) {
     for_each_width(problem, variant, narrowest, [&](int cols) {

@@ -2,10 +2,8 @@
 // records of the groups that they lie in. Like a 2:4 A, these need no tensor map.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <variant>
 
 #include "gpu/hopper/device.cuh"
@@ -17,7 +15,6 @@ class CodeLoader {
   static constexpr int kDepth = kKBlocks * block_depth(kFormats);
   static constexpr int kBlocks = kDepth / CodeBlock::kSide;
   static constexpr int kBlockBytes = code_block(kFormats.a).bytes();
-  static constexpr int kBandBytes = kKBlocks * a_block_bytes(kFormats);
   static constexpr bool kLoadsRecords = expands_a(kFormats);
   static_assert(kDepth / 32 <= QuantizedPacking::kRecordsAtOnce);
 
@@ -25,13 +22,18 @@ class CodeLoader {
   using Maps = std::monostate;
 
   CodeLoader(const Problem& problem, const Config& config)
-      : CodeLoader(static_cast<const std::byte*>(problem.a.data), QuantizedPacking(problem.weight()), config) {}
+      : CodeLoader(problem, QuantizedPacking(problem.weight()), config) {}
 
   [[nodiscard]] Maps make_maps(const ConstMatrixView& /*a*/) const { return {}; }
   HALFTILE_DEVICE void prefetch(const Maps& /*maps*/) const {}
   [[nodiscard]] HALFTILE_DEVICE int absent_bytes(int /*first*/, int /*count*/) const { return 0; }
   /// Of a stage: its padding, and the room for records that these groups do not need.
   [[nodiscard]] HALFTILE_DEVICE int unused_bytes() const { return unused_bytes_; }
+
+  [[nodiscard]] HALFTILE_DEVICE int band_bytes() const {
+    constexpr int kUsual = kKBlocks * a_block_bytes(kFormats);
+    return kKBlocks == 1 || !kLoadsRecords ? kUsual : kBlocks * kBlockBytes + loaded_record_bytes_;
+  }
 
   /// It only adds from step to step. The producer is one warp, and each instruction of its loop takes some ten cycles.
   template <int kMBlocks>
@@ -46,7 +48,7 @@ class CodeLoader {
     HALFTILE_DEVICE void load(int stage, int /*k*/, Mbarrier landed, LoadOptions options) const {
       const auto for_each_band = [&](auto body) {
         HALFTILE_UNROLL
-        for (int i = 0; i < kMBlocks; ++i) body(i, stage + offset + i * kBandBytes);
+        for (int i = 0; i < kMBlocks; ++i) body(i, stage + offset + i * loader.band_bytes());
       };
       if (kBlocks == 1 || blocks_left >= kBlocks) {
         for_each_band([&](int i, int to) { tma_load_bytes(to, blocks[i], kBlocks * kBlockBytes, landed, options); });
@@ -60,10 +62,19 @@ class CodeLoader {
           });
         }
       }
-      if constexpr (kLoadsRecords) {
+      if (kLoadsRecords && (kFormats.a.element == DType::int4 || loader.loaded_record_bytes_ != 0)) {
         for_each_band([&](int i, int to) {
           tma_load_bytes(to + kBlocks * kBlockBytes, records[i], loader.loaded_record_bytes_, landed, options);
         });
+      }
+    }
+
+    /// Brings the next steps into L2.
+    HALFTILE_DEVICE void prefetch(int steps) const {
+      HALFTILE_UNROLL
+      for (int i = 0; i < kMBlocks; ++i) {
+        if (loader.loaded_record_bytes_ != 0) tma_prefetch_bytes(records[i], steps * loader.loaded_record_bytes_);
+        tma_prefetch_bytes(blocks[i], min(steps * kBlocks, blocks_left) * kBlockBytes);
       }
     }
 
@@ -80,6 +91,14 @@ class CodeLoader {
       }
     }
   };
+
+  /// Brings into L2 what the consumers of some bands read from global memory.
+  HALFTILE_DEVICE void prefetch_rows(int row, int bands) const {
+    constexpr int kBytes = kBlockRows * sizeof(float);
+    const unsigned band = min(static_cast<unsigned>(row) / kBlockRows, last_band_);
+    tma_prefetch_bytes(row_scales_ + std::uint64_t{band} * kBytes, min(bands, last_band_ + 1 - band) * kBytes);
+    tma_prefetch_bytes(records_ - 16, 16);
+  }
 
   /// Rows past the end take the last band again, as their results are never stored.
   template <int kMBlocks, bool /*kMayMulticast*/>
@@ -98,9 +117,10 @@ class CodeLoader {
   }
 
  private:
-  CodeLoader(const std::byte* data, const QuantizedPacking& packing, const Config& config)
-      : blocks_(data + packing.blocks),
-        records_(data + packing.records),
+  CodeLoader(const Problem& problem, const QuantizedPacking& packing, const Config& config)
+      : row_scales_(static_cast<const std::byte*>(problem.a.data)),
+        blocks_(row_scales_ + packing.blocks),
+        records_(row_scales_ + packing.records),
         blocks_across_(static_cast<unsigned>(packing.blocks_across)),
         groups_(static_cast<unsigned>(packing.groups)),
         last_band_(static_cast<unsigned>(packing.bands - 1)),
@@ -108,19 +128,12 @@ class CodeLoader {
         record_bytes_(packing.record.bytes()),
         step_record_bytes_(group_cols_.quotient(kDepth) * record_bytes_),
         step_remainder_(group_cols_.remainder(kDepth)),
-        loaded_record_bytes_(kLoadsRecords ? records_in_a_stage(packing) * record_bytes_ : 0),
-        unused_bytes_(stage_bytes(kFormats, config.rows, config.cols, kKBlocks) -
+        loaded_record_bytes_(loaded_record_bytes(problem, kKBlocks)),
+        unused_bytes_(stage_bytes(problem, config.rows, config.cols, kKBlocks) -
                       kKBlocks * b_block_bytes(kFormats.b, config.cols) -
                       config.rows / kBlockRows * (kBlocks * kBlockBytes + loaded_record_bytes_)) {}
 
-  /// The most groups that one stage meets.
-  static int records_in_a_stage(const QuantizedPacking& packing) {
-    const auto length = static_cast<int>(packing.group_cols);
-    const int latest_start = length - std::gcd(length, kDepth);
-    return static_cast<int>(
-        std::min<std::int64_t>(ceil_div(std::int64_t{latest_start} + kDepth, length), packing.groups));
-  }
-
+  const std::byte* row_scales_;
   const std::byte* blocks_;
   const std::byte* records_;
   unsigned blocks_across_;

@@ -133,6 +133,44 @@ struct Coefficients {
   double shared_byte_energy = 6.59e-06;
   double l2_byte_energy = 7.61e-06;
   double dram_byte_energy = 1.31e-07;
+
+  // Quantised products. These alone are fitted to their timings, and come last.
+
+  /// For each column of a block of rows in one step, with A in registers,
+  double expanded_mma = 0.00113;
+  double expanded_sparse_mma = 0.00068;
+  /// and with 8-bit operands.
+  double byte_mma = 0.00105;
+  double sparse_byte_mma = 0.00062;
+  /// Added if the sums are promoted.
+  double promoted_column = 0.0001;
+  /// To issue one `wgmma` and expand its codes.
+  double expansion = 0.0135;
+  double byte_expansion_factor = 1.3;
+  double other_scales_factor = 1.4;
+  /// What a step issues besides, for each block of rows.
+  double tiled_issue = 0.04;
+  double streaming_issue = 0.02;
+  /// The share of the issuing that the tensor cores wait for.
+  double exposed_issue = 0.2;
+  /// The same for a step of 8-bit operands, in microseconds.
+  double byte_pause = 0.02;
+  double quantized_shared_factor = 0.8;
+  double quantized_link_factor = 1;
+  double quantized_refill_factor = 1;
+  double quantized_box_factor = 1;
+  /// On the main loop, if B is multicast.
+  double quantized_multicast_factor = 1.02;
+  /// If the stages leave room for a second block that never comes.
+  double half_empty_factor = 1.05;
+  double quantized_tiled_launch = 2.5;
+  double quantized_streaming_launch = 1.8;
+  /// Of the narrow tiles, which prefetch.
+  double prefetching_launch = 1.3;
+  double quantized_next_factor = 1;
+  /// On the streaming epilogue, if it scales the sums in shared memory.
+  double buffer_scales_factor = 1.5;
+  double quantized_energy_factor = 1;
 };
 
 }  // namespace halftile::gpu::hopper

@@ -14,8 +14,10 @@ struct TokenTable {
   HALFTILE_DEVICE void barrier() const { named_barrier(kFirstBarrier + consumer, kWarpgroupThreads); }
 };
 
-/// The first of a thread's two rows of accumulators, within its warpgroup's 64. The other is 8 below.
-HALFTILE_DEVICE int accumulator_row() { return warpgroup_thread() / 32 * kFragmentRows + lane_index() / 4; }
+/// A thread's i-th row of accumulators, from its warpgroup's first. It has two in each block of rows.
+HALFTILE_DEVICE int accumulator_row(int i = 0) {
+  return warpgroup_thread() / 32 * kFragmentRows + lane_index() / 4 + i / 2 * kBlockRows + i % 2 * 8;
+}
 
 /// The first of its two columns in every 8.
 HALFTILE_DEVICE int accumulator_col() { return 2 * (lane_index() % 4); }

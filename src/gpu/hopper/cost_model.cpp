@@ -58,7 +58,7 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
   const Formats formats = problem.formats();
   const ClusterGrid clusters(problem, config);
   const int waves = waves_of(chip, problem, config);
-  const int k_blocks = is_tiled ? 1 : streaming::k_blocks(formats);
+  const int k_blocks = is_tiled ? 1 : streaming::k_blocks(formats, config.cols);
   const int depth = block_depth(formats);
   const OperandLoads a = loads_of_a(problem, config, clusters);
   const OperandLoads b = loads_of_b(problem, config, clusters);
@@ -69,25 +69,28 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
       static_cast<double>(ceil_div(problem.k(), depth)) * count * config.multicast.count() / chip.processors;
   const double covered_cols = static_cast<double>(clusters.across) * config.multicast.across * config.cols;
   const Activation activation = problem.epilogue.activation;
-  return {.is_tiled = is_tiled,
-          .formats = formats,
-          .config = config,
-          .a = a,
-          .b = b,
-          .boxes = a_boxes + b_boxes,
-          .waves = waves,
-          .rounds = ceil_div(waves, config.blocks_per_processor),
-          .steps_in_flight = config.stages * k_blocks,
-          .block_steps = static_cast<double>(round_up(ceil_div(problem.k(), depth * config.splits), k_blocks)),
-          .mean_steps = mean_steps,
-          .gpc_steps = mean_steps * (waves > 1 ? 1 : std::ceil(count / kGpcs) * kGpcs / count),
-          .accumulators = config.rows * config.cols * static_cast<double>(problem.n()) / covered_cols,
-          .idle_share = std::max(0.0, 1 - count * config.cluster_blocks() / waves / chip.processors),
-          .bare_read = (a.all_bytes + b.all_bytes) / chip.memory_bytes_per_microsecond,
-          .leaves_free_sms = 2 * clusters.count() <= chip.active_clusters(config.cluster_blocks()),
-          .has_aligned_result = aligned_result(problem).has_value(),
-          .splits_result_lines = problem.d.col_stride == 1 && config.cols % tiled::kBoxCols != 0,
-          .has_smooth_activation = activation != Activation::none && activation != Activation::relu};
+  return {
+      .is_tiled = is_tiled,
+      .formats = formats,
+      .config = config,
+      .a = a,
+      .b = b,
+      .boxes = a_boxes + b_boxes,
+      .waves = waves,
+      .rounds = ceil_div(waves, config.blocks_per_processor),
+      .steps_in_flight = config.stages * k_blocks,
+      .block_steps = static_cast<double>(round_up(ceil_div(problem.k(), depth * config.splits), k_blocks)),
+      .mean_steps = mean_steps,
+      .gpc_steps = mean_steps * (waves > 1 ? 1 : std::ceil(count / kGpcs) * kGpcs / count),
+      .accumulators = config.rows * config.cols * static_cast<double>(problem.n()) / covered_cols,
+      .idle_share = std::max(0.0, 1 - count * config.cluster_blocks() / waves / chip.processors),
+      .bare_read = (a.all_bytes + b.all_bytes) / chip.memory_bytes_per_microsecond,
+      .leaves_free_sms = 2 * clusters.count() <= chip.active_clusters(config.cluster_blocks()),
+      .has_aligned_result = aligned_result(problem).has_value(),
+      .splits_result_lines = problem.d.col_stride == 1 && config.cols % tiled::kBoxCols != 0,
+      .has_smooth_activation = activation != Activation::none && activation != Activation::relu,
+      .promotes = is_tiled ? must_promote(problem) : formats.b.element == DType::fp8,
+      .has_other_scales = expands_a(formats) && !(has_usual_scales(problem) && has_groups_of_multiples(problem, 128))};
 }
 
 /// A maximum with a rounded corner, as limits that are close to each other overlap imperfectly.
@@ -104,9 +107,18 @@ double slowest(std::initializer_list<double> times) {
 class Terms {
  public:
   Terms(const Coefficients& price, const Work& work)
-      : price_(price), work_(work), config_(work.config), is_short_(work.config.rows == kBlockRows) {}
+      : price_(price),
+        work_(work),
+        config_(work.config),
+        is_quantized_(work.formats.a.is_quantized()),
+        is_short_(work.config.rows == kBlockRows) {}
 
   [[nodiscard]] double launch() const {
+    if (is_quantized_) {
+      const bool prefetches = config_.cols <= streaming::kNarrowCols;
+      const double streaming = prefetches ? price_.prefetching_launch : price_.quantized_streaming_launch;
+      return work_.is_tiled ? price_.quantized_tiled_launch : streaming;
+    }
     if (work_.is_tiled) return has_column_major_a() ? price_.column_major_tiled_launch : price_.tiled_launch;
     const bool waits = config_.cluster_blocks() > 1 && !work_.leaves_free_sms;
     return (waits ? price_.cluster_streaming_launch : price_.streaming_launch) *
@@ -114,7 +126,9 @@ class Terms {
   }
 
   [[nodiscard]] double main_loop() const {
-    return slowest({busiest_processor(), whole_chip()}) + stalls() * work_.bare_read;
+    const double factor = (config_.multicast.count() > 1 ? if_quantized(price_.quantized_multicast_factor) : 1) *
+                          (config_.blocks_per_processor > work_.waves ? price_.half_empty_factor : 1);
+    return factor * slowest({busiest_processor(), whole_chip()}) + stalls() * work_.bare_read;
   }
 
   /// Of one tile.
@@ -131,10 +145,17 @@ class Terms {
     const double element = unaligned + (work_.has_smooth_activation ? price_.activation_element : 0);
     const double split_k = is_short_ ? price_.short_split_k_column : price_.split_k_column;
     const double reduction = config_.splits == 1 ? 0 : split_k * config_.splits;
-    return config_.cols * (config_.rows * (accumulator + element / config_.splits) + reduction);
+    const double factor = work_.formats.b.is_quantized() ? price_.buffer_scales_factor : 1;
+    return factor * config_.cols * (config_.rows * (accumulator + element / config_.splits) + reduction);
+  }
+
+  /// From one tile or block on an SM to the next.
+  [[nodiscard]] double next_round() const {
+    return if_quantized(price_.quantized_next_factor) * (work_.is_tiled ? price_.next_tile : price_.next_block);
   }
 
  private:
+  [[nodiscard]] double if_quantized(double factor) const { return is_quantized_ ? factor : 1; }
   [[nodiscard]] bool has_column_major_a() const { return work_.formats.a.layout == Layout::mn_major; }
 
   /// For each row, beyond the one that an aligned row takes.
@@ -152,20 +173,27 @@ class Terms {
     return loads.step_bytes * (1 + price_.received_per_extra_request * extra_requests(loads));
   }
 
-  /// For one step of one block of rows. An SM's consumers take turns at the tensor cores, and expand codes in between.
-  /// The sweep has no quantised products, so these cycles are set by hand from the benchmark's `--sweep`.
-  [[nodiscard]] int expanding_cycles() const {
-    const int instructions = work_.formats.a.sparsity == Sparsity::dense ? 4 : 2;
-    const int multiplying = instructions * std::max(config_.cols / 2, 16);
-    const int issuing = 30 + 25 * instructions;
-    const int between = (work_.is_tiled ? 350 : 100) + 40 * instructions;
-    return std::max({multiplying, issuing, (multiplying + between) / (2 * config_.blocks_per_processor)});
+  /// For one step of one block of rows. Expanding codes takes the issue slots that `wgmma` needs too.
+  [[nodiscard]] double quantized_block() const {
+    const bool is_dense = work_.formats.a.sparsity == Sparsity::dense;
+    if (!expands_a(work_.formats)) {
+      // A narrow instruction is bound by reading A from shared memory.
+      const double mma = is_dense ? price_.byte_mma * std::max(config_.cols, config_.cols / 2 + 32)
+                                  : price_.sparse_byte_mma * (config_.cols + 32);
+      return mma + (work_.promotes ? price_.promoted_column * config_.cols : 0) + price_.byte_pause;
+    }
+    const double expansion = price_.expansion * (work_.has_other_scales ? price_.other_scales_factor : 1) *
+                             (work_.formats.a.element == DType::int4 ? 1 : price_.byte_expansion_factor);
+    const double issue =
+        (is_dense ? 4 : 2) * expansion + (work_.is_tiled ? price_.tiled_issue : price_.streaming_issue);
+    const double mma = (is_dense ? price_.expanded_mma : price_.expanded_sparse_mma) * config_.cols;
+    return slowest({issue, mma + price_.exposed_issue * issue});
   }
 
   /// For one step. A narrow instruction is bound by reading A from shared memory.
   [[nodiscard]] double tensor_cores() const {
     const int cols = config_.cols;
-    if (expands_a(work_.formats)) return price_.dense_mma * expanding_cycles() * config_.rows / kBlockRows;
+    if (is_quantized_) return quantized_block() * config_.rows / kBlockRows;
     if (work_.formats.a.sparsity == Sparsity::dense) {
       return price_.dense_mma * std::max(2 * cols, cols + 64) * config_.rows / kBlockRows + price_.dense_pause;
     }
@@ -177,7 +205,8 @@ class Terms {
   [[nodiscard]] double tma() const {
     const double streaming_box = (is_short_ ? price_.short_streaming_box : price_.streaming_box) *
                                  (config_.blocks_per_processor > 1 ? price_.two_blocks_box_factor : 1);
-    return price_.tma_byte * requested_bytes() + (work_.is_tiled ? price_.tiled_box : streaming_box) * work_.boxes;
+    return price_.tma_byte * requested_bytes() + if_quantized(price_.quantized_box_factor) *
+                                                     (work_.is_tiled ? price_.tiled_box : streaming_box) * work_.boxes;
   }
 
   /// For one step. Both operands are written once, and each block of A's rows reads all of B.
@@ -185,7 +214,8 @@ class Terms {
     const double byte = work_.is_tiled && is_short_ ? price_.short_tiled_shared_byte : price_.shared_byte;
     const double read = work_.a.step_bytes + kLineBytes * config_.cols * (1.0 * config_.rows / kBlockRows);
     const double written = work_.a.step_bytes + work_.b.step_bytes;
-    return byte * (has_column_major_a() ? price_.column_major_shared_factor : 1) *
+    return byte * if_quantized(price_.quantized_shared_factor) *
+           (has_column_major_a() ? price_.column_major_shared_factor : 1) *
            (read + price_.shared_write_factor * written);
   }
 
@@ -193,7 +223,8 @@ class Terms {
   [[nodiscard]] double busiest_processor() const {
     const double multiply = tensor_cores();
     const double link = price_.received_byte * (received_bytes(work_.a) + received_bytes(work_.b));
-    const double refill = (price_.stage_latency + price_.stage_held_steps * multiply) / work_.steps_in_flight;
+    const double refill = if_quantized(price_.quantized_refill_factor) *
+                          (price_.stage_latency + price_.stage_held_steps * multiply) / work_.steps_in_flight;
     return work_.block_steps *
            slowest({work_.waves * slowest({multiply, tma(), link, shared_memory()}), work_.rounds * refill});
   }
@@ -210,7 +241,8 @@ class Terms {
   [[nodiscard]] double gpc_link(const OperandLoads& loads) const {
     const double share = loads.all_bytes / (work_.a.all_bytes + work_.b.all_bytes);
     const double if_large = (price_.large_operand_byte + (loads.readers - 1) * reread_byte()) / loads.readers;
-    return loads.fetched() * std::lerp(price_.small_operand_byte, if_large, share);
+    return if_quantized(price_.quantized_link_factor) * loads.fetched() *
+           std::lerp(price_.small_operand_byte, if_large, share);
   }
 
   /// The limits that SMs share: DRAM, and the requests and bytes that the busiest GPC's link can carry.
@@ -234,6 +266,7 @@ class Terms {
   const Coefficients& price_;
   const Work& work_;
   const Config& config_;
+  bool is_quantized_;
   bool is_short_;  ///< Whether a tile has one block of rows.
 };
 
@@ -251,12 +284,12 @@ Work streaming_work(const Chip& chip, const Problem& problem, const Config& conf
 
 double unthrottled(const Coefficients& price, const Work& work) {
   const Terms terms(price, work);
-  const double next_round = work.is_tiled ? price.next_tile : price.next_block;
-  return terms.launch() + terms.main_loop() + work.waves * terms.epilogue() + (work.rounds - 1) * next_round;
+  return terms.launch() + terms.main_loop() + work.waves * terms.epilogue() + (work.rounds - 1) * terms.next_round();
 }
 
 double throttled(const Coefficients& price, const Work& work, double microseconds) {
-  const double step = price.accumulator_energy * work.accumulators +
+  const double factor = work.formats.a.is_quantized() ? price.quantized_energy_factor : 1;
+  const double step = factor * price.accumulator_energy * work.accumulators +
                       price.shared_byte_energy * (work.a.step_bytes + work.b.step_bytes) +
                       price.l2_byte_energy * (work.a.fetched() + work.b.fetched());
   const double at_the_limit = work.mean_steps * step + price.dram_byte_energy * (work.a.all_bytes + work.b.all_bytes);

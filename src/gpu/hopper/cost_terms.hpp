@@ -41,6 +41,8 @@ struct Work {
   bool has_aligned_result;     ///< See `aligned_result`.
   bool splits_result_lines;    ///< Whether tiles end inside the cache lines of a row-major result.
   bool has_smooth_activation;  ///< One that takes an exponential.
+  bool promotes;               ///< Its fp8 sums.
+  bool has_other_scales;       ///< Than those of the fastest main loop.
 };
 
 Work tiled_work(const Chip& chip, const Problem& problem, const Config& config);

@@ -1,35 +1,45 @@
 // The MMA policy for a quantised A with a 16-bit B. A warpgroup expands its codes into registers, and `wgmma` takes A
-// from there. While one consumer expands, the other's instructions keep the tensor cores busy.
+// from there. A stage is cut into batches of instructions, and each is expanded while the one before is in flight.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
-#include "gpu/hopper/consumer_work.cuh"
-#include "gpu/hopper/expansion.cuh"
+#include "gpu/hopper/groups.cuh"
 
 namespace halftile::gpu::hopper {
 
-template <Formats kFormats, int kKBlocks>
+template <Formats kFormats, int kMBlocks, int kKBlocks>
 class ExpandingMma {
   using T = Element<kFormats.b.element>;
-  using Expand = Expansion<kFormats.a.element, T>;
   static constexpr bool kIsInt4 = kFormats.a.element == DType::int4;
   static constexpr bool kSparse = kFormats.a.sparsity == Sparsity::two_of_four;
   static constexpr int kDepth = kKBlocks * CodeBlock::kSide;
   static constexpr int kBlockBytes = code_bytes(kFormats);
+  static constexpr int kBandBytes = kKBlocks * a_block_bytes(kFormats);
   static constexpr int kValueBytes = code_block(kFormats.a).value_bytes();
-  static constexpr int kInstructions = kSparse ? 2 : 4;  ///< For a block.
-  /// Blocks that are expanded together, and then multiplied as one `wgmma` group. A dense batch is expanded while the
-  /// one before is in flight. A sparse one cannot be, as `wgmma.sp` reads its metadata register after it has issued.
-  static constexpr int kBatch = kSparse ? kKBlocks : 1;
+  static constexpr int kInstructionCols = kSparse ? 32 : 16;
+  static constexpr int kBlockInstructions = CodeBlock::kSide / kInstructionCols;
+  static constexpr int kBandInstructions = kKBlocks * kBlockInstructions;
+  /// There are registers for two batches, and a stage has at least two.
+  static constexpr int kBatch = std::min(kMBlocks * kBandInstructions / 2, 4);
+  static constexpr int kBatches = kMBlocks * kBandInstructions / kBatch;
   /// The usual group, as far as it lies in a stage.
   static constexpr int kLongGroup = std::min(kDepth, 128);
+  using Any = AnyGroups<kFormats.a.element, T, kMBlocks>;
+  using Usual = std::conditional_t<kIsInt4, SymmetricGroups<T, kMBlocks>, NoGroups<kFormats.a.element, T, kMBlocks>>;
 
  public:
+  /// ptxas keeps the A registers of a step in flight for their loop alone, and runs out of them with several loops.
   static constexpr bool kMayOverlap = false;
+  /// So the tiled kernel expands the next step's first batch before it waits. The streaming one would then hold its
+  /// stages too long.
+  static constexpr bool kLooksAhead = kKBlocks == 1;
 
-  explicit ExpandingMma(const Problem& problem) : ExpandingMma(problem, QuantizedPacking(problem.weight())) {}
+  explicit ExpandingMma(const Problem& problem)
+      : layout_(problem),
+        is_usual_(has_usual_scales(problem)),
+        has_short_groups_(!has_groups_of_multiples(problem, kLongGroup)) {}
 
   struct Operands {
     int a;
@@ -44,157 +54,181 @@ class ExpandingMma {
     return {a_offset, describe(b_offset, swizzled_rows())};
   }
 
-  struct Cursor {
-    float row_factors[2];  ///< From a group's scale to what `Expansion` takes.
-    int scales;            ///< Where this thread's are in a record.
-    int zero_points;
-    int k;
-    int k_step;
+  struct Batch {
+    std::uint32_t a[kBatch][4];
+    std::uint32_t metadata[ceil_div(kBatch, 2)];
   };
 
-  template <int kBlockAccumulators>
-  [[nodiscard]] HALFTILE_DEVICE Cursor start(const ConsumerWork& work) const {
-    const int row = accumulator_row();
-    Cursor cursor{{1, 1},
-                  record_.scale_offset(row),
-                  record_.zero_point_offset(row),
-                  work.first_step * kDepth,
-                  work.every * kDepth};
-    if (row_powers_ == nullptr) return cursor;
-    HALFTILE_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const std::uint32_t power = row_powers_[min(work.corner.row + row + 8 * half, last_row_)];
-      cursor.row_factors[half] = __uint_as_float(0x7f000000 - power);  // Its reciprocal.
+  /// For groups that are multiples of kCols.
+  template <class Reader, int kCols>
+  struct Cursor {
+    using Groups = Reader;
+    static constexpr int kGroupCols = kCols;
+
+    Groups groups;
+    int thread;  ///< In the warpgroup.
+    int k;
+    int k_step;
+    GroupPairs group{};
+    Batch batches[2] = {};  ///< The last even and odd one.
+  };
+
+  template <int kBlockAccumulators, class Loop>
+  HALFTILE_DEVICE float start(const ConsumerWork& work, Loop loop) const {
+    const RowFactors<kMBlocks> factors(layout_, work.corner.row);
+    const auto run = [&]<class Groups, int kCols>() HALFTILE_INLINE_LAMBDA {
+      const int thread = opaque(warpgroup_thread());
+      loop(Cursor<Groups, kCols>{Groups(layout_, factors), thread, work.first_step * kDepth, work.every * kDepth});
+      return 1 / Groups::Expansion::kGain;
+    };
+    // The vote tells the compiler that the lanes agree.
+    const bool is_wide = kIsInt4 && kFormats.b.element == DType::f16 && __any_sync(~0U, *layout_.has_wide_rows);
+    const bool is_usual = is_usual_ && !is_wide;
+    if constexpr (kMBlocks == 1 && kFormats.a.element != DType::fp8) {
+      if (has_short_groups_) {
+        // The tiled kernel's wide instructions hide what the general reader costs.
+        if constexpr (kIsInt4 && kKBlocks > 1) {
+          if (is_usual) return run.template operator()<Usual, 32>();
+        }
+        return run.template operator()<Any, 32>();
+      }
     }
-    return cursor;
+    return is_usual ? run.template operator()<Usual, kLongGroup>() : run.template operator()<Any, kLongGroup>();
   }
 
-  template <int kMBlocks, int kN, int kBlockAccumulators>
+  /// Expands a stage's first batch, while the last of the stage before may be in flight.
+  template <class Cursor>
+  HALFTILE_DEVICE void look_ahead(Cursor& cursor, Operands at) const {
+    expand<0>(cursor, at.a, load<0>(cursor, at.a));
+  }
+
+  template <int kN, int kBlockAccumulators, class Cursor>
   HALFTILE_DEVICE void multiply(Cursor& cursor, Operands at, int b_block_bytes, bool accumulate) const {
-    static_assert(kMBlocks == 1, "a consumer expands one band of rows");
-    if (has_short_groups_) {
-      multiply_stage<kN, 32>(cursor, at, b_block_bytes, accumulate);
-    } else {
-      multiply_stage<kN, kLongGroup>(cursor, at, b_block_bytes, accumulate);
+    auto next = kLooksAhead ? Loaded<typename Cursor::Groups>{} : load<0>(cursor, at.a);
+    unrolled<kBatches>([&](auto index) {
+      constexpr int kIndex = decltype(index)::value;
+      const auto loaded = next;
+      const Batch& batch = cursor.batches[kIndex % 2];
+      if constexpr (kIndex + 1 < kBatches) next = load<kIndex + 1>(cursor, at.a);
+      if constexpr (kIndex > 1) {
+        wgmma_wait<1>();
+        hold(batch);
+      }
+      if constexpr (kIndex > 0 || !kLooksAhead) expand<kIndex>(cursor, at.a, loaded);
+      wgmma_fence();
+      unrolled<kBatch>([&](auto j) {
+        constexpr Instruction kAt(kIndex * kBatch + decltype(j)::value);
+        const int distance = kAt.block() * b_block_bytes + kAt.index() * (kLineBytes / kBlockInstructions);
+        wgmma_from_registers<T, kN, kAt.band * kBlockAccumulators, kSparse, kAt.index()>(
+            batch.a[j], advance_descriptor(at.b, distance), batch.metadata[j / 2], accumulate || kAt.col > 0);
+      });
+      wgmma_commit();
+    });
+    if constexpr (kLooksAhead) {
+      wgmma_wait<1>();
+      hold(cursor.batches[0]);
     }
     cursor.k += cursor.k_step;
   }
 
-  template <int kBlockAccumulators>
-  static HALFTILE_DEVICE void finish() {}
+  template <int kPending, class Cursor>
+  HALFTILE_DEVICE void wait(const Cursor& cursor) const {
+    wgmma_wait<kPending>();
+    if constexpr (!kLooksAhead) hold(cursor.batches[0]);
+    hold(cursor.batches[1]);
+  }
 
  private:
-  ExpandingMma(const Problem& problem, const QuantizedPacking& packing)
-      : row_powers_(packing.groups > 1 ? static_cast<const std::uint32_t*>(problem.a.data) : nullptr),
-        last_row_(static_cast<int>(problem.m() - 1)),
-        last_group_(static_cast<unsigned>(packing.groups - 1)),
-        group_cols_(static_cast<unsigned>(packing.group_cols)),
-        has_short_groups_(packing.groups > 1 && packing.group_cols % kLongGroup != 0),
-        record_(packing.record),
-        record_bytes_(record_.bytes()) {
-    for (int half = 0; half < 2; ++half) {
-      const bool is_wide = record_.scale_dtype == DType::f32;
-      const int first_byte = record_.is_shared ? 0 : half * record_.scale_bytes();
-      scale_bytes_[half] = is_wide ? 0x3210 + 0x1111 * first_byte : 0x1044 + 0x1100 * first_byte;
-    }
-  }
+  /// One of a stage, which go along K and then on to the next band.
+  struct Instruction {
+    HALFTILE_DEVICE constexpr explicit Instruction(int number)
+        : band(number / kBandInstructions), col(number % kBandInstructions * kInstructionCols) {}
 
-  /// Without a branch, which would hold up the expansion that waits for it.
-  HALFTILE_DEVICE typename Expand::Group read_group(int record, const Cursor& cursor) const {
-    using kernel::load_shared;
-    const auto low = load_shared<std::uint32_t>(record + cursor.scales);
-    const auto high = record_.scale_dtype == DType::f32 ? load_shared<std::uint32_t>(record + cursor.scales + 4) : 0;
-    const bool has_zero_points = kFormats.a.element != DType::fp8 && record_.zero_points;
-    const char2 zero_points = has_zero_points ? load_shared<char2>(record + cursor.zero_points) : char2{};
-    float scales[2];
-    HALFTILE_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const std::uint32_t bits = permute_bytes(low, high, scale_bytes_[half]);
-      const float scale =
-          record_.scale_dtype == DType::f16 ? kernel::unpack_pair<kernel::Half>(bits, 1) : __uint_as_float(bits);
-      scales[half] = scale * cursor.row_factors[half];
+    [[nodiscard]] HALFTILE_DEVICE constexpr int block() const { return col / CodeBlock::kSide; }
+    [[nodiscard]] HALFTILE_DEVICE constexpr int index() const { return col % CodeBlock::kSide / kInstructionCols; }
+    [[nodiscard]] HALFTILE_DEVICE constexpr int block_offset() const {
+      return band * kBandBytes + block() * kBlockBytes;
     }
-    return Expand::group_of(scales, zero_points);
-  }
 
-  /// Puts a block's codes where their weights will be: for int4, a word for each instruction.
-  static HALFTILE_DEVICE void load_codes(std::uint32_t (&a)[kInstructions][4], std::uint32_t& metadata, int block) {
-    using kernel::load_shared;
-    const int thread = warpgroup_thread();
-    if constexpr (kIsInt4) {
-      struct alignas(4 * kInstructions) Words {
-        std::uint32_t items[kInstructions];
-      };
-      const auto words = load_shared<Words>(block + static_cast<int>(sizeof(Words)) * thread);
-      HALFTILE_UNROLL
-      for (int i = 0; i < 4 * kInstructions; ++i) a[i / 4][i % 4] = words.items[i / 4];
-      if constexpr (kSparse) metadata = load_shared<std::uint32_t>(block + kValueBytes + 4 * thread);
-    } else {
-      constexpr CodeBlock kForm = code_block(kFormats.a);
-      const int first = block + kForm.value_offset(accumulator_row(), accumulator_col());
-      HALFTILE_UNROLL
-      for (int i = 0; i < 4 * kInstructions; ++i) {
-        a[i / 4][i % 4] = load_shared<std::uint16_t>(first + kForm.value_offset(8 * (i % 2), 8 * (i / 2)));
+    int band;
+    int col;
+  };
+
+  template <int kCount>
+  struct alignas(4 * kCount) Words {
+    std::uint32_t items[kCount];
+  };
+
+  /// What is loaded a batch ahead, for each instruction: int4's codes, and the record if a group starts there. 8-bit
+  /// codes would take too many registers.
+  template <class Groups>
+  struct Loaded {
+    Words<kBatch> words;
+    typename Groups::Bits groups[kBatch];
+  };
+
+  template <int kIndex, class Cursor>
+  HALFTILE_DEVICE auto load(const Cursor& cursor, int a) const {
+    constexpr int kAtOnce = std::min(kBatch, kBlockInstructions);
+    Loaded<typename Cursor::Groups> loaded{};
+    unrolled<kBatch>([&](auto j) {
+      constexpr Instruction kAt(kIndex * kBatch + decltype(j)::value);
+      if (kAt.col % Cursor::kGroupCols == 0) {
+        const int records = a + kAt.band * kBandBytes + kKBlocks * kBlockBytes;
+        loaded.groups[j] = cursor.groups.load(records + layout_.record_at(cursor.k, kAt.col), cursor.thread);
       }
-      if constexpr (kSparse) {
-        // The metadata is laid out for 8-bit instructions: a word is 32 columns of one row, not 16 of two.
-        const auto rows = load_shared<uint2>(block + kValueBytes + 4 * (thread & ~1));
-        metadata = permute_bytes(rows.x, rows.y, thread % 2 == 0 ? 0x5410 : 0x7632);
-      }
-    }
-  }
-
-  /// For groups that are multiples of kGroupCols. Past K, the last one goes on.
-  template <int kN, int kGroupCols>
-  HALFTILE_DEVICE void multiply_stage(const Cursor& cursor, Operands at, int b_block_bytes, bool accumulate) const {
-    constexpr int kInstructionCols = CodeBlock::kSide / kInstructions;
-    const unsigned first_group = group_cols_.quotient(cursor.k);
-    const auto group_at = [&](int col) {
-      const unsigned index = col == 0 ? 0 : min(group_cols_.quotient(cursor.k + col), last_group_) - first_group;
-      return read_group(at.a + kKBlocks * kBlockBytes + static_cast<int>(index) * record_bytes_, cursor);
-    };
-    typename Expand::Group group;
-    unrolled<kKBlocks / kBatch>([&](auto batch) {
-      constexpr int kFirst = decltype(batch)::value * kBatch;
-      std::uint32_t a[kBatch][kInstructions][4];
-      std::uint32_t metadata[kBatch] = {};
-      if constexpr (batch > 1) wgmma_wait<1>();  // There are registers for two batches.
-      HALFTILE_UNROLL
-      for (int block = 0; block < kBatch; ++block)
-        load_codes(a[block], metadata[block], at.a + (kFirst + block) * kBlockBytes);
-      HALFTILE_UNROLL
-      for (int index = 0; index < kBatch * kInstructions; ++index) {
-        const int col = kFirst * CodeBlock::kSide + index * kInstructionCols;
-        if (col % kGroupCols == 0) group = group_at(col);
+      if constexpr (kIsInt4 && j % kAtOnce == 0) {
+        const int own = 4 * (kBlockInstructions * cursor.thread + kAt.index());
+        const auto words = kernel::load_shared<Words<kAtOnce>>(a + kAt.block_offset() + own);
         HALFTILE_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          std::uint32_t& weights = a[index / kInstructions][index % kInstructions][i];
-          weights = Expand::expand(weights, i, group);
-          pin(weights);
-        }
+        for (int i = 0; i < kAtOnce; ++i) loaded.words.items[j + i] = words.items[i];
       }
-      wgmma_fence();
-      unrolled<kBatch * kInstructions>([&](auto index) {
-        constexpr int kBlock = decltype(index)::value / kInstructions;
-        constexpr int kIndex = decltype(index)::value % kInstructions;
-        const std::uint64_t b =
-            advance_descriptor(at.b, (kFirst + kBlock) * b_block_bytes + kIndex * (kLineBytes / kInstructions));
-        wgmma_from_registers<T, kN, kSparse, kIndex>(a[kBlock][kIndex], b, metadata[kBlock],
-                                                     accumulate || kFirst + index > 0);
-      });
-      wgmma_commit();
     });
-    wgmma_wait<0>();  // Before the two kinds of stage join, or ptxas serialises them.
+    return loaded;
   }
 
-  const std::uint32_t* row_powers_;  ///< The bits of the row scales, or null if a row has one group.
-  int last_row_;
-  unsigned last_group_;
-  kernel::detail::Divisor group_cols_;
+  template <int kIndex, class Cursor, class Groups>
+  static HALFTILE_DEVICE void expand(Cursor& cursor, int a, const Loaded<Groups>& loaded) {
+    Batch& batch = cursor.batches[kIndex % 2];
+    unrolled<kBatch>([&](auto j) {
+      constexpr Instruction kAt(kIndex * kBatch + decltype(j)::value);
+      if (kSparse && j % 2 == 0) batch.metadata[j / 2] = load_metadata(a + kAt.block_offset(), cursor.thread);
+      if (kAt.col % Cursor::kGroupCols == 0) cursor.group = cursor.groups.decode(loaded.groups[j], kAt.band);
+      HALFTILE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const std::uint32_t codes = kIsInt4 ? loaded.words.items[j] : load_pair(a, cursor.thread, kAt, i);
+        batch.a[j][i] = Groups::Expansion::expand(codes, i, cursor.group);
+        pin(batch.a[j][i]);
+      }
+    });
+  }
+
+  /// The two 8-bit codes for register i of an instruction's A fragment.
+  static HALFTILE_DEVICE std::uint32_t load_pair(int a, unsigned thread, Instruction at, int i) {
+    constexpr CodeBlock kForm = code_block(kFormats.a);
+    const int own = kForm.value_offset(thread / 32 * 16 + thread / 4 % 8, thread % 4 * 2);
+    return kernel::load_shared<std::uint16_t>(a + at.block_offset() + own +
+                                              kForm.value_offset(8 * (i % 2), 16 * at.index() + 8 * (i / 2)));
+  }
+
+  static HALFTILE_DEVICE std::uint32_t load_metadata(int block, int thread) {
+    if constexpr (kIsInt4) return kernel::load_shared<std::uint32_t>(block + kValueBytes + 4 * thread);
+    // It is laid out for 8-bit instructions: a word is 32 columns of one row, not 16 of two.
+    const auto rows = kernel::load_shared<uint2>(block + kValueBytes + 4 * (thread & ~1));
+    return permute_bytes(rows.x, rows.y, thread % 2 == 0 ? 0x5410 : 0x7632);
+  }
+
+  HALFTILE_DEVICE void hold(const Batch& batch) const {
+    HALFTILE_UNROLL
+    for (const std::uint32_t word : batch.metadata) {
+      if constexpr (kSparse) hold_metadata(word, zero_);
+    }
+  }
+
+  GroupLayout layout_;
+  bool is_usual_;
   bool has_short_groups_;  ///< Whether they are no multiple of `kLongGroup`.
-  ScaleRecord record_;
-  int record_bytes_;
-  std::uint32_t scale_bytes_[2];  ///< Selectors that bring each row's scale to the top of a word.
+  std::uint32_t zero_ = 0;
 };
 
 }  // namespace halftile::gpu::hopper

@@ -1,5 +1,5 @@
-// From codes to 16-bit weights, two at a time: (code - zero point) exactly, and then times the scale, rounded once.
-// The portable kernel's expansion gives the same weights. This one saves instructions that only Hopper can.
+// From codes to 16-bit weights, two at a time: (code - zero point) * scale * kGain, rounded once. Each `expand` gives
+// register i of an A fragment, which has a thread's two rows in turns, from int4's word or else from a pair of bytes.
 #pragma once
 
 #include <cstdint>
@@ -11,67 +11,110 @@
 
 namespace halftile::gpu::hopper {
 
+/// What a thread's upper and lower row have for one group, each in its half of a word.
+struct GroupPairs {
+  std::uint32_t scales;
+  std::uint32_t biases;
+};
+
+HALFTILE_DEVICE constexpr std::uint32_t twice(std::uint32_t bits) { return bits * 0x10001; }
+
+/// The nibbles of register i. Those of the lower row are left 16 times too large, which saves shifts.
+HALFTILE_DEVICE std::uint32_t nibbles(std::uint32_t word, int i, std::uint32_t fill = 0) {
+  return mask_and_fill(word >> 8 * (i / 2), twice(15 << 4 * (i % 2)), fill);
+}
+
+/// For any format, in two steps: an exact difference, then the product.
 template <DType kCode, class T>
-class Expansion {
+class TwoStepExpansion {
+ protected:
   static constexpr bool kIsHalf = std::is_same_v<T, kernel::Half>;
 
  public:
-  /// The weights come out this much too large, which uses the top of f16's range. Sums are divided by it.
+  /// This uses the top of f16's range.
   static constexpr float kGain = !kIsHalf ? 1 : kCode == DType::int4 ? 1024 : kCode == DType::int8 ? 64 : 32;
 
-  /// What a thread's upper and lower row have for one group.
-  struct Group {
-    std::uint32_t scales;
-    std::uint32_t biases[2];
-  };
-
   /// The scales are relative to the rows', and so below 4 unless all their values are zero. Then they only have to stay
-  /// finite.
-  static HALFTILE_DEVICE Group group_of(const float (&scales)[2], char2 zero_points) {
-    constexpr float kFactor = kIsHalf ? kGain : kCode == DType::int4 ? 1 : kCode == DType::int8 ? 64 : 0x1p120F;
+  /// finite. The zero points are two bytes.
+  static HALFTILE_DEVICE GroupPairs group_of(const float (&scales)[2], std::uint32_t zero_points) {
+    constexpr float kFactor = kGain / kStep;
     const std::uint32_t pair = kernel::pack_pair<T>(scales[0] * kFactor, scales[1] * kFactor);
-    return {clamp_pairs<T>(pair, kernel::pack_pair<T>(4 * kFactor, 4 * kFactor)),
-            {bias_of(zero_points.x, 0), bias_of(zero_points.y, 1)}};
+    return {clamp_pairs<T>(pair, kernel::pack_pair<T>(4 * kFactor, 4 * kFactor)), biases_of(zero_points)};
   }
 
-  /// Register i of an A fragment, which has the two rows in turns. `codes` is int4's word, or else a pair of bytes.
-  static HALFTILE_DEVICE std::uint32_t expand(std::uint32_t codes, int i, const Group& group) {
-    return kernel::multiply_pairs<T>(difference(codes, i, group.biases[i % 2]), broadcast(group.scales, i % 2));
+  static HALFTILE_DEVICE std::uint32_t expand(std::uint32_t codes, int i, GroupPairs group) {
+    return kernel::multiply_pairs<T>(difference(codes, i, broadcast(group.biases, i % 2)),
+                                     broadcast(group.scales, i % 2));
+  }
+
+ protected:
+  // An integer is made unsigned first. In f16 it then goes into the fraction of a base, in which it counts in ones.
+  // bf16 has too short a fraction, so there it is read as a subnormal, and lifted.
+  static constexpr std::uint32_t kBases = !kIsHalf ? 0 : kCode == DType::int4 ? 0x5400'6400 : twice(0x6400);
+  static constexpr std::uint32_t kLifts = kIsHalf ? twice(0x3c00) : kCode == DType::int4 ? 0x7d00'7f00 : twice(0x7f00);
+  /// What a code of 1 comes out as.
+  static constexpr float kStep = kIsHalf ? 1 : kCode == DType::fp8 ? 0x1p-120F : 0x1p-6F;
+
+  /// code - zero point, in steps.
+  static HALFTILE_DEVICE std::uint32_t difference(std::uint32_t codes, int i, std::uint32_t bias) {
+    if constexpr (kCode == DType::fp8) {
+      return kIsHalf ? fp8_pair_to_f16(codes) : permute_bytes(codes, 0, 0x9180) << 4 & twice(0x87f0);
+    } else {
+      const auto of_row = [&](std::uint32_t pair) { return twice(pair >> 16 * (i % 2) & 0xffff); };
+      const std::uint32_t bits = kCode == DType::int4 ? nibbles(codes, i, of_row(kBases))
+                                                      : kernel::spread_bytes(codes) ^ (twice(0x80) | kBases);
+      return kernel::multiply_add_pairs<T>(bits, of_row(kLifts), bias);
+    }
   }
 
  private:
-  static constexpr int kSign = 0x8000;
+  /// Minus what `difference` makes of the zero points' own codes.
+  static HALFTILE_DEVICE std::uint32_t biases_of(std::uint32_t zero_points) {
+    constexpr std::uint32_t kFill = kBases | twice(0x8000);
+    const std::uint32_t bits = kCode == DType::int4
+                                   ? mask_and_fill(((zero_points & 0x0f0f) ^ 0x0808) * 0x1001, 0x00f0'000f, kFill)
+                                   : kernel::spread_bytes(zero_points) ^ (twice(0x80) | kFill);
+    return kIsHalf ? bits : kernel::multiply_pairs<T>(bits, kLifts);
+  }
+};
 
-  static HALFTILE_DEVICE std::uint32_t add(std::uint32_t a, std::uint32_t b) {
-    return kernel::multiply_add_pairs<T>(a, twice(kIsHalf ? 0x3c00 : 0x3f80), b);
+/// For 8-bit codes with neither groups nor zero points: the first step alone.
+template <DType kCode, class T>
+class PlainExpansion : TwoStepExpansion<kCode, T> {
+  using Base = TwoStepExpansion<kCode, T>;
+  /// Products with fp8's step would underflow.
+  static constexpr bool kLifts = kCode == DType::fp8 && !Base::kIsHalf;
+
+ public:
+  static constexpr float kGain = kLifts ? 1 : Base::kStep;
+
+  static HALFTILE_DEVICE std::uint32_t expand(std::uint32_t codes, int i, GroupPairs /*group*/) {
+    constexpr std::uint32_t kBias = twice(Base::kIsHalf ? 0xe480 : 0xc000);  // -1152 and -2
+    const std::uint32_t pair = Base::difference(codes, i, kBias);
+    return kLifts ? kernel::multiply_pairs<T>(pair, twice(0x7b80)) : pair;  // 2^120
+  }
+};
+
+/// For int4 without zero points, in one step. A nibble, read as a subnormal, is multiplied by a large scale, and what
+/// the nibble 8 would give is taken off. That bias is exact, as 8 is a power of two.
+template <class T>
+class FusedExpansion {
+  static constexpr bool kIsHalf = std::is_same_v<T, kernel::Half>;
+
+ public:
+  static constexpr float kGain = kIsHalf ? 0x1p-9F : 0x1p-8F;
+
+  /// From the scales relative to the rows'. In f16, one below 1/32 would give subnormal weights.
+  static HALFTILE_DEVICE GroupPairs group_of(std::uint32_t scales) {
+    constexpr std::uint32_t kFactors = kIsHalf ? 0x6800'7800 : 0x7c00'7e00;  // 2^15 or 2^125, and 1/16 of that
+    constexpr std::uint32_t kLargest = twice(kIsHalf ? 0x7bff : 0x7f7f);
+    const std::uint32_t pair = clamp_pairs<T>(kernel::multiply_pairs<T>(scales, kFactors), kLargest);
+    return {pair, kernel::multiply_pairs<T>(pair, 0x8080'8008)};
   }
 
-  /// Minus what `difference` makes of the zero point's code, in a thread's upper (0) or lower (1) row.
-  static HALFTILE_DEVICE std::uint32_t bias_of(int zero_point, int half) {
-    if constexpr (kCode == DType::int4) return twice(kSign + magic(half) + (zero_point + 8 << nibble_shift(half)));
-    if constexpr (kIsHalf) return twice(kSign + 0x6480 + zero_point);
-    return kernel::multiply_pairs<T>(twice(0x80 + zero_point), twice(0xff00));
-  }
-
-  static HALFTILE_DEVICE constexpr std::uint32_t twice(std::uint32_t bits) { return bits * 0x10001; }
-
-  /// A nibble in the fraction of this number counts in ones. f16 has room to take the lower row's where it lies.
-  static HALFTILE_DEVICE constexpr int magic(int half) { return !kIsHalf ? 0x4300 : half == 0 ? 0x6400 : 0x5400; }
-  static HALFTILE_DEVICE constexpr int nibble_shift(int half) { return kIsHalf ? 4 * half : 0; }
-
-  /// code - zero point. In bf16, int8 gives 1/64 of that and fp8 2^-120, which the scale makes up for.
-  static HALFTILE_DEVICE std::uint32_t difference(std::uint32_t codes, int i, std::uint32_t bias) {
-    if constexpr (kCode == DType::int4) {
-      const int shift = nibble_shift(i % 2);
-      return add(mask_and_fill(codes >> (4 * i - shift), twice(15 << shift), twice(magic(i % 2))), bias);
-    } else if constexpr (kCode == DType::int8) {
-      // As the low byte of a bf16, code + 128 counts in steps of 2^-133.
-      const std::uint32_t bytes = kernel::spread_bytes(codes);
-      return kIsHalf ? add(bytes ^ twice(0x6480), bias)
-                     : kernel::multiply_add_pairs<T>(bytes ^ twice(0x80), twice(0x7f00), bias);
-    } else {
-      return kIsHalf ? fp8_pair_to_f16(codes) : permute_bytes(codes, 0, 0x9180) << 4 & twice(0x87f0);
-    }
+  static HALFTILE_DEVICE std::uint32_t expand(std::uint32_t word, int i, GroupPairs group) {
+    return kernel::multiply_add_pairs<T>(nibbles(word, i), broadcast(group.scales, i % 2),
+                                         broadcast(group.biases, i % 2));
   }
 };
 

@@ -11,6 +11,7 @@
 #include "gpu/hopper/multicast.cuh"
 #include "gpu/hopper/pipeline.cuh"
 #include "gpu/hopper/schedule.hpp"
+#include "gpu/hopper/variants.hpp"
 
 namespace halftile::gpu::hopper {
 
@@ -26,13 +27,15 @@ struct WorkTile {
   int steps;
 };
 
-template <Formats kFormats, int kKBlocks, bool kPromotes>
+/// Each consumer has kOwnBlocks blocks of rows.
+template <Formats kFormats, int kOwnBlocks, int kKBlocks, bool kPromotes>
 class Mainloop {
   using A = LoaderA<kFormats, kKBlocks>;
   using B = LoaderB<kFormats.b, kKBlocks>;
-  using Policy = std::conditional_t<
-      kFormats.b.is_quantized(), ByteMma<kFormats, kKBlocks, kPromotes>,
-      std::conditional_t<expands_a(kFormats), ExpandingMma<kFormats, kKBlocks>, Mma<kFormats, kKBlocks>>>;
+  using Policy =
+      std::conditional_t<kFormats.b.is_quantized(), ByteMma<kFormats, kOwnBlocks, kKBlocks, kPromotes>,
+                         std::conditional_t<expands_a(kFormats), ExpandingMma<kFormats, kOwnBlocks, kKBlocks>,
+                                            Mma<kFormats, kOwnBlocks, kKBlocks>>>;
 
  public:
   static constexpr int kStepDepth = kKBlocks * block_depth(kFormats);
@@ -57,13 +60,20 @@ class Mainloop {
   /// branch that differs between lanes, anywhere in the warp's role, undoes that, and a step then takes 0.17 us or
   /// more.
   template <int kMBlocks, bool kMayMulticast, class Wait>
-  HALFTILE_DEVICE void produce(Pipeline& pipeline, WorkTile work, Wait wait) const {
+  HALFTILE_DEVICE void produce(Pipeline& pipeline, WorkTile work, Wait wait, int prefetched_steps = 0) const {
     const auto [corner, first, steps] = work;
     const Position place = kMayMulticast ? multicast_.place() : Position{};
     const int absent = b_.absent_bytes(corner.col) + a_.absent_bytes(corner.row, kMBlocks * kBlockRows);
     int bytes = pipeline.stage_bytes - kKBlocks * absent;
     if constexpr (kFormats.a.is_quantized()) bytes -= a_.unused_bytes();
     auto a = a_.template start<kMBlocks, kMayMulticast>(a_maps_, a_offset(0), corner.row, first, place.col);
+    if constexpr (kFormats.a.is_quantized()) {
+      // L2 is coherent, so this may come before the wait for a kernel that writes the weight.
+      if (prefetched_steps > 0 && elect_one()) {
+        a_.prefetch_rows(corner.row, kMBlocks);
+        a.prefetch(min(prefetched_steps, steps));
+      }
+    }
     const auto b = b_.start(b_maps_, corner.col, place.row);
     with_load_options<kMayMulticast>([&](LoadOptions a_options, LoadOptions b_options) {
       wait();
@@ -82,24 +92,29 @@ class Mainloop {
     });
   }
 
-  /// Sets a warpgroup's accumulators to the product of kMBlocks blocks of A with B, at the narrowest multiple of
-  /// kColStep that holds its columns. Each block has kMaxCols / 2 of the accumulators.
-  template <int kMBlocks, int kColStep, int kMaxCols>
-  HALFTILE_DEVICE void consume(Pipeline& pipeline, ConsumerWork work) const {
+  /// Sets a warpgroup's accumulators to the product of its blocks of A with B, at the narrowest of the variant's widths
+  /// that holds its columns. Each block has half as many of the accumulators as the widest has columns. It returns
+  /// what they must be multiplied by.
+  template <Variant kVariant>
+  HALFTILE_DEVICE float consume(Pipeline& pipeline, ConsumerWork work) const {
+    constexpr int kColStep = kVariant.col_step;
+    constexpr int kBlockAccumulators = kVariant.max_cols / 2;
     const auto first_stage = Policy::operands_at(kBarrierBytes + a_offset(work.first_block_row), kBarrierBytes);
     const int width = static_cast<unsigned>(work.cols + kColStep - 8) / kColStep;
-    auto cursor = policy_.template start<kMaxCols / 2>(work);
-    with_constant<1, kMaxCols / kColStep>(width, [&](auto steps_across) {
-      consume_width<kMBlocks, kColStep* decltype(steps_across)::value, kMaxCols / 2>(pipeline, work, cursor,
-                                                                                     first_stage);
+    return policy_.template start<kBlockAccumulators>(work, [&](auto cursor) HALFTILE_INLINE_LAMBDA {
+      with_constant<ceil_div(kVariant.min_cols, kColStep), kVariant.widths()>(
+          width, [&](auto steps_across) HALFTILE_INLINE_LAMBDA {
+            consume_width<kColStep* decltype(steps_across)::value, kBlockAccumulators>(pipeline, work, cursor,
+                                                                                       first_stage);
+          });
     });
-    Policy::template finish<kMaxCols / 2>();
   }
 
  private:
   static constexpr int kLeadBarrier = 3;
 
   [[nodiscard]] HALFTILE_DEVICE int a_offset(int block_row) const {
+    if constexpr (kFormats.a.is_quantized()) return kKBlocks * b_.block_bytes() + block_row * a_.band_bytes();
     constexpr int kABlockBytes = a_block_bytes(kFormats);
     return kKBlocks * (b_.block_bytes() + block_row * kABlockBytes);
   }
@@ -149,29 +164,42 @@ class Mainloop {
     unsigned cluster_steps_;
   };
 
-  template <int kMBlocks, int kN, int kBlockAccumulators>
-  HALFTILE_DEVICE void consume_width(Pipeline& pipeline, ConsumerWork work, typename Policy::Cursor& cursor,
+  template <int kN, int kBlockAccumulators, class Cursor>
+  HALFTILE_DEVICE void consume_width(Pipeline& pipeline, ConsumerWork work, Cursor cursor,
                                      typename Policy::Operands first_stage) const {
     // Leaving a step in flight keeps the tensor cores fed, but holds its stage longer.
     constexpr int kInFlight = Policy::kMayOverlap && kKBlocks == 1 ? 1 : 0;
     const Release release(multicast_, work);
     const int lead_threads = work.consumers * kWarpgroupThreads;
+    // The streaming kernel's tiles all have the full width. A constant saves instructions that expanding has use for.
+    const int b_block_bytes = kFormats.a.is_quantized() && kKBlocks > 1 ? kN * kLineBytes : b_.block_bytes();
+    const auto own_stage = [&] { return first_stage.plus(pipeline.stage * pipeline.stage_bytes); };
+    // After the last step it reads a stage that is not its own, and uses none of that.
+    const auto look_ahead = [&](bool has_step) {
+      if constexpr (Policy::kLooksAhead) {
+        if (has_step) pipeline.wait_until_full();
+        policy_.look_ahead(cursor, own_stage());
+      }
+    };
+    constexpr bool kStaggers = kInFlight || Policy::kLooksAhead;
     Mbarrier previous{};
+    look_ahead(true);
     HALFTILE_NO_UNROLL
     for (int step = 0; step < work.steps; ++step) {
-      const auto operands = first_stage.plus(pipeline.stage * pipeline.stage_bytes);
+      const auto operands = own_stage();
       const Mbarrier empty = pipeline.empty();
-      if (kInFlight && work.follows && step + kLeadSteps == work.steps) named_barrier(kLeadBarrier, lead_threads);
-      pipeline.wait_until_full();
-      policy_.template multiply<kMBlocks, kN, kBlockAccumulators>(cursor, operands, b_.block_bytes(), step > 0);
-      if (kInFlight && work.leads && step + 1 == work.steps) named_arrive(kLeadBarrier, lead_threads);
+      if (kStaggers && work.follows && step + kLeadSteps == work.steps) named_barrier(kLeadBarrier, lead_threads);
+      if constexpr (!Policy::kLooksAhead) pipeline.wait_until_full();
+      policy_.template multiply<kN, kBlockAccumulators>(cursor, operands, b_block_bytes, step > 0);
+      if (kStaggers && work.leads && step + 1 == work.steps) named_arrive(kLeadBarrier, lead_threads);
       pipeline.advance(work.every);
-      wgmma_wait<kInFlight>();
+      look_ahead(step + 1 < work.steps);
+      policy_.template wait<kInFlight>(cursor);
       release(kInFlight ? previous : empty, step - kInFlight);
       previous = empty;
     }
     if constexpr (kInFlight) {
-      wgmma_wait<0>();
+      policy_.template wait<0>(cursor);
       release(previous, work.steps - 1);
     }
   }

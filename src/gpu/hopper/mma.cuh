@@ -1,8 +1,9 @@
 // The MMA policy for 16-bit operands: how a warpgroup multiplies one stage, with `wgmma` or `wgmma.sp` straight from
 // shared memory.
 //
-// For a tile, every policy's `start` gives a cursor. The warpgroup calls `multiply` with it for each stage, which may
-// leave its last `wgmma` group in flight, and `finish` when all have been waited for.
+// For a tile, every policy's `start` calls the main loop with a cursor, whose type may choose among forms of the loop.
+// It returns what the sums must be multiplied by. For each stage the warpgroup calls `multiply`, and then `wait` for
+// all but so many of its `wgmma` groups.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace halftile::gpu::hopper {
 
-template <Formats kFormats, int kKBlocks>
+template <Formats kFormats, int kMBlocks, int kKBlocks>
 class Mma {
   static constexpr bool kSparse = kFormats.a.sparsity == Sparsity::two_of_four;
   static constexpr Layout kLayoutA = kFormats.a.layout;
@@ -27,18 +28,23 @@ class Mma {
   /// Whether a stage may still be in flight while the next is issued. `wgmma.sp` reads its metadata register after it
   /// has issued, and ptxas may reuse that register, so a sparse stage must be waited for.
   static constexpr bool kMayOverlap = !kSparse;
+  /// Whether the main loop calls `look_ahead` with each stage, before it waits for the one before.
+  static constexpr bool kLooksAhead = false;
 
   explicit Mma(const Problem& /*problem*/) {}
 
   struct Cursor {};
 
-  template <int kBlockAccumulators>
-  static HALFTILE_DEVICE Cursor start(const ConsumerWork& /*work*/) {
-    return {};
+  template <int kBlockAccumulators, class Loop>
+  static HALFTILE_DEVICE float start(const ConsumerWork& /*work*/, Loop loop) {
+    loop(Cursor{});
+    return 1;
   }
 
-  template <int kBlockAccumulators>
-  static HALFTILE_DEVICE void finish() {}
+  template <int kPending>
+  static HALFTILE_DEVICE void wait(Cursor /*cursor*/) {
+    wgmma_wait<kPending>();
+  }
 
   /// Where a consumer's operands are in one stage.
   struct Operands {
@@ -58,7 +64,7 @@ class Mma {
 
   /// Issues the products of kMBlocks blocks of A with kN columns of B, as one `wgmma` group. Each block has
   /// kBlockAccumulators registers.
-  template <int kMBlocks, int kN, int kBlockAccumulators>
+  template <int kN, int kBlockAccumulators>
   static HALFTILE_DEVICE void multiply(Cursor& /*cursor*/, Operands at, int b_block_bytes, bool accumulate) {
     constexpr bool kNMajorB = kLayoutB == Layout::mn_major;
     std::uint32_t metadata[kMBlocks * kKBlocks] = {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "gpu/pack/quantized_packing.hpp"
 #include "gpu/select/kernel_table.hpp"
@@ -27,6 +28,22 @@ inline constexpr int kMaxStages = 8;
 /// Whether A's codes become 16-bit weights in registers.
 constexpr bool expands_a(Formats formats) { return formats.a.is_quantized() && !formats.b.is_quantized(); }
 
+/// Whether a weight that is expanded has the scales that get a faster main loop: in int4, groups of the activations'
+/// type, and else one for each row. Neither has zero points.
+constexpr bool has_usual_scales(const Problem& problem) {
+  const QuantizedFormat& format = problem.quantization.a;
+  const bool has_groups = format.granularity.scale_cols(problem.k()) > 1;
+  if (format.zero_points) return false;
+  return format.dtype == DType::int4
+             ? has_groups && format.granularity.rows == 1 && format.scale_dtype == problem.b.dtype
+             : !has_groups;
+}
+
+constexpr bool has_groups_of_multiples(const Problem& problem, int cols) {
+  const Granularity granularity = problem.quantization.a.granularity;
+  return granularity.scale_cols(problem.k()) == 1 || granularity.cols % cols == 0;
+}
+
 constexpr CodeBlock code_block(Format a) { return {a.element == DType::int4, a.sparsity == Sparsity::two_of_four}; }
 
 /// A quantised A's codes for one block of the main loop. With an 8-bit B, those are two blocks of its packing.
@@ -41,19 +58,43 @@ constexpr int a_block_bytes(Formats formats) {
   return code_bytes(formats) + (expands_a(formats) ? records : 0);
 }
 
+/// What a stage loads of one band's records: those of the most groups that it can meet.
+inline int loaded_record_bytes(const Problem& problem, int k_blocks) {
+  if (!expands_a(problem.formats()) || (problem.a.dtype != DType::int4 && has_usual_scales(problem))) return 0;
+  const QuantizedPacking packing(problem.weight());
+  const std::int64_t depth = std::int64_t{k_blocks} * CodeBlock::kSide;
+  const std::int64_t latest_start = packing.group_cols - std::gcd(packing.group_cols, depth);
+  const std::int64_t groups = std::min(ceil_div(latest_start + depth, packing.group_cols), packing.groups);
+  return static_cast<int>(groups) * packing.record.bytes();
+}
+
+/// Of 64 rows of A in a stage. The tiled kernel needs it to be a constant. The streaming kernel needs as many stages as
+/// it can get, and has room for the weight's own records alone.
+inline int band_bytes(const Problem& problem, int k_blocks) {
+  const Formats formats = problem.formats();
+  if (k_blocks == 1 || !expands_a(formats)) return k_blocks * a_block_bytes(formats);
+  return k_blocks * code_bytes(formats) + loaded_record_bytes(problem, k_blocks);
+}
+
 /// For one block along K. An N-major B comes in whole lines.
 constexpr int b_block_bytes(Format b, int cols) {
   return kLineBytes * (b.layout == Layout::k_major ? cols : round_up(cols, line_elements(b.element)));
 }
 
 /// A stage holds B's blocks along K, then A's blocks row after row. It ends where the swizzle repeats.
-constexpr int stage_bytes(Formats formats, int rows, int cols, int k_blocks) {
-  return round_up(k_blocks * (b_block_bytes(formats.b, cols) + rows / kBlockRows * a_block_bytes(formats)), 1024);
+inline int stage_bytes(const Problem& problem, int rows, int cols, int k_blocks) {
+  const int b_bytes = k_blocks * b_block_bytes(problem.formats().b, cols);
+  return round_up(b_bytes + rows / kBlockRows * band_bytes(problem, k_blocks), 1024);
 }
 
 /// Whether an fp8 product has scales that change along K, and so must be applied as its sums are promoted.
 constexpr bool has_block_scales(Formats formats) {
   return formats.b.element == DType::fp8 && std::max(formats.a.scaling, formats.b.scaling) == Scaling::groups;
+}
+
+constexpr bool must_promote(const Problem& problem) {
+  return problem.b.dtype == DType::fp8 &&
+         (!problem.quantization.fast_accumulation || has_block_scales(problem.formats()));
 }
 
 /// One warp's 16x8 accumulators as its lanes hold them, padded to spread neighbouring fragments over the banks.
@@ -81,7 +122,7 @@ inline constexpr int kMaxBoxes = 6;
 constexpr int token_table_bytes(const Problem& problem, int cols) {
   if (!problem.formats().b.is_quantized()) return 0;
   const bool has_two = problem.quantization.b_zero_points.data != nullptr || has_block_scales(problem.formats());
-  return (has_two ? 8 : 4) * cols;
+  return (has_two ? 8 : 4) * round_up(cols, kBoxCols);  // The epilogue reads whole boxes.
 }
 
 /// For the stages and the boxes.
@@ -93,7 +134,7 @@ constexpr int room(const Problem& problem, const Config& config) {
 /// that the epilogue reuses, once for each tile.
 struct EpilogueBuffers {
   EpilogueBuffers(const Problem& problem, const Config& config) {
-    const int bytes = stage_bytes(problem.formats(), config.rows, config.cols, 1);
+    const int bytes = stage_bytes(problem, config.rows, config.cols, 1);
     const int boxes = consumer_blocks(config.rows) * ceil_div(config.cols, kBoxCols);
     const int box_of_each = consumers(config.rows) * kBoxBytes;
     own_boxes = std::min(std::max(boxes, kMinBoxes), (room(problem, config) - config.stages * bytes) / box_of_each);
@@ -112,11 +153,15 @@ namespace streaming {
 
 inline constexpr int kConsumers = 2;  ///< Warpgroups that multiply.
 
-/// In a stage. Those of a quantised A are small, so its stages all take 256 of K.
-constexpr int k_blocks(Formats formats) { return expands_a(formats) ? 4 : 2; }
+/// Quantised tiles up to this wide leave the registers for two blocks on an SM.
+inline constexpr int kNarrowCols = 32;
+
+/// In a stage. Those of a quantised A are small, so its stages take 256 of K unless B would make them too large.
+constexpr int k_blocks(Formats formats, int cols) { return expands_a(formats) && cols <= 64 ? 4 : 2; }
 
 /// A quantised product's tables end shared memory: two words for each row and token, then each consumer's own tokens.
-inline constexpr int kMaxQuantizedCols = 64;
+/// They also keep a consumer inside it that reads records past K, beyond the last stage.
+inline constexpr int kMaxQuantizedCols = 128;
 inline constexpr int kSumScalesBytes = 8 * (kConsumers * kBlockRows + kMaxQuantizedCols);
 inline constexpr int kTokenTableBytes = 8 * kMaxQuantizedCols;
 

@@ -10,8 +10,7 @@
 #pragma once
 
 #include "gpu/hopper/epilogue/chunks.cuh"
-#include "gpu/hopper/epilogue/scales.cuh"
-#include "gpu/hopper/epilogue/split_k.cuh"
+#include "gpu/hopper/epilogue/streaming_scales.cuh"
 #include "gpu/hopper/schedulers.cuh"
 #include "gpu/hopper/variants.hpp"
 
@@ -21,28 +20,30 @@ namespace halftile::gpu::hopper {
 template <int kIndex>
 class StreamingKernel {
   static constexpr Variant kVariant = kStreamingVariants[kIndex];
-  static constexpr int kColStep = kVariant.col_step;
   static constexpr int kMaxCols = kVariant.max_cols;
   static constexpr int kConsumerThreads = streaming::kConsumers * kWarpgroupThreads;
-  static constexpr int kKBlocks = streaming::k_blocks(kVariant.formats);
-  static constexpr bool kIsQuantized = kVariant.formats.a.is_quantized();
-  using Loop = Mainloop<kVariant.formats, kKBlocks, kVariant.promotes>;
+  static constexpr int kKBlocks = streaming::k_blocks(kVariant.formats, kMaxCols);
+  static constexpr bool kIsNarrow = kVariant.formats.a.is_quantized() && kMaxCols <= streaming::kNarrowCols;
+  /// Into L2, while the kernel before ends. That keeps DRAM busy between the two. More would hold up that kernel.
+  static constexpr int kPrefetchedSteps = kIsNarrow ? 4 : 0;
+  using Loop = Mainloop<kVariant.formats, 1, kKBlocks, kVariant.promotes>;
+  using Scales = StreamingScales<kVariant.formats>;
   using Chunks = ChunkEpilogue<Element<kVariant.result>, kConsumerThreads>;
 
  public:
   static constexpr int kThreads = kConsumerThreads + 32;
   /// The narrow tiles of quantised products leave the registers for it, if the compiler is told.
-  static constexpr int kResidentBlocks = kIsQuantized ? 2 : 1;
+  static constexpr int kResidentBlocks = kIsNarrow ? 2 : 1;
 
   StreamingKernel(const Problem& problem, const Config& config, LaunchOptions options)
-      : pipeline_{config.stages, stage_bytes(kVariant.formats, config.rows, config.cols, kKBlocks)},
+      : pipeline_{config.stages, stage_bytes(problem, config.rows, config.cols, kKBlocks)},
         scheduler_(problem, config, Loop::kStepDepth),
         reduction_(kVariant.formats, config, pipeline_.bytes()),
         triggers_pdl_early_(options.triggers_pdl_early),
         mainloop_(problem, config, options.evict_first),
         chunk_epilogue_(problem, part(), reduction_.buffer()),
         any_epilogue_(epilogue_of(problem)),
-        scales_(problem, config, shared_bytes(config) - streaming::table_bytes(kVariant.formats)) {}
+        scales_(problem, shared_bytes(config) - streaming::table_bytes(kVariant.formats)) {}
 
   [[nodiscard]] kernel::Grid grid(const Config& config) const { return {scheduler_.blocks(), shared_bytes(config)}; }
 
@@ -97,10 +98,11 @@ class StreamingKernel {
     Pipeline pipeline = pipeline_;
     const WorkTile work = scheduler_.work();
     if (scheduler_.tile().row == kBlockRows) {
-      mainloop_.template produce<1, kMulticasts>(pipeline, work, wait);
+      mainloop_.template produce<1, kMulticasts>(pipeline, work, wait, kPrefetchedSteps);
     } else {
-      mainloop_.template produce<2, kMulticasts>(pipeline, work, wait);
+      mainloop_.template produce<2, kMulticasts>(pipeline, work, wait, kPrefetchedSteps);
     }
+    if (kIsNarrow && triggers_pdl_early_) kernel::allow_next_kernel();  // So that it can prefetch in its turn.
   }
 
   HALFTILE_DEVICE void consume(int warp) const {
@@ -118,10 +120,7 @@ class StreamingKernel {
     const auto destination = reduction_.destination(warp - 4 * turn, work.split * every + turn);
     const Position corner{work.corner.row + work.split * part().row, work.corner.col};
     typename Chunks::Cursor cursor{};
-    kernel::wait_for_earlier_kernels();
     if (chunk_epilogue_.applies()) cursor = chunk_epilogue_.start(corner, reduction_.buffer());
-    if constexpr (kIsQuantized) scales_.fill_table(corner);
-
     if (starts_with_cluster_barrier()) cluster_wait();
     if (scheduler_.splits_k() && thread_index() == 0) reduction_.expect_from_others(every, tile.col);
     Pipeline pipeline = pipeline_;
@@ -134,16 +133,25 @@ class StreamingKernel {
                            .corner = {work.corner.row + (consumer - turn) * kBlockRows, work.corner.col},
                            .first_step = work.first_step + turn,
                            .tokens = scales_.table(consumer)};
-    mainloop_.template consume<1, kColStep, kMaxCols>(pipeline, own);
+    // All loads go out together, ahead of the stages. One that follows another would wait behind all of those.
+    kernel::wait_for_earlier_kernels();
+    // int4 has no register to spare for its scales, but its main loop brings them into L1.
+    constexpr bool kLoadsLate = kVariant.formats.a.element == DType::int4;
+    const auto load_scales = [&] { return scales_.load(own.corner.row, corner); };
+    const auto early = kLoadsLate ? decltype(load_scales()){} : load_scales();
+    chunk_epilogue_.load_terms(cursor);
+    const float factor = mainloop_.template consume<kVariant>(pipeline, own);
     if (triggers_pdl_early_) kernel::allow_next_kernel();
 
-    reduction_.template gather<kMaxCols>(destination, scheduler_, work.split, steps > 0);
-    if constexpr (kIsQuantized) scales_.add_up(reduction_, tile.col);
+    const auto scales = kLoadsLate ? load_scales() : early;
+    reduction_.template gather<kMaxCols>(destination, scheduler_, work.split, steps > 0,
+                                         scales_.before_reduction(scales, factor));
+    if constexpr (Scales::kAddsUp) scales_.add_up(reduction_, tile.col);
     finish(cursor, corner);
   }
 
   HALFTILE_DEVICE void finish(const typename Chunks::Cursor& cursor, Position corner) const {
-    const int partials = kIsQuantized ? 1 : reduction_.shape().partials;
+    const int partials = Scales::kAddsUp ? 1 : reduction_.shape().partials;
     const int partial_bytes = reduction_.shape().partial_bytes;
     if (chunk_epilogue_.applies())
       return chunk_epilogue_.finish(cursor, partials, partial_bytes, any_epilogue_.terms());
@@ -161,7 +169,7 @@ class StreamingKernel {
   Loop mainloop_;
   Chunks chunk_epilogue_;
   kernel::FusedEpilogue<> any_epilogue_;
-  std::conditional_t<kIsQuantized, BufferScales<kVariant.formats>, NoScales> scales_;
+  Scales scales_;
 };
 
 }  // namespace halftile::gpu::hopper

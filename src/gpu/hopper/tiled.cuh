@@ -9,8 +9,8 @@
 //   from warp 4    up to three consumer warpgroups, which divide the rows among them
 #pragma once
 
-#include "gpu/hopper/epilogue/scales.cuh"
 #include "gpu/hopper/epilogue/tiled.cuh"
+#include "gpu/hopper/epilogue/tiled_scales.cuh"
 #include "gpu/hopper/schedulers.cuh"
 #include "gpu/hopper/variants.hpp"
 
@@ -21,18 +21,16 @@ template <int kIndex>
 class TiledKernel {
   static constexpr Variant kVariant = kTiledVariants[kIndex];
   static constexpr int kRows = kVariant.rows;
-  static constexpr int kColStep = kVariant.col_step;
-  static constexpr int kMaxCols = kVariant.max_cols;
   static constexpr int kConsumers = tiled::consumers(kRows);
   static constexpr int kConsumerBlocks = tiled::consumer_blocks(kRows);
-  using Loop = Mainloop<kVariant.formats, 1, kVariant.promotes>;
+  using Loop = Mainloop<kVariant.formats, kConsumerBlocks, 1, kVariant.promotes>;
   static constexpr bool kIsQuantized = kVariant.formats.a.is_quantized();
 
  public:
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
 
   TiledKernel(const Problem& problem, const Config& config, const Schedule& schedule, int first_wave)
-      : pipeline_{config.stages, stage_bytes(kVariant.formats, kRows, config.cols, 1)},
+      : pipeline_{config.stages, stage_bytes(problem, kRows, config.cols, 1)},
         scheduler_(problem, config, schedule, first_wave),
         triggers_pdl_early_(schedule.options.triggers_pdl_early),
         steps_(static_cast<int>(ceil_div(problem.k(), Loop::kStepDepth))),
@@ -120,9 +118,11 @@ class TiledKernel {
     Pipeline pipeline = pipeline_;
     Phases phases;
     const bool staggers = kConsumers > 1 && pipeline.stages > kLeadSteps && steps_ >= pipeline.stages;
-    scheduler_.for_each_tile(consumer, [&](ConsumerTile tile) {
-      const auto bias = epilogue_.load_bias(tile);
-      const auto scales = scales_.load(tile);
+    scheduler_.for_each_tile(consumer, [&](ConsumerTile tile) HALFTILE_INLINE_LAMBDA {
+      // They are loaded early to hide the wait, if the main loop has the registers to spare.
+      constexpr bool kLoadsLate = kIsQuantized && kConsumerBlocks > 1;
+      const auto load_terms = [&] { return std::pair(epilogue_.load_bias(tile), scales_.load(tile)); };
+      const auto early = kLoadsLate ? decltype(load_terms()){} : load_terms();
       const ConsumerWork work{.first_block_row = consumer * kConsumerBlocks,
                               .cols = tile.cols,
                               .steps = steps_,
@@ -131,9 +131,10 @@ class TiledKernel {
                               .consumers = kConsumers,
                               .corner = tile.corner,
                               .tokens = scales_.table(consumer)};
-      mainloop_.template consume<kConsumerBlocks, kColStep, kMaxCols>(pipeline, work);
-      scales_.apply(scales, work.tokens, tile.cols);
-      epilogue_.write(consumer, tile, bias, phases);
+      const float factor = mainloop_.template consume<kVariant>(pipeline, work);
+      const auto [bias, scales] = kLoadsLate ? load_terms() : early;
+      epilogue_.write(consumer, tile, bias, scales_.share(scales, factor, work.tokens, tile.cols), phases);
+      if constexpr (kVariant.promotes) work.tokens.barrier();  // The next main loop may write to the table.
       pipeline.advance(epilogue_.reused_stages());
     });
     kernel::allow_next_kernel();  // This late, its blocks find the SMs free and keep their order.
@@ -157,7 +158,7 @@ class TiledKernel {
   int steps_mod_stages_;
   Loop mainloop_;
   TiledEpilogue<kVariant> epilogue_;
-  std::conditional_t<kIsQuantized, RegisterScales<kVariant>, NoScales> scales_;
+  std::conditional_t<kIsQuantized, TiledScales<kVariant>, NoTiledScales> scales_;
 };
 
 }  // namespace halftile::gpu::hopper

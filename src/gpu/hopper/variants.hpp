@@ -23,6 +23,7 @@ struct Variant {
   DType result = formats.b.element;
   /// Whether it adds up its fp8 sums in f32 registers, every 128 of K.
   bool promotes = false;
+  int min_cols = 8;  ///< Narrower tiles are left to another variant.
 
   [[nodiscard]] constexpr int widths() const { return max_cols / col_step; }
 };
@@ -38,7 +39,7 @@ constexpr void for_each_quantized(Add add) {
 }
 
 inline constexpr auto kTiledVariants = [] {
-  std::array<Variant, 56> rows{};
+  std::array<Variant, 62> rows{};
   std::size_t count = 0;
   for (const Formats formats : kGpuFormats) {
     // A column-major A is rare: a dense product can often be transposed instead.
@@ -58,26 +59,37 @@ inline constexpr auto kTiledVariants = [] {
   }
   for_each_quantized([&](Formats formats, DType result) {
     rows.at(count++) = {formats, 128, 32, 256, true, result};
-    // Promoted sums take twice the registers.
-    if (formats.b.element == DType::fp8) rows.at(count++) = {formats, 128, 32, 192, true, result, true};
+    if (formats.a.element == DType::int4 && formats.a.sparsity == Sparsity::two_of_four) {
+      rows.at(count++) = {formats, 256, 16, 192, false, result, false, 64};
+    }
+    if (formats.b.element != DType::fp8) return;
+    // Promoted sums take the registers of one more block of rows.
+    rows.at(count++) = {formats, 128, 16, 128, true, result, true};
+    rows.at(count++) = {formats, 256, 16, 128, false, result, true, 64};
   });
   return rows;
 }();
 
 inline constexpr auto kStreamingVariants = [] {
-  std::array<Variant, 32> rows{};
+  std::array<Variant, 64> rows{};
   std::size_t count = 0;
   for (const Formats formats : kGpuFormats) rows.at(count++) = {formats, 128, 8, 128, true};
   // With so few tokens, promotion costs too little for a variant without it.
   for_each_quantized([&](Formats formats, DType result) {
-    rows.at(count++) = {formats, 128, 16, streaming::kMaxQuantizedCols, true, result, formats.b.element == DType::fp8};
+    const auto add = [&](int step, int min_cols, int max_cols) {
+      rows.at(count++) = {formats, 128, step, max_cols, true, result, formats.b.element == DType::fp8, min_cols};
+    };
+    // The widths of one variant share its number of resident blocks, and the depth of its stages.
+    add(16, 16, streaming::kNarrowCols);
+    if (expands_a(formats)) add(16, 48, 64);
+    add(32, expands_a(formats) ? 96 : 64, streaming::kMaxQuantizedCols);
   });
   return rows;
 }();
 
 /// The build reads these numbers, and generates one source for each part, so that none is slow to compile.
-inline constexpr int kTiledParts = 13;
-inline constexpr int kStreamingParts = 5;
+inline constexpr int kTiledParts = 19;
+inline constexpr int kStreamingParts = 9;
 
 /// Each appends the entries for one part of its variants.
 template <int kPart>

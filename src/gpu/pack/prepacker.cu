@@ -137,13 +137,21 @@ struct PackRow {
     reinterpret_cast<std::int64_t*>(packed.data + packing.row_sums)[row] = sum;
   }
 
+  /// Also notes if the row is wide.
   [[nodiscard]] HALFTILE_DEVICE float power_above_scales(std::int64_t row) const {
     // The bounds keep it and its reciprocal normal.
     std::uint32_t exponent = 1;
+    std::uint32_t least = 256;
     for (std::int64_t group = 0; group < source.scales.cols; ++group) {
       const Scale scale = source.scale(row / source.block_rows, group);
       const std::uint32_t above = (kernel::bit_cast<std::uint32_t>(scale.factor) >> 23 & 255) + 1;
-      if (above > exponent && has_non_zero(row, group, scale.zero_point)) exponent = above;
+      if ((above <= exponent && above >= least) || !has_non_zero(row, group, scale.zero_point)) continue;
+      exponent = above > exponent ? above : exponent;
+      least = above < least ? above : least;
+    }
+    constexpr std::uint32_t kLeastForF16 = 127 - 15;
+    if (least + 4 < exponent || (least <= exponent && exponent < kLeastForF16)) {
+      *reinterpret_cast<int*>(packed.data + packed.packing.has_wide_rows) = 1;
     }
     return kernel::bit_cast<float>((exponent < 253 ? exponent : 253) << 23);
   }
@@ -160,8 +168,8 @@ struct PackRow {
 /// Zeros between and after the arrays, so that equal weights have equal bytes.
 struct ClearGaps {
   std::byte* data;
-  std::int64_t first[2];
-  std::int64_t end[2];
+  std::int64_t first[3];
+  std::int64_t end[3];
 
   HALFTILE_DEVICE void operator()(std::int64_t gap, std::int64_t offset) const {
     if (first[gap] + offset < end[gap]) data[first[gap] + offset] = {};
@@ -217,13 +225,14 @@ class Prepacker final : public detail::Prepacker {
     const QuantizedPacking packing(source.codes.rows, source.codes.cols, format);
     const Packed<std::byte> packed{packing, data};
     const std::int64_t rows = packing.bands * kSide;
-    const ClearGaps gaps{data,
-                         {packing.record_offset(packing.bands, 0), packing.block_offset(packing.bands, 0)},
-                         {packing.blocks, packing.bytes()}};
+    const ClearGaps gaps{
+        data,
+        {packing.has_wide_rows, packing.record_offset(packing.bands, 0), packing.block_offset(packing.bands, 0)},
+        {packing.records, packing.blocks, packing.bytes()}};
+    run(3, QuantizedPacking::kRecordsAtOnce * packing.record.bytes(), gaps, context);
     run(rows / 2, packing.blocks_across * kSide / 8, PackCodes{source, packed}, context);
     run(rows, packing.groups, PackRecord{source, packed}, context);
     run(1, rows, PackRow{source, packed}, context);
-    run(2, QuantizedPacking::kRecordsAtOnce * packing.record.bytes(), gaps, context);
   }
 
   void unpack(const QuantizedMatrixView& weight, const QuantizedTarget& target, const Context& context) const override {

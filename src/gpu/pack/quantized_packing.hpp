@@ -1,15 +1,18 @@
 // How a quantised weight lies in the memory of a GPU. Every kernel reads this one form. It may change in any release.
 //
-// Rows are padded to bands of 64, and columns to blocks of 64. The bytes are four arrays:
+// Rows are padded to bands of 64, and columns to blocks of 64. The bytes are five arrays:
 //
 //   row scales   f32 for each row                      value = (code - zero point) * group scale
 //   row sums     i64 for each row, if it has them        if a row has several groups, and else
-//   records      for each band, one for each group     value = (code - zero point) * row scale
+//   wide rows    one i32                               value = (code - zero point) * row scale
+//   records      for each band, one for each group
 //   blocks       for each band, its codes
 //
 // With several groups, a row's scale is a power of two above all of its groups' scales. Kernels divide those by it, so
 // that the weights fit the range of f16, and multiply the sums by it. A group whose values are all zero is left out of
-// that, so its quotient may be huge or infinite, and must be clamped. Padding is finite, but need not be zero.
+// that, so its quotient may be huge or infinite, and must be clamped. A row is wide if another quotient
+// is below 1/32, or if f16 cannot hold the reciprocal of its scale; the i32 says whether any is. Padding is finite, but
+// need not be zero.
 #pragma once
 
 #include <cstddef>
@@ -98,7 +101,8 @@ struct QuantizedPacking {
                !format.zero_points && (groups == 1 || format.granularity.rows != 1)},
         has_row_sums(format.dtype == DType::int8 && groups == 1 && !format.zero_points),
         row_sums(bands * kSide * 4),
-        records(row_sums + (has_row_sums ? bands * kSide * 8 : 0)),
+        has_wide_rows(row_sums + (has_row_sums ? bands * kSide * 8 : 0)),
+        records(has_wide_rows + 16),
         blocks(kernel::round_up(records + bands * groups * record.bytes(), 128)) {}
 
   explicit QuantizedPacking(const QuantizedMatrixView& weight)
@@ -125,6 +129,7 @@ struct QuantizedPacking {
   ScaleRecord record;
   bool has_row_sums;      ///< Of the codes, for the zero points of int8 activations.
   std::int64_t row_sums;  ///< The offsets of the arrays. That of the row scales is 0.
+  std::int64_t has_wide_rows;
   std::int64_t records;
   std::int64_t blocks;
 };

@@ -58,6 +58,9 @@ HALFTILE_DEVICE int warpgroup_thread() { return thread_index() & (kWarpgroupThre
 /// The same in all lanes, in a way that lets the compiler keep what follows from it in uniform registers.
 HALFTILE_DEVICE int warp_index() { return __shfl_sync(~0U, thread_index() >> 5, 0); }
 
+/// Keeps a value in a register. ptxas would read the thread's index anew in a loop, and wait for it.
+HALFTILE_DEVICE int opaque(int value) { return __shfl_sync(~0U, value, lane_index()); }
+
 /// True in one lane of a converged warp.
 HALFTILE_DEVICE bool elect_one() {
   std::uint32_t elected;
@@ -77,6 +80,15 @@ HALFTILE_DEVICE void shrink_registers() {
 
 /// Makes this thread's writes to shared memory visible to TMA.
 HALFTILE_DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// Without a branch, and into one register, so that nothing waits for the load before its use.
+HALFTILE_DEVICE std::uint32_t load_word_or_half(const void* from, bool is_word) {
+  std::uint32_t bits;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u32 %0, [%1]; @!p ld.global.u16 %0, [%1];}"
+               : "=r"(bits)
+               : "l"(from), "r"(static_cast<unsigned>(is_word)));
+  return bits;
+}
 
 /// A phase completes when its arrivals have come and its expected bytes have landed.
 struct Mbarrier {

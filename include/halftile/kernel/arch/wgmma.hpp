@@ -109,7 +109,7 @@ HALFTILE_DEVICE void wgmma_sp(std::uint64_t a, std::uint64_t b, std::uint32_t me
 }
 
 /// With a in registers, laid out as for `mma` or `mma.sp`, and a K-major b. They are read asynchronously too.
-template <class T, int kN, bool kSparse, int kSelector>
+template <class T, int kN, int kFirst, bool kSparse, int kSelector>
 HALFTILE_DEVICE void wgmma_from_registers(const std::uint32_t (&a)[4], std::uint64_t b, std::uint32_t metadata,
                                           bool accumulate) {
   static_assert(kIsFloat16<T>, "this instruction takes Half or BFloat16");
@@ -117,19 +117,26 @@ HALFTILE_DEVICE void wgmma_from_registers(const std::uint32_t (&a)[4], std::uint
     asm volatile(
         "{.reg .pred p; setp.ne.b32 p, %10, 0;"
         "wgmma.mma_async.sp.sync.aligned.m64n%0k32.f32.%1 {%2}, {%3, %4, %5, %6}, %7, %8, %9, p, 1, 1, 0;}" ::"n"(kN),
-        "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<0, kN / 2>::kText), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
-        "l"(b), "r"(metadata), "n"(kSelector), "r"(int{accumulate}));
+        "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<kFirst, kN / 2>::kText), "r"(a[0]), "r"(a[1]), "r"(a[2]),
+        "r"(a[3]), "l"(b), "r"(metadata), "n"(kSelector), "r"(int{accumulate}));
   } else {
     asm volatile(
         "{.reg .pred p; setp.ne.b32 p, %8, 0;"
         "wgmma.mma_async.sync.aligned.m64n%0k16.f32.%1 {%2}, {%3, %4, %5, %6}, %7, p, 1, 1, 0;}" ::"n"(kN),
-        "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<0, kN / 2>::kText), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
-        "l"(b), "r"(int{accumulate}));
+        "C"(sm80::kOperandTypes<T>), "C"(AccumulatorList<kFirst, kN / 2>::kText), "r"(a[0]), "r"(a[1]), "r"(a[2]),
+        "r"(a[3]), "l"(b), "r"(int{accumulate}));
   }
 }
 
 /// Keeps the compiler from computing a register later than here, such as after the fence that must follow it.
 HALFTILE_DEVICE void pin(std::uint32_t& value) { asm volatile("" : "+r"(value)); }
+
+/// ptxas takes a `wgmma.sp`'s metadata register for free once it has issued. So if any work comes before the wait, this
+/// reads it again afterwards, by a store that never happens. `zero` must be 0, without the compiler knowing.
+HALFTILE_DEVICE void hold_metadata(std::uint32_t metadata, std::uint32_t zero) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p st.volatile.shared.u32 [%1], %0;}" ::"r"(metadata), "r"(zero)
+               : "memory");
+}
 
 /// The text that differs between the int8 and the fp8 instructions.
 template <bool kIntegers>
@@ -145,20 +152,20 @@ struct ByteOperands<true> {
 };
 
 /// For int8 or fp8 operands, both K-major: 32 of K, or 64 with a 2:4 a. With int8, kN above 32 is a multiple of 16.
-template <bool kIntegers, int kN, bool kSparse>
+template <bool kIntegers, int kN, int kFirst, bool kSparse>
 HALFTILE_DEVICE void wgmma_bytes(std::uint64_t a, std::uint64_t b, std::uint32_t metadata, bool accumulate) {
   using Text = ByteOperands<kIntegers>;
   if constexpr (kSparse) {
     asm volatile(
         "{.reg .pred p; setp.ne.b32 p, %6, 0;"
         "wgmma.mma_async.sp.sync.aligned.m64n%0k64.%1 {%2}, %3, %4, %5, 0, p%7;}" ::"n"(kN),
-        "C"(Text::kTypes), "C"(AccumulatorList<0, kN / 2>::kText), "l"(a), "l"(b), "r"(metadata), "r"(int{accumulate}),
-        "C"(Text::kSigns));
+        "C"(Text::kTypes), "C"(AccumulatorList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(metadata),
+        "r"(int{accumulate}), "C"(Text::kSigns));
   } else {
     asm volatile(
         "{.reg .pred p; setp.ne.b32 p, %5, 0;"
         "wgmma.mma_async.sync.aligned.m64n%0k32.%1 {%2}, %3, %4, p%6;}" ::"n"(kN),
-        "C"(Text::kTypes), "C"(AccumulatorList<0, kN / 2>::kText), "l"(a), "l"(b), "r"(int{accumulate}),
+        "C"(Text::kTypes), "C"(AccumulatorList<kFirst, kN / 2>::kText), "l"(a), "l"(b), "r"(int{accumulate}),
         "C"(Text::kSigns));
   }
 }

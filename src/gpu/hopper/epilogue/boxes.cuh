@@ -50,19 +50,24 @@ class BoxEpilogue {
   }
 
   /// Call it once the boxes are ready.
-  HALFTILE_DEVICE void write(int consumer, ConsumerTile tile, Bias bias) const {
-    with_constant<0, 1>(column_major_, [&](auto column_major) {
+  template <class Scale>
+  HALFTILE_DEVICE void write(int consumer, ConsumerTile tile, Bias bias, const Scale& scale) const {
+    with_constant<0, 1>(column_major_, [&](auto column_major) HALFTILE_INLINE_LAMBDA {
       using Box = SwizzledBox<T, decltype(column_major)::value == 1>;
-      if (formula_.function != Activation::none || bias_by_columns_) return write_in_a_loop<Box>(consumer, tile, bias);
-      if (has_addend_) return write_unrolled<Box, true>(consumer, tile, bias);
-      return write_unrolled<Box, false>(consumer, tile, bias);
+      if (formula_.function != Activation::none || bias_by_columns_)
+        return write_in_a_loop<Box>(consumer, tile, bias, scale);
+      if (has_addend_) return write_unrolled<Box, true>(consumer, tile, bias, scale);
+      return write_unrolled<Box, false>(consumer, tile, bias, scale);
     });
   }
 
  private:
-  template <int kFirst, int kCount>
-  HALFTILE_DEVICE void read_scaled(float (&values)[kCount]) const {
-    unrolled<kCount>([&](auto i) { values[i] = formula_.scale(read_accumulator<kFirst + decltype(i)::value>()); });
+  template <int kFirst, int kCount, class Scale>
+  HALFTILE_DEVICE void read_scaled(float (&values)[kCount], const Scale& scale) const {
+    unrolled<kCount>([&](auto i) { values[i] = read_accumulator<kFirst + decltype(i)::value>(); });
+    scale(values, 2 * kFirst / kMaxCols, 2 * kFirst % kMaxCols);
+    HALFTILE_UNROLL
+    for (float& value : values) value = formula_.scale(value);
   }
 
   template <int kCount, class Take>
@@ -91,8 +96,8 @@ class BoxEpilogue {
   }
 
   /// In straight code, half a box at a time, which is what the registers have room for.
-  template <class Box, bool kHasAddend>
-  HALFTILE_DEVICE void write_unrolled(int consumer, ConsumerTile tile, Bias bias) const {
+  template <class Box, bool kHasAddend, class Scale>
+  HALFTILE_DEVICE void write_unrolled(int consumer, ConsumerTile tile, Bias bias, const Scale& scale) const {
     constexpr int kValues = kBoxValues / 2;
     const Formula formula{formula_.alpha, formula_.beta, Activation::none};
     const int first = Box::first_matrices();
@@ -102,7 +107,7 @@ class BoxEpilogue {
       if (kIndex % kBoxesAcross * kBoxCols >= tile.cols) return;
       unrolled<2>([&](auto half) {
         float values[kValues];
-        read_scaled<kIndex * kBoxValues + decltype(half)::value * kValues>(values);
+        read_scaled<kIndex * kBoxValues + decltype(half)::value * kValues>(values, scale);
         const Box place{Buffers::box(consumer, box), half * kBoxCols / 2, first};
         formula.finish(
             values,
@@ -117,11 +122,11 @@ class BoxEpilogue {
   }
 
   /// A loop, so that the activations' code is emitted once. Each turn takes a whole box, which outweighs its branches.
-  template <class Box>
-  HALFTILE_DEVICE void write_in_a_loop(int consumer, ConsumerTile tile, Bias bias) const {
+  template <class Box, class Scale>
+  HALFTILE_DEVICE void write_in_a_loop(int consumer, ConsumerTile tile, Bias bias, const Scale& scale) const {
     const int first = Box::first_matrices();
     float values[kBoxValues];
-    read_scaled<0>(values);
+    read_scaled<0>(values, scale);
     HALFTILE_NO_UNROLL
     for (int box = 0, row_start = 0, across = 0;; ++box) {
       const Box place{Buffers::box(consumer, box), 0, first};
@@ -143,7 +148,7 @@ class BoxEpilogue {
         if (row_start == kBlocks * kBoxesAcross) break;
       }
       with_constant<1, kBlocks * kBoxesAcross - 1>(
-          row_start + across, [&](auto index) { read_scaled<decltype(index)::value * kBoxValues>(values); });
+          row_start + across, [&](auto index) { read_scaled<decltype(index)::value * kBoxValues>(values, scale); });
     }
     // Beside two blocks of accumulators, the values fit only in the first box's registers, which this frees for them.
     // No other kernel may do so: a write outside `wgmma` serialises a main loop that leaves a step in flight (C7515).

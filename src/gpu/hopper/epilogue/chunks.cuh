@@ -60,15 +60,24 @@ class ChunkEpilogue {
     const int line = first.row + own.row;
     const int along = first.col + own.col;
     const bool inside = own.col < part_.col && along < extent_.col;
-    Cursor cursor{inside ? min(part_.row - own.row, extent_.row - line) : 0,
-                  buffer.offset(oriented(own)),
-                  d_.at(line, along),
-                  addend_.at(line, along),
-                  bias_.at(line, bias_along_lines_ ? along : 0),
-                  {},
-                  {}};
-    if (cursor.lines_left > 0) load_terms(cursor);
-    return cursor;
+    return {inside ? min(part_.row - own.row, extent_.row - line) : 0,
+            buffer.offset(oriented(own)),
+            d_.at(line, along),
+            addend_.at(line, along),
+            bias_.at(line, bias_along_lines_ ? along : 0),
+            {},
+            {}};
+  }
+
+  /// Call it once after `start`, when the kernel before has ended.
+  HALFTILE_DEVICE void load_terms(Cursor& cursor) const {
+    if (cursor.lines_left <= 0) return;
+    if (addend_.data != nullptr) cursor.addend_values = *reinterpret_cast<const Chunk*>(cursor.addend);
+    if (bias_along_lines_) {
+      cursor.bias_values = *reinterpret_cast<const Chunk*>(cursor.bias);
+    } else if (bias_.data != nullptr) {
+      cursor.bias_values.items[0] = cursor.bias->bits;
+    }
   }
 
   HALFTILE_DEVICE void finish(Cursor cursor, int partials, int partial_bytes,
@@ -94,7 +103,7 @@ class ChunkEpilogue {
       if constexpr (!kPlain) {
         cursor.addend += addend_.step;
         cursor.bias += bias_.step;
-        if (cursor.lines_left > 0) load_terms(cursor);
+        load_terms(cursor);
       }
 
       kernel::detail::Run::Values values;
@@ -135,15 +144,6 @@ class ChunkEpilogue {
   /// From (row, col) to (line, place in the line), or back.
   [[nodiscard]] HALFTILE_HOST_DEVICE Position oriented(Position at) const {
     return column_major_ ? Position{at.col, at.row} : at;
-  }
-
-  HALFTILE_DEVICE void load_terms(Cursor& cursor) const {
-    if (addend_.data != nullptr) cursor.addend_values = *reinterpret_cast<const Chunk*>(cursor.addend);
-    if (bias_along_lines_) {
-      cursor.bias_values = *reinterpret_cast<const Chunk*>(cursor.bias);
-    } else if (bias_.data != nullptr) {
-      cursor.bias_values.items[0] = cursor.bias->bits;
-    }
   }
 
   Lines d_;

@@ -39,8 +39,8 @@ class ElementEpilogue {
   }
 
   /// A whole warpgroup writes its 64 rows. It uses the shared memory from `buffer` on, and one named barrier.
-  template <int kMaxCols>
-  HALFTILE_DEVICE void write(Position corner, int cols, int buffer, int barrier) const {
+  template <int kMaxCols, class Scale>
+  HALFTILE_DEVICE void write(Position corner, int cols, const Scale& scale, int buffer, int barrier) const {
     const auto elements_at = [&](int col) { return own_elements({corner.row, corner.col + col}, corner.col + cols); };
     Raw next = load(terms_.addend, elements_at(0));
     HALFTILE_NO_UNROLL
@@ -50,6 +50,7 @@ class ElementEpilogue {
         unrolled<kCount>(
             [&](auto i) { values[i] = read_accumulator<decltype(piece)::value * kCount + decltype(i)::value>(); });
       });
+      scale(values, 0, col);
       const Raw addend = next;
       next = load(terms_.addend, elements_at(col + kPieceCols));
       exchange(values, buffer, barrier);

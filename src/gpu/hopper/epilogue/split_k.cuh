@@ -50,8 +50,10 @@ class SplitKReduction {
   }
 
   /// All consumers call this, and it returns when this block's buffer is whole. One that had no step sends zeros.
-  template <int kMaxCols>
-  HALFTILE_DEVICE void gather(Destination to, const SplitKScheduler& scheduler, int split, bool had_steps) const {
+  /// `scale` may change a thread's four values of a fragment first.
+  template <int kMaxCols, class Scale>
+  HALFTILE_DEVICE void gather(Destination to, const SplitKScheduler& scheduler, int split, bool had_steps,
+                              Scale scale) const {
     if (scheduler.splits_k()) {
       wait_for_buffers();
     } else {
@@ -59,11 +61,14 @@ class SplitKReduction {
     }
     const int cols = scheduler.tile().col;
     if (to.split == split) {
-      for_each_fragment<kMaxCols>(to.offset, cols, had_steps,
-                                  [](int offset, const auto& values) { kernel::store_shared(offset, values); });
+      for_each_fragment<kMaxCols>(to.offset, cols, had_steps, [&](int offset, auto values) {
+        scale(values.items);
+        kernel::store_shared(offset, values);
+      });
     } else {
       const int rank = cluster_rank() + (to.split - split) * scheduler.multicast().shape().count();
-      for_each_fragment<kMaxCols>(to.offset, cols, had_steps, [&](int offset, const auto& values) {
+      for_each_fragment<kMaxCols>(to.offset, cols, had_steps, [&](int offset, auto values) {
+        scale(values.items);
         store_remote(offset, rank, values, landed());
       });
     }

@@ -51,13 +51,15 @@ class TiledEpilogue {
     return by_tma() ? boxes_.load_bias(tile) : typename Boxes::Bias{};
   }
 
-  /// The consumer's part after its main loop.
-  HALFTILE_DEVICE void write(int consumer, ConsumerTile tile, typename Boxes::Bias bias, Phases& phases) const {
+  /// The consumer's part after its main loop. `scale` applies a quantised product's scales.
+  template <class Scale>
+  HALFTILE_DEVICE void write(int consumer, ConsumerTile tile, typename Boxes::Bias bias, const Scale& scale,
+                             Phases& phases) const {
     phases.wait(Buffers::ready(consumer));
-    if (by_tma()) return boxes_.write(consumer, tile, bias);
+    if (by_tma()) return boxes_.write(consumer, tile, bias, scale);
     warp_barrier();  // All lanes have seen `ready`, which this arrival lets flip again.
     if (lane_index() == 0) Buffers::filled(consumer, 0).arrive();
-    elements_.template write<kMaxCols>(tile.corner, tile.cols, buffers_.own_box(consumer, 0), 1 + consumer);
+    elements_.template write<kMaxCols>(tile.corner, tile.cols, scale, buffers_.own_box(consumer, 0), 1 + consumer);
   }
 
  private:
