@@ -45,8 +45,9 @@ def test_a_cache_of_several_tiles_with_holes_in_its_mask(batch, graph_device):
 
 
 @pytest.mark.parametrize(("dim", "batch", "length"), [(64, 1, 3000), (128, 3, 700), (128, 70, 130), (256, 2, 300)])
-def test_real_head_sizes(dim, batch, length, gpu):
-    model = make("qwen3", gpu, torch.bfloat16, head_dim=dim, num_attention_heads=14, sliding_window=256)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_real_head_sizes(dim, batch, length, dtype, gpu):
+    model = make("qwen3", gpu, dtype, head_dim=dim, num_attention_heads=14, sliding_window=256)
     check(enable_cuda_graphs(model), prompt(gpu, batch, length), 4)
 
 
