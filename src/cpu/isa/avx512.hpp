@@ -29,6 +29,7 @@ struct Avx512Base {
   static Floats broadcast(const float* word) { return _mm512_set1_ps(*word); }
   static Floats multiply_add_floats(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
   static float add_lanes(Floats x) { return _mm512_reduce_add_ps(x); }
+  static std::uint32_t max_lanes(Words words) { return _mm512_reduce_max_epu32(bit_cast<__m512i>(words)); }
 
   /// Reads 1 to 64 bytes, and pads them with zeros.
   static Floats load_first(const void* from, std::size_t bytes) {

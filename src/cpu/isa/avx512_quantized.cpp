@@ -26,7 +26,6 @@ struct Avx512 : Avx512Singles<Avx512> {
   static Words join_halves(Words halves, short factor) {
     return bit_cast<Words>(_mm512_madd_epi16(bit_cast<__m512i>(halves), _mm512_set1_epi16(factor)));
   }
-  static std::uint32_t max_lanes(Words words) { return _mm512_reduce_max_epu32(bit_cast<__m512i>(words)); }
 };
 
 }  // namespace

@@ -1,11 +1,14 @@
-// int8 x int8 with AVX-512 VNNI. The tile size was measured on an Intel Ice Lake.
+// Integer products with AVX-512 VNNI. The tile size was measured on an Intel Ice Lake.
 #include "cpu/isa/avx512.hpp"
+#include "cpu/matmul/int4_dot.hpp"
 #include "cpu/matmul/int8_dot.hpp"
 
 namespace halftile::detail::cpu {
 namespace {
 
 struct Vnni : Avx512Singles<Vnni> {
+  static constexpr bool kHasVnni = true;
+  static constexpr int narrow_vectors(int /*cols*/) { return 4; }
   static constexpr int kInt8TileCols = 6;
   static constexpr int int8_vectors(int /*cols*/) { return 4; }
 
@@ -14,10 +17,24 @@ struct Vnni : Avx512Singles<Vnni> {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
     return sum;
   }
+
+  static Words subtract_bytes(Words a, Words b) {
+    return bit_cast<Words>(_mm512_sub_epi8(bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
+  }
+
+  /// From a table of 16.
+  static Words pick_bytes(const void* table, Words indices) {
+    return shuffle_bytes(bit_cast<Words>(_mm512_broadcast_i32x4(load<__m128i>(table))), indices);
+  }
 };
 
 }  // namespace
 
-Method avx512vnni_int8_method() { return Int8Dot<Vnni>::method(); }
+void use_avx512vnni(QuantizedMethods& methods) {
+  methods.int8 = Int8Dot<Vnni>::method();
+  if (!methods.int4.exists()) return;
+  methods.int4 = Int4Dot<Vnni>::method();
+  methods.sparse_int4 = Int4Dot<Vnni, true>::method();
+}
 
 }  // namespace halftile::detail::cpu

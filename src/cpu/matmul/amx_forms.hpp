@@ -103,24 +103,8 @@ class FloatForm {
     }
   }
 
-  /// As `B::pack` for 16 columns that lie along K, but it reads them side by side and writes in order.
-  static void pack_tiles(const T* from, std::int64_t stride, std::int64_t depth, float* to) {
-    for (const T* const end = from + depth; from < end; from += kStepCols, to += kTileWords) {
-      HALFTILE_UNROLL_FULLY
-      for (int i = 0; i < kTileRows; ++i) {
-        prefetch_far(reinterpret_cast<std::uintptr_t>(from) + (kTileRows + i) * stride * sizeof(T));
-        store(to + i * kCacheLineWords, load<Words>(from + i * stride));
-      }
-    }
-  }
-
   static void pack_b(const ConstMatrixView& b, float* packed_b) {
-    const bool is_whole = b.row_stride == 1 && b.rows % kStepCols == 0;
-    const std::int64_t whole_cols = is_whole ? b.cols - b.cols % kTileRows : 0;
-    for (std::int64_t col = 0; col < whole_cols; col += kTileRows)
-      pack_tiles(kernel::address<T>(b, 0, col), b.col_stride, b.rows, packed_b + part_words(b.rows, col));
-    if (whole_cols < b.cols)
-      B::pack(slice(b, 0, whole_cols, b.rows, b.cols), packed_b + part_words(b.rows, whole_cols));
+    B::pack(b, packed_b);
     if constexpr (kSplits) split(packed_b, part_words(b.rows, b.cols));
   }
 

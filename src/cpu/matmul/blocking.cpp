@@ -52,7 +52,8 @@ const Method& choose(const Problem& problem, const QuantizedMethods& methods) {
   const bool sparse = problem.a.sparsity == Sparsity::two_of_four;
   if (methods.int8.exists() && problem.b.dtype == DType::int8 && problem.k() <= kMaxInt8Depth) return methods.int8;
   const bool has_digits = problem.n() == 1 && problem.b.dtype != DType::f32;
-  if (methods.int4.exists() && problem.a.dtype == DType::int4 && !sparse && has_digits) return methods.int4;
+  const Method& int4 = sparse ? methods.sparse_int4 : methods.int4;
+  if (int4.exists() && problem.a.dtype == DType::int4 && has_digits) return int4;
   return problem.n() <= (sparse ? methods.sparse_narrow_cols : methods.narrow_cols) ? methods.narrow : methods.wide;
 }
 

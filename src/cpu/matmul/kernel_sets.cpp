@@ -44,7 +44,7 @@ std::vector<KernelSet> usable_sets() {
   if (best_isa() >= Isa::avx512bf16) sets.push_back({Isa::avx512bf16, avx512bf16_methods()});
   if (best_isa() >= Isa::avx512) sets.insert(is_intel() ? sets.begin() : sets.end(), {Isa::avx512, avx512_methods()});
   if (has_avx512_vnni()) {
-    for (KernelSet& set : sets) set.methods.quantized.int8 = avx512vnni_int8_method();
+    for (KernelSet& set : sets) use_avx512vnni(set.methods.quantized);
   }
   if (best_isa() >= Isa::amx) {
     sets.push_back({.isa = Isa::amx, .methods = avx512_methods(), .is_permitted = amx_is_permitted});

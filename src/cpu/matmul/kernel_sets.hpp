@@ -39,7 +39,7 @@ struct AmxTokens {
 
 /// Measured on an Emerald Rapids Xeon; docs/dev/cpu.md says how.
 inline constexpr AmxTokens kAmxTokens{
-    .bf16 = {5, 6}, .f16 = {32, 64}, .codes = {5, 6}, .int8 = {12, 9}, .column_major = 64};
+    .bf16 = {5, 4}, .f16 = {32, 64}, .codes = {5, 6}, .int8 = {12, 9}, .column_major = 80};
 
 /// The default first.
 std::vector<KernelSet> usable_sets();

@@ -99,8 +99,9 @@ struct QuantizedMethods {
   int narrow_cols;         ///< `narrow` is the faster up to this many columns,
   int sparse_narrow_cols;  ///< or this many with 2:4.
   // An instruction set may lack these.
-  Method int4{};  ///< For dense int4 with one column of 16-bit floats
-  Method int8{};  ///< For int8 x int8, up to `kMaxInt8Depth`
+  Method int4{};         ///< For dense int4 with one column of 16-bit floats
+  Method sparse_int4{};  ///< The same with 2:4
+  Method int8{};         ///< For int8 x int8, up to `kMaxInt8Depth`
 };
 
 /// The kernels for AMX's tiles. Each takes a dense or a 2:4 A, with any number of columns.
@@ -140,7 +141,7 @@ QuantizedMethods portable_quantized_methods();
 QuantizedMethods avx2_quantized_methods();
 QuantizedMethods avx512_quantized_methods();
 QuantizedMethods avx512bf16_quantized_methods();
-Method avx512vnni_int8_method();
+void use_avx512vnni(QuantizedMethods& methods);
 AmxMethods amx_methods();
 
 HALFTILE_HOST_DEVICE bool is_column_major(const ConstMatrixView& view) {

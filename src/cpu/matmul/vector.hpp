@@ -192,7 +192,7 @@ class Prefetcher {
 /// As `Prefetcher`, but in several streams side by side, and at any pace. One core gets the most from memory that way.
 class StreamPrefetcher {
  public:
-  static constexpr int kStreams = 4;
+  static constexpr int kStreams = 8;
 
   /// The streams take adjacent runs, or equal parts of a few.
   HALFTILE_INLINE StreamPrefetcher(const Region& region, std::int64_t steps) : steps_(steps) {
