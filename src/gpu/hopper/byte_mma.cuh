@@ -58,8 +58,8 @@ class ByteMma {
   HALFTILE_DEVICE void multiply(Scales& scales, Operands at, int b_block_bytes, bool accumulate) const {
     if constexpr (kPromotes) {
       constexpr int kSpare = kMBlocks * kBlockAccumulators;
-      // These pairs of scales are read while the first band multiplies, and serve all bands.
-      constexpr int kKept = std::min(kN / 8, 16 / kMBlocks);
+      // These pairs of scales are read while the first band multiplies, and serve the second too.
+      constexpr int kKept = kMBlocks == 1 ? 1 : std::min(kN / 8, 8);
       float2 kept[kKept];
       unrolled<kKBlocks * kMBlocks>([&](auto index) {
         constexpr int kBand = decltype(index)::value % kMBlocks;

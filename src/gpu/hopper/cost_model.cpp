@@ -114,11 +114,7 @@ class Terms {
         is_short_(work.config.rows == kBlockRows) {}
 
   [[nodiscard]] double launch() const {
-    if (is_quantized_) {
-      const bool prefetches = config_.cols <= streaming::kNarrowCols;
-      const double streaming = prefetches ? price_.prefetching_launch : price_.quantized_streaming_launch;
-      return work_.is_tiled ? price_.quantized_tiled_launch : streaming;
-    }
+    if (is_quantized_) return quantized_launch();
     if (work_.is_tiled) return has_column_major_a() ? price_.column_major_tiled_launch : price_.tiled_launch;
     const bool waits = config_.cluster_blocks() > 1 && !work_.leaves_free_sms;
     return (waits ? price_.cluster_streaming_launch : price_.streaming_launch) *
@@ -127,7 +123,7 @@ class Terms {
 
   [[nodiscard]] double main_loop() const {
     const double factor = (config_.multicast.count() > 1 ? if_quantized(price_.quantized_multicast_factor) : 1) *
-                          (config_.blocks_per_processor > work_.waves ? price_.half_empty_factor : 1);
+                          (is_half_empty() ? price_.half_empty_loop_factor : 1);
     return factor * slowest({busiest_processor(), whole_chip()}) + stalls() * work_.bare_read;
   }
 
@@ -156,7 +152,16 @@ class Terms {
 
  private:
   [[nodiscard]] double if_quantized(double factor) const { return is_quantized_ ? factor : 1; }
+  [[nodiscard]] bool is_half_empty() const { return config_.blocks_per_processor > work_.waves; }
   [[nodiscard]] bool has_column_major_a() const { return work_.formats.a.layout == Layout::mn_major; }
+
+  [[nodiscard]] double quantized_launch() const {
+    const bool prefetches = config_.cols <= streaming::kNarrowCols;
+    const double streaming = prefetches ? price_.prefetching_launch : price_.quantized_streaming_launch;
+    const double own = (work_.is_tiled ? price_.quantized_tiled_launch : streaming) +
+                       (config_.cluster_blocks() > 1 && !work_.leaves_free_sms ? price_.waiting_cluster_launch : 0);
+    return own * (is_half_empty() ? price_.half_empty_launch_factor : 1);
+  }
 
   /// For each row, beyond the one that an aligned row takes.
   [[nodiscard]] double extra_requests(const OperandLoads& loads) const {
@@ -180,7 +185,8 @@ class Terms {
       // A narrow instruction is bound by reading A from shared memory.
       const double mma = is_dense ? price_.byte_mma * std::max(config_.cols, config_.cols / 2 + 32)
                                   : price_.sparse_byte_mma * (config_.cols + 32);
-      return mma + (work_.promotes ? price_.promoted_column * config_.cols : 0) + price_.byte_pause;
+      const double pause = work_.is_tiled ? price_.tiled_byte_pause : price_.streaming_byte_pause;
+      return mma + (work_.promotes ? price_.promoted_column * config_.cols : 0) + pause * kBlockRows / config_.rows;
     }
     const double expansion = price_.expansion * (work_.has_other_scales ? price_.other_scales_factor : 1) *
                              (work_.formats.a.element == DType::int4 ? 1 : price_.byte_expansion_factor);
@@ -205,8 +211,9 @@ class Terms {
   [[nodiscard]] double tma() const {
     const double streaming_box = (is_short_ ? price_.short_streaming_box : price_.streaming_box) *
                                  (config_.blocks_per_processor > 1 ? price_.two_blocks_box_factor : 1);
-    return price_.tma_byte * requested_bytes() + if_quantized(price_.quantized_box_factor) *
-                                                     (work_.is_tiled ? price_.tiled_box : streaming_box) * work_.boxes;
+    return price_.tma_byte * requested_bytes() +
+           if_quantized(work_.is_tiled ? price_.quantized_tiled_box_factor : price_.quantized_streaming_box_factor) *
+               (work_.is_tiled ? price_.tiled_box : streaming_box) * work_.boxes;
   }
 
   /// For one step. Both operands are written once, and each block of A's rows reads all of B.
@@ -223,7 +230,8 @@ class Terms {
   [[nodiscard]] double busiest_processor() const {
     const double multiply = tensor_cores();
     const double link = price_.received_byte * (received_bytes(work_.a) + received_bytes(work_.b));
-    const double refill = if_quantized(price_.quantized_refill_factor) *
+    const double refill = if_quantized(price_.quantized_refill_factor *
+                                       (config_.multicast.count() > 1 ? price_.multicast_refill_factor : 1)) *
                           (price_.stage_latency + price_.stage_held_steps * multiply) / work_.steps_in_flight;
     return work_.block_steps *
            slowest({work_.waves * slowest({multiply, tma(), link, shared_memory()}), work_.rounds * refill});
@@ -248,7 +256,8 @@ class Terms {
   /// The limits that SMs share: DRAM, and the requests and bytes that the busiest GPC's link can carry.
   [[nodiscard]] double whole_chip() const {
     const double read = work_.bare_read;
-    const double dram = (!work_.is_tiled && is_short_ ? price_.short_streaming_dram : price_.dram) * read;
+    const double dram = (!work_.is_tiled && is_short_ ? price_.short_streaming_dram : price_.dram) *
+                        if_quantized(price_.quantized_dram_factor) * read;
     const double request = config_.cluster_blocks() == 1 ? price_.gpc_request : price_.cluster_gpc_request;
     const double link = work_.gpc_steps * (gpc_link(work_.a) + gpc_link(work_.b)) + price_.link_dram * read;
     return slowest({dram, request * work_.gpc_steps * requested_bytes(), link}) +
