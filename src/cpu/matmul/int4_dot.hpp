@@ -197,8 +197,8 @@ class Int4Dot {
   /// the signed operand, and the 128 of each digit comes off the sums.
   HALFTILE_INLINE static void add_sparse_cell(Floats& sum, const std::byte* cell, Words zero_bytes, const CellOfB& b) {
     HALFTILE_UNROLL_FULLY
-    for (int line = 0; line < kCell.bytes(); line += kCacheLineBytes)
-      prefetch_far(reinterpret_cast<std::uintptr_t>(cell) + line + kAheadBytes);
+    for (int line = 0; line <= kLines; ++line)
+      prefetch_far(reinterpret_cast<std::uintptr_t>(cell + line * kCodeLineBytes) + kAheadBytes);
     const auto metadata = load<Words>(cell);
     Words totals[kDigits]{};
     Words excess{};
