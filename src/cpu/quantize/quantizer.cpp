@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/common/runs.hpp"
+#include "cpu/isa/isa.hpp"
 #include "host/team.hpp"
 
 namespace halftile::detail::cpu {
@@ -17,6 +18,23 @@ Team team_for(const ConstMatrixView& matrix, const Context& context) {
 }
 
 constexpr int kRunCols = 256;
+
+#ifdef __x86_64__
+/// A copy of `body` and all that it calls, for AVX2. Without FMA, it computes the same bits.
+template <class Body>
+[[gnu::target("avx2"), gnu::flatten]] void with_avx2(const Body& body) {
+  body();
+}
+#endif
+
+/// A layer quantises its activations in every call, so their loops take the wider vectors.
+template <class Body>
+void vectorised(const Body& body) {
+#ifdef __x86_64__
+  if (best_isa() >= Isa::avx2) return with_avx2(body);
+#endif
+  body();
+}
 
 /// Calls `body(col, count)` for each run of the columns that block j has, if blocks are this wide.
 template <class Body>
@@ -47,10 +65,12 @@ Range range_of(const float* values, int count) {
 
 Range range_in_row(const QuantizeProblem& problem, std::int64_t row, std::int64_t j) {
   Range range;
-  for_each_run(problem.values, problem.out.block_cols, j, [&](std::int64_t col, int count) {
-    float values[kRunCols];
-    read_floats(problem.values, row, col, count, values);
-    range = range.merged(range_of(values, count));
+  vectorised([&] {
+    for_each_run(problem.values, problem.out.block_cols, j, [&](std::int64_t col, int count) {
+      float values[kRunCols];
+      read_floats(problem.values, row, col, count, values);
+      range = range.merged(range_of(values, count));
+    });
   });
   return range;
 }
@@ -154,7 +174,8 @@ class CpuQuantizer final : public Quantizer {
   void quantize(const QuantizeProblem& problem, const Context& context) const override {
     const Team team = team_for(problem.values, context);
     if (!problem.given_scales) choose_scales(problem, team);
-    team.for_each(problem.values.rows, [&](std::int64_t row, int /*worker*/) { encode_row(problem, row); });
+    team.for_each(problem.values.rows,
+                  [&](std::int64_t row, int /*worker*/) { vectorised([&] { encode_row(problem, row); }); });
   }
 
   void dequantize(const QuantizedSource& source, const MatrixView& out, const Context& context) const override {
