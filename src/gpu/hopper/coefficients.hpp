@@ -137,49 +137,51 @@ struct Coefficients {
   // Quantised products. These alone are fitted to their timings, and come last.
 
   /// For each column of a block of rows in one step, with A in registers,
-  double expanded_mma = 0.0009236;
-  double expanded_sparse_mma = 0.0005231;
+  double expanded_mma = 0.0008913;
+  double expanded_sparse_mma = 0.0005051;
   /// and with 8-bit operands.
-  double byte_mma = 0.0009379;
-  double sparse_byte_mma = 0.0003232;
+  double byte_mma = 0.0009485;
+  double sparse_byte_mma = 0.0004992;
   /// Added if the sums are promoted.
-  double promoted_column = 0.000374;
+  double promoted_column = 0.0003219;
+  /// On a step of 8-bit operands in the streaming kernel's widest tiles, which leave it few stages.
+  double wide_streaming_factor = 1.333;
   /// To issue one `wgmma` and expand its codes.
-  double expansion = 0.01081;
-  double byte_expansion_factor = 1.252;
-  double other_scales_factor = 1.507;
+  double expansion = 0.01183;
+  double byte_expansion_factor = 1.296;
+  double other_scales_factor = 1.609;
   /// What a step issues besides, for each block of rows.
-  double tiled_issue = 0.03391;
-  double streaming_issue = 0.02247;
+  double tiled_issue = 0.04315;
+  double streaming_issue = 0.02019;
   /// The share of the issuing that the tensor cores wait for.
-  double exposed_issue = 0.7353;
+  double exposed_issue = 0.6378;
   /// Between steps of 8-bit operands.
-  double tiled_byte_pause = 0.01163;
-  double streaming_byte_pause = 0.06017;
-  double quantized_shared_factor = 1.089;
-  double quantized_link_factor = 1.313;
-  double quantized_refill_factor = 1.194;
-  double quantized_tiled_box_factor = 1.717;
-  double quantized_streaming_box_factor = 0.7395;
+  double tiled_byte_pause = 0.01813;
+  double streaming_byte_pause = 0.03678;
+  double quantized_shared_factor = 1.29;
+  double quantized_link_factor = 1.218;
+  double quantized_refill_factor = 1.172;
+  double quantized_tiled_box_factor = 2.025;
+  double quantized_streaming_box_factor = 0.9475;
   /// On the refill, as a stage waits for the slowest of its peers.
-  double multicast_refill_factor = 1.067;
-  double quantized_dram_factor = 1.061;
+  double multicast_refill_factor = 1.036;
+  double quantized_dram_factor = 1.096;
   /// On the main loop, if B is multicast.
-  double quantized_multicast_factor = 0.943;
-  double quantized_tiled_launch = 2.937;
-  double quantized_streaming_launch = 1.823;
+  double quantized_multicast_factor = 0.9479;
+  double quantized_tiled_launch = 2.434;
+  double quantized_streaming_launch = 1.948;
   /// Of the narrow tiles, which prefetch.
-  double prefetching_launch = 1.673;
+  double prefetching_launch = 1.794;
   /// Added by a cluster that leaves no SMs free for the next kernel.
-  double waiting_cluster_launch = 0.2273;
+  double waiting_cluster_launch = 0.2284;
   /// If the stages leave half of each SM to the next kernel.
-  double half_empty_launch_factor = 0.7772;
+  double half_empty_launch_factor = 0.7692;
   /// Then two of its own blocks may come to share one.
   double half_empty_loop_factor = 1.078;
-  double quantized_next_factor = 0.9839;
+  double quantized_next_factor = 0.9824;
   /// On the streaming epilogue, if it scales the sums in shared memory.
-  double buffer_scales_factor = 1.698;
-  double quantized_energy_factor = 0.6885;
+  double buffer_scales_factor = 1.234;
+  double quantized_energy_factor = 0.5871;
 };
 
 }  // namespace halftile::gpu::hopper

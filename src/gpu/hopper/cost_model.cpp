@@ -186,7 +186,9 @@ class Terms {
       const double mma = is_dense ? price_.byte_mma * std::max(config_.cols, config_.cols / 2 + 32)
                                   : price_.sparse_byte_mma * (config_.cols + 32);
       const double pause = work_.is_tiled ? price_.tiled_byte_pause : price_.streaming_byte_pause;
-      return mma + (work_.promotes ? price_.promoted_column * config_.cols : 0) + pause * kBlockRows / config_.rows;
+      const double factor = !work_.is_tiled && config_.cols > 64 ? price_.wide_streaming_factor : 1;
+      return factor *
+             (mma + (work_.promotes ? price_.promoted_column * config_.cols : 0) + pause * kBlockRows / config_.rows);
     }
     const double expansion = price_.expansion * (work_.has_other_scales ? price_.other_scales_factor : 1) *
                              (work_.formats.a.element == DType::int4 ? 1 : price_.byte_expansion_factor);
