@@ -46,7 +46,7 @@ TEST_P(CpuBlocks, ScratchMemoryDoesNotGrowWithTheProduct) {
     const ConstMatrixView dense{far_apart(1), dtype, kSide, kSide};
     const SparseView sparse{far_apart(1), dtype, kSide, kSide};
     for (const Operand& a : {Operand(dense), Operand(dense.transposed()), Operand(sparse)}) {
-      for (const std::int64_t cols : {1, 4, 10, 16, 24, 40, 64, 512, 1'000'000}) {
+      for (const std::int64_t cols : {1, 4, 10, 16, 24, 32, 43, 64, 96, 129, 256, 512, 1'000'000}) {
         const ConstMatrixView b{far_apart(2), dtype, kSide, cols};
         const MatrixView d{far_apart(3), dtype, kSide, cols};
         EXPECT_LT(workspace_bytes(Operation::matmul, a, b, d, {}, one_thread), 3 << 20) << cols << " columns";

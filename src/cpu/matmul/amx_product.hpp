@@ -45,7 +45,7 @@ class AmxProduct {
   // Tiles 0 to 3 hold sums: 2 * (half of the columns) + (panel).
   static constexpr int kB = 4;
   static constexpr int kA = 6;
-  static constexpr int kBlockRows = 128;
+  static constexpr int kBlockRows = 256;
   static constexpr int kPieceSteps = Arch::kPieceSteps / (Form::kAParts == 1 ? 1 : 4);
   static constexpr AmxBlocks kBlocks = Form::kIntegers || Form::kBParts > 1 ? Arch::kDeepBlocks : Arch::kWideBlocks;
   static constexpr int kPanelWords = Form::kAParts * kTileWords;

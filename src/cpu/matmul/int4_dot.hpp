@@ -23,7 +23,8 @@ class Int4Dot {
   static constexpr int kDigits = 3;
   static constexpr int kMaxDepth = 16384;
   using Tile = QuantizedTile<Arch, kVectors>;
-  static constexpr int kAheadBytes = 4096 / ceil_div(Tile::kRows, kPanelRows);
+  static constexpr int kPanels = ceil_div(Tile::kRows, kPanelRows);
+  static constexpr int kAheadBytes = 4096 / kPanels;
 
   /// A cell's activations. An activation is (low digits + 2^16 high digit) * unit.
   struct CellOfB {
@@ -131,6 +132,7 @@ class Int4Dot {
       tile.prefetch_records(segment);
       Accumulators<Arch, 1, kVectors> sums;
       for (std::int64_t cell = segment.first; cell < segment.end; ++cell) {
+        prefetch(tile, wrapped(cell * kCell.bytes() + kAheadBytes, args.a.row_stride, kPanels));
         if (__builtin_expect(__builtin_isnan(b[cell].sums[1]), 0)) {
           sums.each([&](Floats& sum, int /*col*/, int v) {
             sum += multiply_floats(tile.cells(v) + cell * kCell.bytes(), tile.row(v), zero_points[v],
@@ -150,6 +152,16 @@ class Int4Dot {
     });
   }
 
+  /// A cell of each panel.
+  HALFTILE_INLINE static void prefetch(const Tile& tile, std::int64_t offset) {
+    constexpr int kCellLines = kCell.bytes() / kCacheLineBytes;
+    HALFTILE_UNROLL_FULLY
+    for (int i = 0; i < kCellLines * kPanels; ++i) {
+      const auto panel = reinterpret_cast<std::uintptr_t>(tile.cells(i % kPanels * kPanelRows / Arch::kLanes));
+      prefetch_far(panel + offset + i / kPanels * std::int64_t{kCacheLineBytes});
+    }
+  }
+
   /// A cell's sums of a digit stay below 8 * 2 * 15 * 128 < 2^15, so no 16-bit sum saturates. Those of the two low
   /// digits together stay below 2^24, so f32 takes off the zero points exactly.
   HALFTILE_INLINE static void add_cell(Accumulators<Arch, 1, kVectors>& sums, const Tile& tile,
@@ -161,8 +173,6 @@ class Int4Dot {
       HALFTILE_UNROLL_FULLY
       for (int v = 0; v < kVectors; ++v) {
         const std::byte* const line = tile.cells(v) + offset + kCell.line_offset(i / 2);
-        if (i % 2 == 0 && v * Arch::kLanes % kPanelRows == 0)
-          prefetch_far(reinterpret_cast<std::uintptr_t>(line) + kAheadBytes);
         codes[v] = load<Words>(line + 4 * tile.row(v)) >> i % 2 * 4 & 0x0f0f0f0f;
       }
       halves.each([&](Words& sum, int digit, int v) {
@@ -196,9 +206,6 @@ class Int4Dot {
   /// The sum of the kept activations differs by row, so here the zero points come off the codes first. Those are then
   /// the signed operand, and the 128 of each digit comes off the sums.
   HALFTILE_INLINE static void add_sparse_cell(Floats& sum, const std::byte* cell, Words zero_bytes, const CellOfB& b) {
-    HALFTILE_UNROLL_FULLY
-    for (int line = 0; line <= kLines; ++line)
-      prefetch_far(reinterpret_cast<std::uintptr_t>(cell + line * kCodeLineBytes) + kAheadBytes);
     const auto metadata = load<Words>(cell);
     Words totals[kDigits]{};
     Words excess{};

@@ -37,9 +37,9 @@ struct AmxTokens {
   std::int64_t column_major = 0;  ///< If the larger operand is dense and does not lie along K, it takes these too.
 };
 
-/// Measured on an Emerald Rapids Xeon; docs/dev/cpu.md says how.
+/// Measured on Sapphire Rapids; docs/dev/cpu.md says how.
 inline constexpr AmxTokens kAmxTokens{
-    .bf16 = {5, 4}, .f16 = {32, 64}, .codes = {5, 6}, .int8 = {12, 9}, .column_major = 80};
+    .bf16 = {5, 2}, .f16 = {32, 64}, .codes = {4, 5}, .int8 = {1, 7}, .column_major = 80};
 
 /// The default first.
 std::vector<KernelSet> usable_sets();

@@ -68,14 +68,16 @@ class SparsePermute {
     // Tiles that each take a part of a panel share the fetching of the next one.
     constexpr int kPasses = ceil_div(kPanelRows, kVectors * Arch::kLanes);
     constexpr int kShare = sizeof(Cell<T>) / kPasses;
-    std::int64_t ahead = kPasses == 1 ? kAheadBytes / ceil_div(kVectors * Arch::kLanes, kPanelRows)
-                                      : args.a.row_stride + rows[0] / Arch::kLanes * cells * kShare;
+    constexpr int kPanels = ceil_div(kVectors * Arch::kLanes, kPanelRows);
+    std::int64_t ahead =
+        kPasses == 1 ? kAheadBytes / kPanels : args.a.row_stride + rows[0] / Arch::kLanes * cells * kShare;
     for (int cell = 0; cell < cells; ++cell, ahead += kShare) {
+      const std::int64_t to_fetch = wrapped(ahead, args.a.row_stride, kPanels);
       Words metadata[kVectors];
       HALFTILE_UNROLL_FULLY
       for (int v = 0; v < kVectors; ++v) {
         metadata[v] = load<Words>(&panels[v][cell].metadata[rows[v]]);
-        if (prefetch && v * Arch::kLanes % kPanelRows == 0) prefetch_past<kShare>(panels[v], ahead);
+        if (prefetch && v * Arch::kLanes % kPanelRows == 0) prefetch_past<kShare>(panels[v], to_fetch);
       }
 #pragma GCC unroll 1
       for (int group = 0; group < kCellGroups; ++group, b += kGroupWords) {

@@ -150,6 +150,11 @@ HALFTILE_INLINE void prefetch_far(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// For a tile of `panels` that fetches up to `offset` in each. Past their end, it goes on in the tile below.
+HALFTILE_INLINE std::int64_t wrapped(std::int64_t offset, std::int64_t panel_bytes, int panels) {
+  return offset < panel_bytes ? offset : offset + (panels - 1) * panel_bytes;
+}
+
 /// Fetches a region into the level 2 cache over a number of steps, so that memory works while the multipliers do.
 class Prefetcher {
  public:
