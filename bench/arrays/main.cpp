@@ -1,4 +1,4 @@
-// Checks and times reductions and packed math beside CUB, x264, a copy and a bare read.
+// Checks and times reductions, packed math and quantising beside CUB, x264, a copy and a bare read.
 #include <omp.h>
 
 #include <fstream>
@@ -44,19 +44,19 @@ Peers peers_on(Device device) {
 }
 
 int run(int argc, char** argv) {
-  const std::map<std::string, void (*)(const ArraySetup&)> runs{{"sum", run_sums},      {"transposed", run_transposed},
-                                                                {"axes", run_axes},     {"types", run_types},
-                                                                {"packed", run_packed}, {"match", run_match}};
-  std::vector<std::string> families{"sum", "transposed", "axes", "types", "packed", "match"};
+  const std::map<std::string, void (*)(const ArraySetup&)> runs{
+      {"sum", run_sums},      {"transposed", run_transposed}, {"axes", run_axes},        {"types", run_types},
+      {"packed", run_packed}, {"match", run_match},           {"quantize", run_quantize}};
+  std::vector<std::string> families{"sum", "transposed", "axes", "types", "packed", "match", "quantize"};
   std::string device = "cpu";
   std::string json_path;
   int threads = 1;
   ArraySetup setup{{}, {}, measure::kSustained, {}, {}};
-  CLI::App app("Checks and times reductions and packed math beside their peers. Lists take commas.");
+  CLI::App app("Checks and times reductions, packed math and quantising beside their peers. Lists take commas.");
   app.add_option("--device", device, "Where to run")->capture_default_str();
-  add_list(
-      app, "--families", families,
-      "Whole sums, those of transposed arrays, reductions along axes, other types, array forms, and block matching")
+  add_list(app, "--families", families,
+           "Whole sums, those of transposed arrays, reductions along axes, other types, array forms, block matching, "
+           "and quantising activations")
       ->check(CLI::IsMember(families));
   add_list(app, "--shares", setup.shares, "Also time each reduction cut into about this many blocks or tasks");
   add_positive(app, "--threads", threads, "Threads for every implementation on the CPU");

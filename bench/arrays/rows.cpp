@@ -60,11 +60,12 @@ class Race {
     passed_ &= std::abs(sums[0] - sums[1]) <= 1e-8 * static_cast<double>(input_bytes_);
   }
 
-  /// It moves as many bytes as the work does, and leaves the inputs random.
+  /// It moves as many bytes as the work does, in aligned halves, and leaves the inputs random.
   void add_copy_peer(const Peer& peer) {
-    add(peer.name, [peer, half = host_.size() / 2](std::byte* memory, Device /*device*/, const Context& context) {
-      peer.call({memory, half}, memory + half, context.stream);
-    });
+    add(peer.name,
+        [peer, half = host_.size() / 512 * 256](std::byte* memory, Device /*device*/, const Context& context) {
+          peer.call({memory, half}, memory + half, context.stream);
+        });
   }
 
   void finish(const std::string& work) {
@@ -189,6 +190,23 @@ void run_function(const ArraySetup& setup, const std::string& name, const std::v
   race.finish(name + " 2^24");
 }
 
+/// Activations as a layer quantises them: asynchronously, with f32 scales. `group` is 0 for a whole token.
+void run_tokens(const ArraySetup& setup, DType from, DType to, std::int64_t tokens, std::int64_t cols,
+                std::int64_t group) {
+  const Granularity granularity = Granularity::group(group);
+  const std::int64_t count = tokens * cols;
+  const std::int64_t groups = granularity.scale_cols(cols);
+  Race race(setup, normal_values(from), 2 * count, count + 4 * tokens * groups);
+  race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
+    const MatrixView codes{memory + 2 * count, to, tokens, cols, cols, 1, device};
+    const MatrixView scales{memory + 3 * count, DType::f32, tokens, groups, groups, 1, device};
+    quantize_into({memory, from, tokens, cols, cols, 1, device}, {codes, scales, {}, granularity},
+                  {.check_finite = false}, context);
+  });
+  for (const Peer& peer : setup.peers.copies) race.add_copy_peer(peer);
+  race.finish(concat(name(from), " to ", name(to), " ", tokens, "x", cols, group == 0 ? "" : concat(" by ", group)));
+}
+
 constexpr std::int64_t kCols = 1920;
 using Scene = std::function<std::uint64_t(int frame, std::int64_t y, std::int64_t x)>;
 
@@ -289,6 +307,20 @@ void run_packed(const ArraySetup& setup) {
                [](View x, View /*b*/, View /*c*/, const ArrayView& out, const Context& context) {
                  quantize_u8(x, out, 0.02F, 128, context);
                });
+}
+
+void run_quantize(const ArraySetup& setup) {
+  using enum DType;
+  for (const std::int64_t tokens : {16, 4096}) {
+    for (const std::int64_t cols : {4096, 14336}) {
+      for (const DType from : {f16, bf16}) {
+        run_tokens(setup, from, int8, tokens, cols, 0);
+        run_tokens(setup, from, fp8, tokens, cols, 0);
+        run_tokens(setup, from, fp8, tokens, cols, 128);
+      }
+    }
+    for (const std::int64_t cols : {896, 5120, 28672, 4100}) run_tokens(setup, bf16, fp8, tokens, cols, 0);
+  }
 }
 
 void run_match(const ArraySetup& setup) {

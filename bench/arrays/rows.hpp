@@ -34,6 +34,7 @@ void run_transposed(const ArraySetup& setup);
 void run_types(const ArraySetup& setup);
 void run_axes(const ArraySetup& setup);
 void run_packed(const ArraySetup& setup);
+void run_quantize(const ArraySetup& setup);
 void run_match(const ArraySetup& setup);
 
 }  // namespace halftile::bench

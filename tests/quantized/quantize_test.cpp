@@ -183,6 +183,40 @@ TEST_P(QuantizedValues, EveryFormat) {
   EXPECT_EQ(faults(random_values(bf16, 131, 140, 1), {fp8, {128, 128}}), "");
 }
 
+// On a GPU, activations have a kernel of their own, with teams of every size.
+TEST_P(QuantizedValues, TokensOfEveryWidth) {
+  std::uint64_t seed = 0;
+  for (const std::int64_t cols : {8, 24, 136, 520, 1001, 2056, 4096, 8200, 8203, 14'336, 32'767, 32'768, 32'776}) {
+    for (const Granularity granularity : {Granularity::row(), Granularity::group(128), Granularity::group(1032)}) {
+      const std::uint64_t bits = hash(3, ++seed);
+      const std::int64_t rows = on_gpu() && seed % 2 == 0 ? 1 + 2'000'000 / (cols + 1000) : cols < 5000 ? 6 : 2;
+      const Matrix values = random_values(bits % 2 == 0 ? f16 : bf16, rows, cols, seed);
+      const std::uint64_t codes = bits / 2 % 3;
+      EXPECT_EQ(faults(values, {codes == 0 ? fp8 : int8, granularity, kFloatTypes[bits / 6 % 3], codes == 2}), "");
+    }
+  }
+}
+
+// That kernel multiplies by a reciprocal, which must not show in ties, in a zero's sign or at any exponent.
+TEST_P(QuantizedValues, TokensOfEveryMagnitude) {
+  for (const DType dtype : {f16, bf16}) {
+    // A row has the 256 floats below its largest, and then ever sparser ones down to zero. The last are not finite.
+    const std::uint32_t step = on_emulator() ? 509 : 37;
+    const std::uint32_t largest = dtype == f16 ? 0x77ff : 0x7eff;  // Below those that lower their scale.
+    Matrix values(device(), dtype, largest / step + 3, 384);
+    values.fill([&](std::int64_t row, std::int64_t col) {
+      if (row > largest / step) return col != 300 ? 1 : row % 2 == 0 ? NAN : -HUGE_VAL;
+      const std::int64_t below = col < 256 ? col : 256 + (col - 256) * (col - 256) * 2;
+      const double magnitude = decode(dtype, std::max<std::int64_t>(largest - row * step - below, 0));
+      return hash(4, row, col) % 2 == 0 ? magnitude : -magnitude;
+    });
+    for (const QuantizedFormat format :
+         {QuantizedFormat{fp8}, {int8}, {fp8, {}, dtype}, {int8, {}, dtype}, {int8, {}, f32, true}}) {
+      EXPECT_EQ(faults(values, format, {.check_finite = false}), "");
+    }
+  }
+}
+
 TEST_P(QuantizedValues, AValueMovesByHalfAStepAtMost) {
   const Matrix values = random_values(f32, 10, 100, 1);
   for (const DType dtype : kCodeTypes) {
@@ -263,13 +297,13 @@ TEST_P(QuantizedValues, TinyAndHugeValues) {
 
 TEST_P(QuantizedValues, TheLargestFloatsStayFinite) {
   for (const auto& [type, largest] : {std::pair{f16, 65504.0}, {bf16, 0x1.fep127}, {f32, 0x1.fffffep127}}) {
-    Matrix values(device(), type, 4, 2);
+    Matrix values(device(), type, 4, 8);
     const std::array<double, 8> items{largest, 1, -largest, 1, largest, -largest, largest, -largest / 4};
-    values.fill([&](std::int64_t row, std::int64_t col) { return items.at(2 * row + col); });
+    values.fill([&](std::int64_t row, std::int64_t col) { return items.at(2 * row + col % 2); });
     for (const DType dtype : kCodeTypes) {
       for (const QuantizedFormat format :
            {QuantizedFormat{dtype, {}, type}, {dtype, {}, f32, dtype != fp8}, {dtype, {}, type, dtype != fp8}}) {
-        Matrix back(device(), type, 4, 2);
+        Matrix back(device(), type, 4, 8);
         dequantize(quantize(values.view(), format), back.view());
         const auto want = [&](std::int64_t row, std::int64_t col) { return values.at(row, col); };
         const double step = largest / (dtype == int8 ? 64 : 7);
@@ -313,7 +347,7 @@ TEST_P(QuantizedValues, GivenScalesAreUsedAndKept) {
 }
 
 TEST_P(QuantizedValues, WhatIsNotFiniteSpoilsItsRowAlone) {
-  Matrix values(device(), f16, 5, 300);
+  Matrix values(device(), f16, 5, 304);
   values.fill([](std::int64_t row, std::int64_t col) {
     if (row % 2 == 1 && col == 90 * row) return row == 1 ? NAN : -HUGE_VAL;
     return small_integer(hash(1, row, col));

@@ -4,6 +4,7 @@
 #include "gpu/backend/parts.hpp"
 #include "gpu/pack/find_least.hpp"
 #include "gpu/quantize/quantize_kernel.hpp"
+#include "gpu/quantize/quantize_tokens.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 namespace {
@@ -33,6 +34,7 @@ class Quantizer final : public detail::Quantizer {
     using Pass = QuantizeKernel::Pass;
     QuantizeKernel quantize(problem);
     runtime_.as_current(context.stream, [&] {
+      if (quantize_tokens(problem, context.stream)) return;
       if (quantize.scratch_bytes() == 0) return quantize.launch(Pass::whole, nullptr, context.stream);
       const detail::Scratch scratch(runtime_, quantize.scratch_bytes(), context);
       for (const Pass pass : {Pass::ranges, Pass::codes}) quantize.launch(pass, scratch.data(), context.stream);
