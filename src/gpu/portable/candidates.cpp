@@ -23,6 +23,19 @@ std::int64_t count_tiles(const Problem& problem, PortableTile tile) {
   return count_members(problem) * count_row_tiles(problem, tile) * ceil_div(member_cols(problem), tile.cols);
 }
 
+/// What one SM of an H100 takes to turn a code into 16 bits, in microseconds.
+double expansion_time(const Problem& problem) {
+  constexpr double kFusedCodes = 8.5e4;
+  constexpr double kOtherCodes = 4.5e4;
+  const auto [a, b] = problem.formats();
+  if (!a.is_quantized() || b.is_quantized()) return 0;
+  const QuantizedFormat& format = problem.quantization.a;
+  const bool is_fused = format.dtype == DType::int4 && format.scale_dtype == b.element && !format.zero_points &&
+                        a.scaling == Scaling::groups && format.granularity.cols % 64 == 0 &&
+                        problem.batch.is_one_product();
+  return 1 / (is_fused ? kFusedCodes : kOtherCodes);
+}
+
 }  // namespace
 
 std::int64_t most_column_tiles(const Problem& problem, int tile_cols) {
@@ -71,6 +84,7 @@ double portable_cost(const Chip& chip, const Problem& problem, PortableTile tile
   constexpr double kReducedElements = 7000;
   constexpr double kLoadLatency = 0.7;
   constexpr double kLaunch = 3;
+  constexpr double kRestart = 2;  // Of an SM whose only block has ended.
   constexpr double kReductionStart = 1.9;
   constexpr double kReductionPerSplit = 0.05;
   constexpr double kLoneSlowdown = 1.3;  // With no other block on the SM to cover its waits.
@@ -79,9 +93,11 @@ double portable_cost(const Chip& chip, const Problem& problem, PortableTile tile
   const double elements = 1.0 * tile.rows * tile.cols;
   const double step_bytes = tile.depth * (tile.rows * a.bytes_per_element() + tile.cols * b.bytes_per_element());
   const double step_macs = elements * tile.depth / (a.sparsity == Sparsity::dense ? 1 : kSparseGain);
-  const double busy_step = std::max(step_macs / kMultiplyAdds, step_bytes / kLoadedBytes);
+  const double busy_step =
+      std::max(step_macs / kMultiplyAdds + tile.rows * tile.depth * expansion_time(problem), step_bytes / kLoadedBytes);
   const double lone_step = std::max(kLoneSlowdown * busy_step, kLoadLatency / (tile.stages - 1));
-  const double resident = std::floor(chip.shared_bytes_per_processor / (step_bytes * tile.stages + 1024));
+  const double resident =
+      tile.has_producers ? 1 : std::floor(chip.shared_bytes_per_processor / (step_bytes * tile.stages + 1024));
   const auto blocks = static_cast<double>(ceil_div(count_tiles(problem, tile) * splits, chip.processors));
   const double step = std::max(blocks * busy_step, std::ceil(blocks / resident) * lone_step);
   const double bytes_per_k =
@@ -92,7 +108,8 @@ double portable_cost(const Chip& chip, const Problem& problem, PortableTile tile
   const double loop = std::max(static_cast<double>(ceil_div(ceil_div(problem.k(), tile.depth), splits)) * step, memory);
   const double reduction =
       splits == 1 ? 0 : kReductionStart + splits * kReductionPerSplit + (splits + blocks) * elements / kReducedElements;
-  return kLaunch + loop + blocks * elements / kWrittenElements + reduction;
+  const double restarts = tile.has_producers ? (blocks - 1) * (kRestart + (splits == 1 ? 0 : kReductionStart)) : 0;
+  return kLaunch + restarts + loop + blocks * elements / kWrittenElements + reduction;
 }
 
 }  // namespace halftile::gpu

@@ -15,6 +15,14 @@ struct Tile {
   static constexpr int kWavesN = kWavesAcross;
   static constexpr int kWavesK = kWavesAlong;
   static constexpr int kStages = kStageCount;
+  static constexpr int kProducerWaves = 0;
+};
+
+/// For the quantised kernel: four more waves only copy, while the others only multiply. A wave that starts copies
+/// stalls on them, and where an SM has a single block, no other covers that. Its registers keep it the only one.
+template <class Base>
+struct WithProducers : Base {
+  static constexpr int kProducerWaves = 4;
 };
 
 /// A tile policy, as values.
@@ -23,6 +31,7 @@ struct PortableTile {
   int cols;
   int depth;
   int stages;
+  bool has_producers = false;
 };
 
 /// Across one member of a batch or, as each starts a new tile, across all groups and the columns after them.

@@ -15,7 +15,7 @@ template <class Kernels, class Tile, class Kernel>
 KernelEntry portable_entry(Formats formats, decltype(KernelEntry::launch) launch) {
   static_assert(Kernel::kSharedBytes <= Kernels::kMaxSharedBytes,
                 "the stages do not fit in shared memory: lower kStages or kK");
-  static constexpr PortableTile kTile{Tile::kM, Tile::kN, Tile::kK, Tile::kStages};
+  static constexpr PortableTile kTile{Tile::kM, Tile::kN, Tile::kK, Tile::kStages, Tile::kProducerWaves > 0};
   const auto candidates = [](const Chip& chip, const Problem& problem, const VisitConfig& visit) {
     portable_candidates(chip, problem, kTile, visit);
   };

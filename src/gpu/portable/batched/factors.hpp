@@ -60,8 +60,7 @@ struct HalvesLoop {
   /// The stages, which the accumulators then overwrite.
   static constexpr int kBytes = std::max(Pipeline::kBytes, Staged::kBytes);
 
-  /// Leaves the block's sums in `staged`. `operand(half of A's tile, its index, step)` gives what the instruction
-  /// loads.
+  /// Leaves the block's sums in `staged`. `operand(half of A's tile, its index)` gives what the instruction loads.
   template <class Prepare, class Operand>
   static HALFTILE_DEVICE void run(HalvesLoader<LoaderA> a, LoaderB b, int steps, const Staged& staged, Prepare prepare,
                                   Operand operand) {
@@ -69,8 +68,8 @@ struct HalvesLoop {
     const int half = coord.wave_row / kHalf;
     const kernel::detail::ThreadCoord within{coord.lane, coord.wave_row % kHalf, coord.wave_col, coord.k_slice};
     typename Waves::Accumulators acc = {};
-    Pipeline::run(a, b, steps, prepare, [&](int stage, int step) {
-      Waves::multiply(acc, within, operand(Pipeline::tile_a(stage).half(half), half, step), Pipeline::tile_b(stage));
+    Pipeline::run(a, b, steps, prepare, [&](int stage, int /*step*/) {
+      Waves::multiply(acc, within, operand(Pipeline::tile_a(stage).half(half), half), Pipeline::tile_b(stage));
     });
     stage_accumulators<Waves>(acc, coord, staged);
   }
@@ -103,7 +102,7 @@ class FloatFactors {
     const auto steps = static_cast<int>(kernel::ceil_div(a_.cols, Tile::kK));
     Loop::run(
         {half(0), half(1)}, LoaderB(tokens, sources.col, 0), steps, staged, [] {},
-        [](auto tile, int /*half*/, int /*step*/) { return tile; });
+        [](auto tile, int /*half*/) { return tile; });
   }
 
   HALFTILE_DEVICE void read(const typename Loop::Staged& staged, kernel::Position at, bool /*down*/,
@@ -152,14 +151,14 @@ class QuantizedFactors {
       PackedWeight own = upper;
       if (is_lower) own.data = lower.data;
       const std::int64_t first = is_lower ? sources.row[1] : sources.row[0];
-      Scales::load_row(own, [&](int i) { return first + i % Loop::kHalf < rows_ ? first + i % Loop::kHalf : first; });
+      const auto row_of = [&](int i) { return first + i % Loop::kHalf < rows_ ? first + i % Loop::kHalf : first; };
+      Scales::store_row(own, Scales::fetch_row(own, row_of));
       Scales::load_token(b_, [&](int i) { return sources.col + i < sources.end_col ? sources.col + i : sources.col; });
     };
     const auto steps = static_cast<int>(kernel::ceil_div(a_.packing.blocks_across, Tile::kK / CodeBlock::kSide));
     Loop::run({LoaderA(upper, sources.row[0], 0), LoaderA(lower, sources.row[1], 0)}, LoaderB(tokens, sources.col, 0),
-              steps, staged, load_scales, [&](TileA tile, int half, int step) {
-                return WeightStep<TileA>{tile, a_, static_cast<unsigned>(step) * (Tile::kK / PackedWeight::kUnit),
-                                         Scales::kRowReciprocals + 4 * half * Loop::kHalf};
+              steps, staged, load_scales, [&](TileA tile, int half) {
+                return WeightStep<TileA>{tile, a_, Scales::kRowReciprocals + 4 * half * Loop::kHalf};
               });
   }
 
@@ -172,7 +171,7 @@ class QuantizedFactors {
     HALFTILE_UNROLL
     for (int i = 0; i < kLength; ++i) totals[i] = sums[i];
     Scales::subtract_zero_points(b_, at, down, totals);
-    Scales::apply(at, down, totals, values);
+    Scales::apply(at, down, totals, /*is_fused=*/false, values);
   }
 
  private:

@@ -25,7 +25,8 @@ void launch_quantized(const Chip& chip, const Problem& problem, const Config& co
                       void* stream) {
   using Kernel = QuantizedMatmul<Tile, Instruction>;
   const kernel::SnakeOrder order = tile_order(problem, Tile::kM, Tile::kN, 2 * chip.processors);
-  Kernel matmul{PackedWeight(problem.weight()), Tokens(problem), order, epilogue_of(problem), config.splits, scratch};
+  Kernel matmul{PackedWeight(problem.weight()),         Tokens(problem), order, epilogue_of(problem),
+                kernel::detail::Divisor(config.splits), scratch};
   launch_in_parts(order.size() * config.splits, chip.max_grid_blocks(Kernel::kThreads), [&](int first, int count) {
     matmul.first_block = first;
     kernel::launch_early(matmul, {count, Kernel::kSharedBytes}, stream);

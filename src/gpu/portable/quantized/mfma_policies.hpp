@@ -26,18 +26,16 @@ struct ExpandingMfma : FloatMfma<T, kSide, kSparse> {
 
   template <class Step>
   static HALFTILE_DEVICE typename Base::FragmentA load_a(const Step& step, int row, int k, int lane) {
-    // With no more than 32 columns, all lanes have one group.
     const int own_k = k + lane / kSide * (kSparse ? 16 : 8);
-    const int group = step.group(Base::kK > PackedWeight::kUnit ? own_k : k);
     const int c = kSparse ? own_k / 2 : own_k;
     row += lane % kSide;
-    const auto expand = step.template expansion<T>(row, group);
+    const auto expand = step.template expansion<T>(row, own_k);
     kernel::Chunk<std::uint32_t> pairs;
     if constexpr (kCode == DType::int4) {
       const int first = step.value(row, c & ~15);
       HALFTILE_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const auto word = kernel::load_shared<std::uint32_t>(first + Step::form().value_offset(0, 2 * i));
+        const auto word = kernel::load_shared<std::uint32_t>(first + Step::value_offset(0, 2 * i));
         pairs.items[i] = expand(word >> ((c & 8) + CodeBlock::nibble_shift(row)) & 0x000f000f);
       }
     } else {
@@ -55,7 +53,7 @@ struct ExpandingMfma : FloatMfma<T, kSide, kSparse> {
 
   template <class Tile>
   static HALFTILE_DEVICE typename Base::FragmentB load_b(Tile tile, int col, int k, int lane) {
-    return Base::load_b(tile.words(), col, k, lane);
+    return Base::load_b(tile.words(col), 0, k, lane);
   }
 };
 
@@ -86,7 +84,7 @@ struct ByteMfma : FloatMfma<kernel::Half, kSide, kSparse> {
 
   template <class Tile>
   static HALFTILE_DEVICE FragmentB load_b(Tile tile, int col, int k, int lane) {
-    const FragmentB b = Base::load_b(tile.words(), col, k / 2, lane);
+    const FragmentB b = Base::load_b(tile.words(col), 0, k / 2, lane);
     if constexpr (kSparse) {
       return {{native<true>(b.halves[0]), native<true>(b.halves[1])}};
     } else {

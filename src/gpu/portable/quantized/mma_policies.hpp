@@ -6,6 +6,7 @@
 
 #include <halftile/kernel/arch/float8.hpp>
 #include <halftile/kernel/arch/sm80_bytes.hpp>
+#include <halftile/kernel/main_loop.hpp>
 #include <halftile/kernel/mma_policies.hpp>
 
 #include "gpu/portable/quantized/promoted.hpp"
@@ -23,6 +24,8 @@ struct ExpandingMma : FloatMma<T, kSparse> {
   using Token = T;
   static constexpr DType kCode = kCodeType;
   static constexpr float kGain = Expansion<kCode, T>::kGain;
+  static constexpr bool kFuses = kCode == DType::int4;
+  static constexpr bool kOrdersStep = true;
   static constexpr int kK = CodeBlock::kSide;
   static constexpr int kParts = kK / Base::kK;
 
@@ -33,20 +36,18 @@ struct ExpandingMma : FloatMma<T, kSparse> {
     typename Base::FragmentB parts[kParts];
   };
 
-  template <class Step>
-  static HALFTILE_DEVICE FragmentA load_a(const Step& step, int row, int k, int lane) {
+  template <class Tile>
+  static HALFTILE_DEVICE FragmentA load_a(const WeightStep<Tile>& step, int row, int k, int lane) {
     FragmentA a = load_codes(step, row, k, lane);
-    const auto expansion = [&](int lower, int group) {
-      return step.template expansion<T>(row + lane / 4 + 8 * lower, group);
+    const auto expansion = [&](int lower, int col) {
+      return step.template expansion<T>(row + lane / 4 + 8 * lower, col, kCode == DType::int4 && lower == 1);
     };
-    int group = step.group(k);
-    Expansion<kCode, T> rows[2] = {expansion(0, group), expansion(1, group)};
+    Expansion<kCode, T> rows[2] = {expansion(0, k), expansion(1, k)};
     HALFTILE_UNROLL
     for (int part = 0; part < kParts; ++part) {
-      if (part == kParts / 2 && step.group(k + kK / 2) != group) {
-        ++group;
-        rows[0] = expansion(0, group);
-        rows[1] = expansion(1, group);
+      if (kCode != DType::fp8 && part == kParts / 2 && step.weight.has_half_groups) {
+        rows[0] = expansion(0, k + kK / 2);
+        rows[1] = expansion(1, k + kK / 2);
       }
       HALFTILE_UNROLL
       for (int i = 0; i < 4; ++i) a.parts[part].values[i] = rows[i % 2](a.parts[part].values[i]);
@@ -55,11 +56,22 @@ struct ExpandingMma : FloatMma<T, kSparse> {
   }
 
   template <class Tile>
+  static HALFTILE_DEVICE FragmentA load_a(const FusedWeightStep<Tile>& step, int row, int k, int lane) {
+    FragmentA a;
+    const Words words = load_words(step, row, k, lane);
+    const auto expand = step.template expansion<T>(row + lane / 4, k);
+    HALFTILE_UNROLL
+    for (int i = 0; i < 4 * kParts; ++i) a.parts[i / 4].values[i % 4] = expand(words.items[i / 4], i % 4);
+    load_metadata(a, step, row, k, lane);
+    return a;
+  }
+
+  template <class Tile>
   static HALFTILE_DEVICE FragmentB load_b(Tile tile, int col, int k, int lane) {
     FragmentB b;
     HALFTILE_UNROLL
     for (int part = 0; part < kParts; ++part)
-      b.parts[part] = Base::load_b(tile.words(), col, k + part * Base::kK, lane);
+      b.parts[part] = Base::load_b(tile.words(col), 0, k + part * Base::kK, lane);
     return b;
   }
 
@@ -68,38 +80,86 @@ struct ExpandingMma : FloatMma<T, kSparse> {
     for (int part = 0; part < kParts; ++part) Base::multiply(acc, a.parts[part], b.parts[part]);
   }
 
+  /// Takes the parts in turn, so that each is expanded behind the instructions of the one before. The copies start
+  /// once the first loads are on their way, which would else queue behind them.
+  template <class Waves, class Weights, class Tile, class Start>
+  static HALFTILE_DEVICE void multiply_step(typename Waves::Accumulators& acc, kernel::detail::ThreadCoord coord,
+                                            const Weights& weights, Tile tokens, Start start_copies) {
+    HALFTILE_UNROLL
+    for (int within = 0; within < Waves::kDepth; within += kK) {
+      const int k = coord.k_slice * Waves::kDepth + within;
+      FragmentA a[Waves::kFragmentsM];
+      HALFTILE_UNROLL
+      for (int m = 0; m < Waves::kFragmentsM; ++m) a[m] = load_a(weights, coord.wave_row + m * Base::kM, k, coord.lane);
+      if constexpr (Waves::kFragmentsN == 1) {
+        const FragmentB b = load_b(tokens, coord.wave_col, k, coord.lane);
+        if (within == 0) start_copies();
+        HALFTILE_UNROLL
+        for (int m = 0; m < Waves::kFragmentsM; ++m) multiply(acc[m][0], a[m], b);
+        continue;
+      }
+      if (within == 0) start_copies();
+      HALFTILE_UNROLL
+      for (int index = 0; index < kParts * Waves::kFragmentsN; ++index) {
+        const int part = index / Waves::kFragmentsN;
+        const int n = index % Waves::kFragmentsN;
+        const auto b = Base::load_b(tokens.words(coord.wave_col + n * Base::kN), 0, k + part * Base::kK, coord.lane);
+        HALFTILE_UNROLL
+        for (int m = 0; m < Waves::kFragmentsM; ++m) Base::multiply(acc[m][n], a[m].parts[part], b);
+      }
+    }
+  }
+
  protected:
-  /// The fragment, with a code at the bottom of each element. Register i is of row lane / 4 + 8 (i % 2), and has the
-  /// part's stored values 2 (lane % 4) + 8 (i / 2) and the next.
+  /// The fragment, with a code in each element, as `Expansion` takes it. Register i is of row lane / 4 + 8 (i % 2), and
+  /// has the part's stored values 2 (lane % 4) + 8 (i / 2) and the next.
   template <class Step>
   static HALFTILE_DEVICE FragmentA load_codes(const Step& step, int row, int k, int lane) {
     FragmentA a;
-    row += lane / 4;
-    const int first = step.value(row, (kSparse ? k / 2 : k) + 2 * (lane % 4));
     if constexpr (kCode == DType::int4) {
-      struct alignas(4 * kParts) Words {
-        std::uint32_t items[kParts];
-      };
-      const auto words = kernel::load_shared<Words>(first);
+      const Words words = load_words(step, row, k, lane);
       HALFTILE_UNROLL
-      for (int i = 0; i < 4 * kParts; ++i)
-        a.parts[i / 4].values[i % 4] = words.items[i / 4] >> (i % 4 * 4) & 0x000f000f;
+      for (int i = 0; i < 4 * kParts; ++i) a.parts[i / 4].values[i % 4] = nibbles(words.items[i / 4], i % 4);
     } else {
       HALFTILE_UNROLL
       for (int i = 0; i < 4 * kParts; ++i) {
-        const int offset = first + Step::form().value_offset(i % 2 * 8, i / 2 * 8);
+        const int offset = first_value(step, row, k, lane) + Step::value_offset(i % 2 * 8, i / 2 * 8);
         a.parts[i / 4].values[i % 4] = kernel::spread_bytes(kernel::load_shared<std::uint16_t>(offset));
       }
     }
+    load_metadata(a, step, row, k, lane);
+    return a;
+  }
+
+ private:
+  /// Of int4, one for each part.
+  struct alignas(4 * kParts) Words {
+    std::uint32_t items[kParts];
+  };
+
+  template <class Step>
+  static HALFTILE_DEVICE int first_value(const Step& step, int row, int k, int lane) {
+    return step.value(row + lane / 4, (kSparse ? k / 2 : k) + 2 * (lane % 4));
+  }
+
+  template <class Step>
+  static HALFTILE_DEVICE Words load_words(const Step& step, int row, int k, int lane) {
+    return kernel::load_shared<Words>(first_value(step, row, k, lane));
+  }
+
+  template <class Step>
+  static HALFTILE_DEVICE void load_metadata(FragmentA& a, const Step& step, int row, int k, int lane) {
     if constexpr (kSparse) {
-      const int offset = step.metadata(row, k + 16 * (lane % 4));
-      const int to_lower = Step::form().metadata_offset(8, 0) - Step::form().metadata_offset(0, 0);
-      const std::uint32_t lower = kernel::load_shared<std::uint16_t>(offset + to_lower);
-      a.parts[0].metadata = a.parts[1].metadata = kernel::load_shared<std::uint16_t>(offset) | lower << 16;
+      const int offset = step.metadata(row + lane / 4, k + 16 * (lane % 4));
+      // The 8-bit packing has the lower row's in the next word.
+      const std::uint32_t metadata = kCode == DType::int4
+                                         ? kernel::load_shared<std::uint32_t>(offset)
+                                         : kernel::load_shared<std::uint16_t>(offset) |
+                                               std::uint32_t{kernel::load_shared<std::uint16_t>(offset + 4)} << 16;
+      a.parts[0].metadata = a.parts[1].metadata = metadata;
       a.parts[0].second_half = false;
       a.parts[1].second_half = true;
     }
-    return a;
   }
 };
 
@@ -136,7 +196,7 @@ struct ByteMma : FloatMma<kernel::Half, kSparse> {
 
   template <class Tile>
   static HALFTILE_DEVICE FragmentB load_b(Tile tile, int col, int k, int lane) {
-    return Base::load_b(tile.words(), col, k / 2, lane);
+    return Base::load_b(tile.words(col), 0, k / 2, lane);
   }
 
   static HALFTILE_DEVICE void multiply(Accumulator& acc, const FragmentA& a, const FragmentB& b) {
@@ -157,6 +217,7 @@ struct Fp8AsHalfMma : ExpandingMma<DType::fp8, kernel::Half, kSparse> {
   using Base = ExpandingMma<DType::fp8, kernel::Half, kSparse>;
   using Token = kernel::Float8;
   static constexpr float kGain = 1;
+  static constexpr bool kOrdersStep = false;
 
   template <class Step>
   static HALFTILE_DEVICE typename Base::FragmentA load_a(const Step& step, int row, int k, int lane) {
@@ -177,7 +238,7 @@ struct Fp8AsHalfMma : ExpandingMma<DType::fp8, kernel::Half, kSparse> {
     for (int index = 0; index < 16; ++index) {
       const int half = index / 8;
       const int i = index % 8;
-      const int offset = tile.words().offset(col + 8 * half + lane / 4, k / 2 + 4 * i + lane % 4);
+      const int offset = tile.words(col + 8 * half).offset(lane / 4, k / 2 + 4 * i + lane % 4);
       b.parts[i / kRegisters].halves[half][i % kRegisters] =
           kernel::expand_fp8<kernel::Half, true>(kernel::spread_bytes(kernel::load_shared<std::uint16_t>(offset)));
     }

@@ -28,7 +28,7 @@ struct Promoted : Base {
     FragmentA a;
     HALFTILE_UNROLL
     for (int part = 0; part < kParts; ++part) a.parts[part] = Base::load_a(step, row, k + part * Base::kK, lane);
-    a.scale = step.scale(row, step.group(k));
+    a.scale = step.scale(row, k);
     return a;
   }
 

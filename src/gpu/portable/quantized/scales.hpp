@@ -8,18 +8,20 @@
 #include <halftile/kernel/main_loop.hpp>
 
 #include "gpu/portable/quantized/token_tile.hpp"
-#include "gpu/portable/quantized/weight_tile.hpp"
+#include "gpu/portable/quantized/weight_loader.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-/// Moves every wave's accumulators to where the stages were.
+/// Moves the accumulators of every wave that has some to where the stages were.
 template <class Waves, class Staged>
 HALFTILE_DEVICE void stage_accumulators(typename Waves::Accumulators& acc, kernel::detail::ThreadCoord coord,
-                                        const Staged& staged) {
+                                        const Staged& staged, bool has_some = true) {
   kernel::barrier();  // Nobody still reads the stages.
-  Waves::for_each_accumulator(acc, coord.lane, [&](auto& value, int, kernel::Position at) {
-    kernel::store_shared(staged.offset(coord.k_slice, {coord.wave_row + at.row, coord.wave_col + at.col}), value);
-  });
+  if (has_some) {
+    Waves::for_each_accumulator(acc, coord.lane, [&](auto& value, int, kernel::Position at) {
+      kernel::store_shared(staged.offset(coord.k_slice, {coord.wave_row + at.row, coord.wave_col + at.col}), value);
+    });
+  }
   kernel::barrier();
 }
 
@@ -28,6 +30,7 @@ template <class Tile, class Instruction, int kBegin>
 struct TileScales {
   static constexpr bool kInt8 = std::is_same_v<typename Instruction::Token, std::int8_t>;
   static constexpr bool kExpands = sizeof(typename Instruction::Token) == 2;
+  static constexpr bool kFuses = requires { requires Instruction::kFuses; };
   static constexpr int kLength = kernel::detail::Run::kLength;
   using Sum = std::conditional_t<kInt8, int, float>;
   using Total = std::conditional_t<kInt8, std::int64_t, float>;
@@ -37,31 +40,43 @@ struct TileScales {
 
   static constexpr int kRowScales = kBegin;
   static constexpr int kRowReciprocals = kRowScales + 4 * Tile::kM;
-  static constexpr int kTokenScales = kRowReciprocals + (kExpands ? 4 * Tile::kM : 0);
+  static constexpr int kRowFactors = kRowReciprocals + (kExpands ? 4 * Tile::kM : 0);
+  static constexpr int kTokenScales = kRowFactors + (kFuses ? 2 * Tile::kM : 0);
   static constexpr int kRowSums = kTokenScales + (kExpands ? 0 : 4 * Tile::kN);
   static constexpr int kZeroPoints = kRowSums + (kInt8 ? 8 * Tile::kM : 0);
   static constexpr int kEnd = kZeroPoints + (kInt8 ? 4 * Tile::kN : 0);
 
-  /// Thread i loads for row i of the tile, which is `row_of(i)` of the weight.
+  /// What a thread has fetched for a row of the tile.
+  struct Row {
+    float scale;
+    std::int64_t sum;
+  };
+
+  /// Thread i fetches for row i of the tile, which is `row_of(i)` of the weight. Only `store_row` waits for the loads.
   template <class RowOf>
-  static HALFTILE_DEVICE void load_row(const PackedWeight& a, RowOf row_of) {
-    const int i = kernel::thread_index();
-    if (i >= Tile::kM) return;
-    const std::int64_t row = row_of(i);
-    const bool has_groups = a.packing.groups > 1;
-    // With groups it is a power of two, which only keeps expanded weights in range. f32 sums need none.
-    const float scale = has_groups && !kExpands ? 1 : reinterpret_cast<const float*>(a.data)[row];
-    kernel::store_shared(kRowScales + 4 * i, scale);
-    if constexpr (kExpands) {
-      const auto reciprocal = kernel::bit_cast<float>((254U << 23) - kernel::bit_cast<std::uint32_t>(scale));
-      kernel::store_shared(kRowReciprocals + 4 * i, has_groups ? reciprocal : 1.0F);
-    }
-    if constexpr (kInt8) {
-      kernel::store_shared(kRowSums + 8 * i, reinterpret_cast<const std::int64_t*>(a.data + a.packing.row_sums)[row]);
-    }
+  static HALFTILE_DEVICE Row fetch_row(const PackedWeight& a, RowOf row_of) {
+    if (kernel::thread_index() >= Tile::kM) return {};
+    const std::int64_t row = row_of(kernel::thread_index());
+    return {reinterpret_cast<const float*>(a.data)[row],
+            kInt8 ? reinterpret_cast<const std::int64_t*>(a.data + a.packing.row_sums)[row] : 0};
   }
 
-  /// The same for its columns.
+  static HALFTILE_DEVICE void store_row(const PackedWeight& a, Row row) {
+    const int i = kernel::thread_index();
+    if (i >= Tile::kM) return;
+    const bool has_groups = a.packing.groups > 1;
+    // With groups it is a power of two, which only keeps expanded weights in range. f32 sums need none.
+    kernel::store_shared(kRowScales + 4 * i, has_groups && !kExpands ? 1 : row.scale);
+    const auto reciprocal = kernel::bit_cast<float>((254U << 23) - kernel::bit_cast<std::uint32_t>(row.scale));
+    if constexpr (kExpands) kernel::store_shared(kRowReciprocals + 4 * i, has_groups ? reciprocal : 1.0F);
+    if constexpr (kFuses) {
+      kernel::store_shared(kRowFactors + 2 * ScaleRecord::index(i),
+                           FusedExpansion<typename Instruction::Token>::factor(reciprocal));
+    }
+    if constexpr (kInt8) kernel::store_shared(kRowSums + 8 * i, row.sum);
+  }
+
+  /// Thread i loads for column i of the tile, which is `col_of(i)` of the tokens.
   template <class ColOf>
   static HALFTILE_DEVICE void load_token(const Tokens& b, ColOf col_of) {
     const int i = kernel::thread_index();
@@ -88,11 +103,12 @@ struct TileScales {
     }
   }
 
-  static HALFTILE_DEVICE void apply(kernel::Position at, bool down, const Total (&totals)[kLength],
+  static HALFTILE_DEVICE void apply(kernel::Position at, bool down, const Total (&totals)[kLength], bool is_fused,
                                     float (&values)[kLength]) {
+    const float unit = is_fused ? 1 / FusedExpansion<typename Instruction::Token>::kGain : 1 / Instruction::kGain;
     HALFTILE_UNROLL
     for (int i = 0; i < kLength; ++i) {
-      values[i] = static_cast<float>(totals[i]) * (1 / Instruction::kGain) *
+      values[i] = static_cast<float>(totals[i]) * unit *
                   kernel::load_shared<float>(kRowScales + 4 * (down ? at.row + i : at.row));
       if constexpr (!kExpands) values[i] *= kernel::load_shared<float>(kTokenScales + 4 * (down ? at.col : at.col + i));
     }

@@ -1,4 +1,4 @@
-// One K step of a quantised weight in shared memory, and the copy that brings it there.
+// One K step of a quantised weight in shared memory, and how instructions read its scales.
 #pragma once
 
 #include <cstddef>
@@ -27,6 +27,10 @@ class PackedWeight {
   explicit PackedWeight(const QuantizedMatrixView& view)
       : data(static_cast<const std::byte*>(view.data)),
         packing(view),
+        blocks_across(static_cast<int>(packing.blocks_across)),
+        record_bytes(static_cast<unsigned>(packing.record.bytes())),
+        scale_stride(packing.record.is_shared ? 0 : packing.record.scale_bytes()),
+        has_half_groups(packing.group_cols % CodeBlock::kSide != 0),
         group_units_(static_cast<unsigned>(packing.group_cols / kUnit)),
         last_unit_(static_cast<unsigned>((view.cols - 1) / kUnit)) {}
 
@@ -37,45 +41,65 @@ class PackedWeight {
 
   const std::byte* data;
   QuantizedPacking packing;
+  int blocks_across;
+  unsigned record_bytes;
+  int scale_stride;      ///< In a record.
+  bool has_half_groups;  ///< Whether a group may end in the middle of a block.
 
  private:
   kernel::detail::Divisor group_units_;
   unsigned last_unit_;
 };
 
-/// For each band of 64 rows: its blocks as they lie in the packing, then the records of the groups that they touch.
+/// For each band of 64 rows, or for a slice of 16 or 32: the values of its blocks, their sparsity metadata, and a
+/// record for each unit of K. A long group's record is repeated, so that no reader has to find its group.
 template <DType kCodeType, bool kSparse, bool kHasRecords, int kRows, int kStepDepth>
 struct WeightTile {
   static constexpr DType kCode = kCodeType;
   static constexpr int kDepth = kStepDepth;
   static constexpr unsigned kSide = CodeBlock::kSide;
-  static_assert(kRows % kSide == 0 && kDepth % kSide == 0, "make kM and kK multiples of 64, the side of a block");
+  static_assert((kRows == 16 || kRows == 32 || kRows % kSide == 0) && kDepth % kSide == 0,
+                "a tile is made of blocks: make kM 16, 32 or a multiple of 64, and kK a multiple of 64");
 
   static HALFTILE_HOST_DEVICE constexpr CodeBlock form() { return {kCode == DType::int4, kSparse}; }
 
-  static constexpr int kBands = kRows / kSide;
-  static constexpr int kBlockBytes = CodeBlock{kCode == DType::int4, kSparse}.bytes();
-  static constexpr int kCodeBytes = kDepth / kSide * kBlockBytes;
-  /// An fp8 block's record is one chunk.
-  static constexpr int kRecordBytes = !kHasRecords          ? 0
-                                      : kCode == DType::fp8 ? 16 * kernel::ceil_div(kDepth, detail::kFp8Block)
-                                                            : kDepth / PackedWeight::kUnit * ScaleRecord::kMaxBytes;
-  static constexpr int kBandBytes = kCodeBytes + kRecordBytes;
-  static constexpr int kBytes = kBands * kBandBytes;
+  static constexpr unsigned kBandRows = kRows < kSide ? kRows : kSide;
+  static constexpr int kBands = kRows / kBandRows;
+  static constexpr int kBlocks = kDepth / kSide;
+
+  // A block is made of parts that go by rows, so a slice is a block with shorter parts.
+  static constexpr int kValueParts = kCode == DType::int4 || kSparse ? 1 : 2;
+  static constexpr unsigned kPartValues = (kSparse ? kSide / 2 : kSide) / kValueParts;  ///< Of a row.
+  static constexpr int kValuePartBytes = kBandRows * kPartValues / (kCode == DType::int4 ? 2 : 1);
+  static constexpr int kMetadataPartBytes = kSparse ? kBandRows * kSide / 8 : 0;
+
+  /// An fp8 block's record is one chunk. The others have room for f32 scales, and then the zero points.
+  static constexpr unsigned kRecordDepth = kCode == DType::fp8 ? detail::kFp8Block : PackedWeight::kUnit;
+  static constexpr int kRecords = kHasRecords ? kernel::ceil_div(kDepth, kRecordDepth) : 0;
+  static constexpr int kRecordBytes = kCode == DType::fp8 ? 16 : 5 * kBandRows;
+  static constexpr int kZeroPointsAt = 4 * kBandRows;
+
+  static constexpr int kMetadataAt = kBlocks * kValueParts * kValuePartBytes;
+  static constexpr int kRecordsAt = kMetadataAt + kBlocks * kMetadataPartBytes;
+  static constexpr int kBandBytes = kRecordsAt + kRecords * kRecordBytes;
+  static constexpr int kBytes = kernel::round_up(kBands * kBandBytes, 128);
 
   int base;
 
   /// The byte of a row's stored value c, which with 2:4 counts only the kept ones.
-  [[nodiscard]] HALFTILE_DEVICE int value(unsigned row, unsigned c) const {
-    constexpr unsigned kStored = kSparse ? kSide / 2 : kSide;
-    return band(row) + static_cast<int>(c / kStored) * kBlockBytes + form().value_offset(row % kSide, c % kStored);
+  [[nodiscard]] HALFTILE_DEVICE int value(unsigned row, unsigned c) const { return band(row) + value_offset(row, c); }
+  static HALFTILE_DEVICE constexpr int value_offset(unsigned row, unsigned c) {
+    return static_cast<int>(c / kPartValues) * kValuePartBytes + form().value_offset(row % kBandRows, c % kPartValues);
   }
   [[nodiscard]] HALFTILE_DEVICE int metadata(unsigned row, unsigned k) const {
-    return band(row) + static_cast<int>(k / kSide) * kBlockBytes + form().metadata_offset(row % kSide, k % kSide);
+    return band(row) + kMetadataAt + static_cast<int>(k / kSide) * kMetadataPartBytes +
+           form().metadata_offset(row % kBandRows, k % kSide) - form().value_bytes();
   }
-  [[nodiscard]] HALFTILE_DEVICE int records(unsigned row) const { return band(row) + kCodeBytes; }
+  [[nodiscard]] HALFTILE_DEVICE int record(unsigned row, unsigned k) const {
+    return band(row) + kRecordsAt + static_cast<int>(k / kRecordDepth) * kRecordBytes;
+  }
   [[nodiscard]] HALFTILE_DEVICE int band(unsigned row) const {
-    return base + static_cast<int>(row / kSide) * kBandBytes;
+    return base + static_cast<int>(row / kBandRows) * kBandBytes;
   }
 };
 
@@ -83,102 +107,41 @@ struct WeightTile {
 template <class Tile>
 struct WeightStep : Tile {
   const PackedWeight& weight;
-  unsigned first_unit;
   int row_reciprocals;  ///< Where shared memory has what each row's group scales are multiplied by.
 
-  /// Which of the step's records column k has.
-  [[nodiscard]] HALFTILE_DEVICE int group(unsigned k) const {
-    return static_cast<int>(weight.group(first_unit + k / PackedWeight::kUnit) - weight.group(first_unit));
-  }
-
-  [[nodiscard]] HALFTILE_DEVICE float scale(unsigned row, int group) const {
-    const ScaleRecord& form = weight.packing.record;
-    const int offset = record(row, group) + form.scale_offset(row % Tile::kSide);
-    return decode_scale(kernel::load_shared<std::uint32_t>(offset & ~3) >> (8 * (offset & 2)), form.scale_dtype);
+  /// Of the group of a row that has column k.
+  [[nodiscard]] HALFTILE_DEVICE float scale(unsigned row, unsigned k) const {
+    const int offset = weight.scale_stride * ScaleRecord::index(row % Tile::kBandRows);
+    const auto word = kernel::load_shared<std::uint32_t>(record(row, k) + (offset & ~3));
+    return decode_scale(word >> (8 * (offset & 2)), weight.packing.record.scale_dtype);
   }
 
   template <class T>
-  [[nodiscard]] HALFTILE_DEVICE Expansion<Tile::kCode, T> expansion(unsigned row, int group) const {
-    const ScaleRecord& form = weight.packing.record;
-    const bool has_zero_point = Tile::kCode != DType::fp8 && form.zero_points;
-    const int offset = record(row, group) + form.zero_point_offset(row % Tile::kSide);
-    return {scale(row, group) * kernel::load_shared<float>(row_reciprocals + 4 * static_cast<int>(row)),
-            has_zero_point ? kernel::load_shared<std::int8_t>(offset) : 0};
+  [[nodiscard]] HALFTILE_DEVICE Expansion<Tile::kCode, T> expansion(unsigned row, unsigned k,
+                                                                    bool is_raised = false) const {
+    const bool has_zero_point = Tile::kCode != DType::fp8 && weight.packing.record.zero_points;
+    const int offset = record(row, k) + Tile::kZeroPointsAt + ScaleRecord::index(row % Tile::kBandRows);
+    return {scale(row, k) * kernel::load_shared<float>(row_reciprocals + 4 * static_cast<int>(row)),
+            has_zero_point ? kernel::load_shared<std::int8_t>(offset) : 0, is_raised};
   }
 
-  [[nodiscard]] HALFTILE_DEVICE int record(unsigned row, int group) const {
-    return Tile::records(row) + group * weight.packing.record.bytes();
+  /// The second half of a block has a record of its own only if that can differ.
+  [[nodiscard]] HALFTILE_DEVICE int record(unsigned row, unsigned k) const {
+    return Tile::record(row, weight.has_half_groups ? k : k / Tile::kSide * Tile::kSide);
   }
 };
 
-/// One thread's share of copying successive K steps of a weight. Zeros are not valid sparsity metadata, so past the
-/// last band or block it copies the tile's first again. Those meet zeros of B, or give rows that nobody stores.
-template <class WeightTile, int kThreads>
-class WeightLoader {
- public:
-  using Tile = WeightTile;
+/// The same for a weight that `FusedExpansion` takes.
+template <class Tile>
+struct FusedWeightStep : Tile {
+  int row_factors;  ///< Where shared memory has each row's `FusedExpansion::factor`, in the order of a record.
 
-  HALFTILE_DEVICE WeightLoader(const PackedWeight& weight, std::int64_t row, int step)
-      : weight_(weight), band_(row / Tile::kSide), block_(step * kBlocks) {}
-
-  HALFTILE_DEVICE void start(Tile tile) {
-    const QuantizedPacking& packing = weight_.packing;
-    const int code_bytes = Tile::kBlockBytes * kernel::detail::clamp(packing.blocks_across - block_, kBlocks);
-    const unsigned group = weight_.group(kUnitsInBlock * block_);
-    const unsigned last_group = weight_.group(kUnitsInBlock * (block_ + kBlocks) - 1);
-    record_bytes_ = static_cast<int>(last_group - group + 1) * packing.record.bytes();
-    HALFTILE_UNROLL
-    for (int i = 0; i < Tile::kBands; ++i) {
-      const std::int64_t band = i > 0 && band_ + i < packing.bands ? band_ + i : band_;
-      const std::byte* codes =
-          weight_.data + packing.blocks + (band * packing.blocks_across + block_) * Tile::kBlockBytes;
-      const std::byte* records = weight_.data + packing.record_offset(band, group);
-      for_each_chunk(code_copies_[i], Tile::kCodeBytes, [&](kernel::ChunkCopy& copy, int at) {
-        const int from = kBlocks == 1 || at < code_bytes ? at : at % Tile::kBlockBytes;
-        copy.start(tile.band(i * Tile::kSide) + at, codes + from, 16);
-      });
-      if constexpr (Tile::kRecordBytes > 0) {
-        for_each_chunk(record_copies_[i], record_bytes_, [&](kernel::ChunkCopy& copy, int at) {
-          copy.start(tile.records(i * Tile::kSide) + at, records + at, 16);
-        });
-      }
-    }
-    block_ += kBlocks;
+  /// Of this row and the one 8 below.
+  template <class T>
+  [[nodiscard]] HALFTILE_DEVICE FusedExpansion<T> expansion(unsigned row, unsigned k) const {
+    return {kernel::load_shared<std::uint32_t>(Tile::record(row, k) + 2 * ScaleRecord::index(row % Tile::kBandRows)),
+            kernel::load_shared<std::uint32_t>(row_factors + 2 * ScaleRecord::index(row))};
   }
-
-  HALFTILE_DEVICE void finish(Tile tile) {
-    HALFTILE_UNROLL
-    for (int i = 0; i < Tile::kBands; ++i) {
-      for_each_chunk(code_copies_[i], Tile::kCodeBytes,
-                     [&](kernel::ChunkCopy& copy, int at) { copy.finish(tile.band(i * Tile::kSide) + at); });
-      if constexpr (Tile::kRecordBytes > 0) {
-        for_each_chunk(record_copies_[i], record_bytes_,
-                       [&](kernel::ChunkCopy& copy, int at) { copy.finish(tile.records(i * Tile::kSide) + at); });
-      }
-    }
-  }
-
- private:
-  static constexpr int kBlocks = Tile::kDepth / Tile::kSide;
-  static constexpr unsigned kUnitsInBlock = Tile::kSide / PackedWeight::kUnit;
-  static constexpr int kBytesAtOnce = 16 * kThreads;
-
-  /// Calls body(copy, offset) for this thread's chunks of a piece, which must not need more than these copies.
-  template <int kCopies, class Body>
-  static HALFTILE_DEVICE void for_each_chunk(kernel::ChunkCopy (&copies)[kCopies], int bytes, Body body) {
-    const auto first = static_cast<int>(16 * (static_cast<unsigned>(kernel::thread_index()) % kThreads));
-    HALFTILE_UNROLL
-    for (int i = 0; i < kCopies; ++i) {
-      if (first + i * kBytesAtOnce < bytes) body(copies[i], first + i * kBytesAtOnce);
-    }
-  }
-
-  const PackedWeight& weight_;
-  std::int64_t band_;
-  int block_;
-  int record_bytes_ = 0;
-  kernel::ChunkCopy code_copies_[Tile::kBands][kernel::ceil_div(Tile::kCodeBytes, kBytesAtOnce)];
-  kernel::ChunkCopy record_copies_[Tile::kBands][Tile::kRecordBytes / kBytesAtOnce + 1];
 };
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET
