@@ -21,7 +21,7 @@ def find_class(config: Any, tensors: list[_core.TensorInfo]) -> Any:
     if named and hasattr(transformers, named):
         return getattr(transformers, named)
     has_own_code = named in str(getattr(config, "auto_map", "")) if named else False
-    names = [] if has_own_code else _classes_of(config.model_type)
+    names = [] if has_own_code else classes_of(config.model_type)
     if not names:
         raise ValueError(
             f"transformers has no {named or config.model_type}: load the model as its authors say, then call sparsify"
@@ -31,7 +31,7 @@ def find_class(config: Any, tensors: list[_core.TensorInfo]) -> Any:
     return classes[0] if len(classes) == 1 else min(classes, key=lambda cls: _misfit(cls, config, tensors))
 
 
-def _classes_of(model_type: str) -> list[str]:
+def classes_of(model_type: str) -> list[str]:
     from transformers.models.auto import modeling_auto
 
     tables = [f"MODEL_FOR_{task}_MAPPING_NAMES" for task in _USUAL_TASKS]

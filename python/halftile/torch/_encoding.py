@@ -6,6 +6,7 @@ import json
 import math
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from .. import _checkpoint, _core
 from .._prepacked import Scheme
 from .._quantized import Quantized, parse_granularity
+from . import _targets
 from ._expert_names import default_conversions, find_matrix_keys, own_conversions
 from ._experts import CompressedExperts, is_experts, weights_of
 from ._initialization import find_initialized_by_name
@@ -44,7 +46,7 @@ Stored = tuple[_core.TensorInfo, str | None]
 def encode_layers(
     model: Any, layers: Mapping[str, nn.Module], state: dict[str, Tensor], is_distributed: bool
 ) -> dict[str, Any] | None:
-    """Puts each layer's parts in the place of its weight, and gives their `quantization_config` if there are any."""
+    """Puts each layer's parts in the place of its weight, and gives the config's members that describe them."""
     saved_names = _saved_names(model, state)
     schemes = _stored_schemes(layers)
     dense = _find_without_form(model, schemes, saved_names)
@@ -145,32 +147,46 @@ def _encode_experts(model: Any, schemes: dict[str, Scheme], state: dict[str, Ten
 
 
 def _describe(model: Any, stored: list[Stored], linear: Collection[str], saved_names: dict[str, str]) -> dict[str, Any]:
-    """The `quantization_config`. What is stored but not among the `linear` layers belongs to experts."""
+    """The config's new members. What is stored but not among the `linear` layers belongs to experts.
 
-    def with_saved_names(names: list[str]) -> list[str]:
-        """transformers matches the names in memory, and other loaders those in the file."""
-        saved = (saved_names.get(f"{name}.weight", name).removesuffix(".weight") for name in names)
-        return list(dict.fromkeys([*names, *saved]))
-
-    groups = sorted(_groups(stored), key=lambda group: sum(name in linear for name in group["targets"]))
-    for group in groups:
-        names = [name for name in group["targets"] if name in linear]
-        leaves = sorted({name.rpartition(".")[2] for name in group["targets"] if name not in linear})
-        # "Linear" is the usual way to say it, which also suits a loader that joins layers under new names. It comes
-        # last, or compressed-tensors would warn that the other groups match nothing.
-        group["targets"] = ["Linear"] if group is groups[-1] else with_saved_names(names)
-        if leaves and len(groups) > 1:  # transformers knows the experts' group by such a pattern.
-            group["targets"].append(rf"re:.*experts\.\d+\.({'|'.join(leaves)})$")
-    every = (name for name, layer in model.named_modules(remove_duplicate=False) if isinstance(layer, nn.Linear))
-    forms = {group["format"] for group in groups}
+    A class that opens one submodel, such as CLIP's text tower, sees only its sub-config, so that gets its own part.
+    """
+    modules = dict(model.named_modules(remove_duplicate=False))
+    # transformers matches the names in memory, and other loaders those in the file.
+    every = {name: saved_names.get(f"{name}.weight", name).removesuffix(".weight") for name in modules}
+    plain = [name for name, layer in modules.items() if isinstance(layer, nn.Linear) and name not in linear]
     config: dict[str, Any] = json.loads(_core.quantization_config([stored[0][0]]))
-    config["format"] = forms.pop() if len(forms) == 1 else "mixed-precision"
-    config["config_groups"] = {f"group_{number}": group for number, group in enumerate(groups)}
-    config["ignore"] = with_saved_names([name for name in every if name not in linear])
+    config["ignore"] = list(dict.fromkeys([*plain, *map(every.get, plain)]))
     if model.config.is_encoder_decoder:
         # Or the codes would become values at the whole model's first call, before which `generate` calls the encoder.
         config["dequantize"] = True
-    return config
+
+    submodels = _targets.find_submodels(model)
+    # transformers gives the experts the first group that mentions any, which might be that of `shared_experts`.
+    groups = sorted(_groups(stored), key=lambda group: all(name in linear for name in group["targets"]))
+    found: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+    for group in groups:
+        owned, targets = defaultdict(list), []
+        for name in group["targets"]:
+            owned[next((key for key, path in submodels.items() if name.startswith(f"{path}.")), "")].append(name)
+        for key, names in owned.items():
+            layers = [name for name in names if name in linear]
+            patterns = [_targets.name_layers(model, submodels.get(key, ""), layers, every)] if layers else []
+            patterns += [_targets.EXPERTS] if len(layers) < len(names) else []
+            # Alone, the experts' pattern draws a warning that it matches no module. But it is then quick to match.
+            own = [f"re:{pattern}" for pattern in (patterns if len(groups) > 1 else ["|".join(patterns)])]
+            targets += own
+            if key:
+                found[key].append(group | {"targets": own})
+        found[""].append(group | {"targets": targets})
+
+    def describe(groups: list[dict[str, Any]]) -> dict[str, Any]:
+        forms = {group["format"] for group in groups}
+        form = forms.pop() if len(forms) == 1 else "mixed-precision"
+        named = {f"group_{number}": group for number, group in enumerate(groups)}
+        return {"quantization_config": config | {"format": form, "config_groups": named}}
+
+    return describe(found.pop("")) | {key: describe(own) for key, own in found.items()}
 
 
 def _saved_names(model: Any, state: dict[str, Tensor]) -> dict[str, str]:

@@ -44,7 +44,7 @@ def find_description(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_save(folder: Path, name: str, is_sharded: Callable[[], bool], quantization: dict[str, Any] | None) -> None:
-    """Raises ValueError if saving the weights `name` with this `quantization_config` would spoil the folder."""
+    """Raises ValueError if saving the weights `name` with this description would spoil the folder."""
     old = _read_description(folder)
     if not (old or quantization) or not folder.is_dir():
         return
@@ -60,7 +60,7 @@ def check_save(folder: Path, name: str, is_sharded: Callable[[], bool], quantiza
         )
     for files in others.values():
         is_encoded = old and any(map(_may_be_encoded, files))
-        if (old if is_encoded else {}) != find_description({"quantization_config": quantization}):
+        if (old if is_encoded else {}) != (quantization or {}):
             kind = "quantised in another way" if is_encoded and quantization else "quantised" if is_encoded else "dense"
             raise ValueError(
                 f"the model is not saved, as its {CONFIG} would misdescribe {files[0]}, which is {kind}: save to "

@@ -89,14 +89,20 @@ def _wrap_model(model_class: Any) -> None:
             stack.callback(_is_saving_model.reset, _is_saving_model.set(True))
             if quantization is not None:
                 # Other models may share the config, and this one's layers may change before it is saved again.
-                stack.enter_context(patched(vars(model), "config", copy.copy(model.config)))
-                model.config.quantization_config = quantization
+                stack.enter_context(patched(vars(model), "config", _described(model.config, quantization)))
                 # Experts that are no codes must stay in their two tensors, or transformers would look for codes.
                 conversions = [each for each in own_conversions(model) if not joins_experts(each)]
                 stack.enter_context(patched(vars(model), "_weight_conversions", conversions))
             return original(*call.args, **call.kwargs)
 
     model_class.save_pretrained = save_pretrained
+
+
+def _described(config: Any, description: dict[str, Any]) -> Any:
+    config = copy.copy(config)
+    for key, value in description.items():
+        setattr(config, key, value if key in _folder.DESCRIPTIONS else _described(getattr(config, key), value))
+    return config
 
 
 def _state_of(model: Any, arguments: dict[str, Any]) -> dict[str, Tensor]:
