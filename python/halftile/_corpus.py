@@ -66,11 +66,38 @@ def _document(record: Any) -> Document:
         raise ValueError(f"a record must be a string, an object or a list of turns, but is {json.dumps(record):.40}")
     if not record.keys() & {*_TEXT_FIELDS, *_CHAT_FIELDS, *_PART_FIELDS, "chosen"}:
         raise ValueError(f'a record needs a field "text" or "messages", but has only {json.dumps(list(record)):.200}')
-    whole = [field for field in (*_TEXT_FIELDS, *_CHAT_FIELDS) if record.get(field)]
-    parts = [_document(record[field]) for field in whole[:1] or _PART_FIELDS if record.get(field)]
+    parts = _parts(record)
     if chosen := record.get("chosen"):
         return _with_answer(_join(parts), _document([chosen] if _is_chat([chosen]) else chosen))
     return _join(parts)
+
+
+def _parts(record: dict[str, Any]) -> list[Document]:
+    """The fields that we know, in their order, and the prose of the others, in its place among them."""
+    given = {field: value for field, value in record.items() if value and not isinstance(value, int | float)}
+    whole = [field for field in (*_TEXT_FIELDS, *_CHAT_FIELDS) if field in given][:1]
+    known = {field: _document(given[field]) for field in whole or _PART_FIELDS if field in given}
+    read = [*known.values(), *([_document(record["chosen"])] if _is_chat(given.get("chosen")) else [])]
+    text = _plain(_join(read))
+    # A whole text or a chat needs nothing more, and what stands beside it is metadata, unless that is the longer.
+    least = len(text) if whole or any(isinstance(part, list) for part in read) else 0
+    in_order, parts = iter(known.values()), []
+    for field, value in given.items():
+        if field in known:
+            parts.append(next(in_order))
+        elif field not in ("chosen", "rejected"):
+            prose = "\n".join(each for each in _prose(value) if each not in text)
+            parts += [_document(prose)] if len(prose) > least else []
+    return parts
+
+
+def _prose(value: Any) -> Iterator[str]:
+    """The strings in it, other than ids, labels and addresses. Some languages have no spaces."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _prose(each)
+    elif isinstance(value, str) and (len(value.split(maxsplit=1)) > 1 or not value.isascii()):
+        yield value
 
 
 def _with_answer(prompt: Document, chosen: Document) -> Document:

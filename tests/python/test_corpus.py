@@ -34,6 +34,22 @@ def test_records_give_their_text(tmp_path, name, content):
     assert read(tmp_path, name, content) == TEXTS
 
 
+@pytest.mark.parametrize(
+    ("record", "text"),
+    [
+        ({"id": "a-1", "problem": "w1 w2", "solution": "w3 w4", "answer": "42"}, "w1 w2\nw3 w4\n42"),
+        ({"query": "天空为什么是蓝色的", "response": "w3", "url": "https://example.org/a"}, "天空为什么是蓝色的\nw3"),
+        ({"answer": "w5", "steps": [{"step": "w2 w3"}, "w4 w4"], "question": "w1"}, "w1\nw2 w3\nw4 w4\nw5"),
+        ({"question": "w1 w2", "original_question": "w1 w2", "answer": 3}, "w1 w2"),
+        ({"text": "w1", "article": "w2 w3"}, "w1\nw2 w3"),
+        ({"text": "w1 w2 w3 w4 w5", "source": "The web"}, "w1 w2 w3 w4 w5"),
+        ({"query": "w1 w2", "chosen": "w3", "rejected": "w4 w5"}, "w1 w2\nw3"),
+    ],
+)
+def test_prose_is_read_whatever_its_field_is_called(tmp_path, record, text):
+    assert read(tmp_path, "a.jsonl", lines(record)) == [text]
+
+
 def test_plain_text_is_one_document(tmp_path):
     assert read(tmp_path, "a.txt", b'\xef\xbb\xbf"Yes."\r\n[1] {no}\r\n') == ['"Yes."\n[1] {no}']
 
@@ -44,6 +60,7 @@ def test_plain_text_is_one_document(tmp_path):
         CHAT,
         {"messages": [CHAT[0], {"role": "assistant", "content": [{"type": "image"}, {"text": "w2"}]}]},
         {"conversations": [{"from": "human", "value": "w1"}, {"from": "gpt", "value": "w2"}]},
+        {"messages": CHAT, "tag": "a b"},
         {"prompt": CHAT[:1], "completion": CHAT[1:]},
         {"prompt": CHAT[:1], "chosen": CHAT[1:], "rejected": CHAT[:1]},
         {"prompt": CHAT[:1], "chosen": "w2"},
