@@ -69,7 +69,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--samples", type=_at_least(1), metavar="N", help="sequences to calibrate on: 128 on a GPU, 16 on the CPU")
     add("--length", type=_at_least(8), metavar="N", help="tokens in each: 2048 on a GPU, 512 on the CPU")
     add("--device", help="where to work, one block at a time; by default the first GPU, or else the CPU")
-    add("--dry-run", action="store_true", help="check the output, texts and --exclude, and write nothing")
+    add("--dry-run", action="store_true", help="check the output, texts and options, and write nothing")
     add("--force", action="store_true", help="replace the model in OUT; the other files of a folder are kept")
     add("--json", action="store_true", help="print the report as JSON")
     options = parser.parse_args(arguments)
@@ -138,7 +138,7 @@ def _run(program: Path, options: argparse.Namespace) -> tuple[dict[str, Any], st
     for path in filter(None, (options.calibration, options.evaluate)):
         if any(path.samefile(folder / name) for name in placed["copied_files"]):
             raise ValueError(f"{path} lies in the model's folder, and would be copied to {output}: move it elsewhere")
-    notes = _job.preview(folder, options)
+    notes = _job.preview(folder, options, *texts)
     found: dict[str, Any] = {"notes": notes}
     lines = [*(f"Note: {note}" for note in notes), f"Dry run: would write {options.output}."]
     if not options.dry_run:

@@ -387,3 +387,10 @@ def test_the_timing_script_runs(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["calibration.py", *arguments.split()])
     runpy.run_path(manual.ROOT / "bench/python/calibration.py", run_name="__main__")
     assert capsys.readouterr().out.startswith("7 layers")
+
+
+def test_an_encoder_decoder_that_needs_targets_asks_for_them():
+    batch = {"input_ids": models.TOKENS, "attention_mask": torch.ones_like(models.TOKENS)}
+    with pytest.raises(ValueError, match="no `labels` or `decoder_input_ids`"):
+        quantize(models.make("t5"), calibration=[batch])
+    assert not quantize(MODELS["bart"](), calibration=[batch]).unreached

@@ -111,6 +111,7 @@ def test_other_text_models_are_calibrated_but_have_no_perplexity(run, name):
     assert report["swapped"]
     assert (report["unreached"], report["perplexity_after"]) == ([], None)
     assert "no causal language model" in run("model other --evaluate text.txt", 1)
+    assert "no causal language model" in run("model other --evaluate text.txt --dry-run", 1)
 
 
 @pytest.mark.parametrize(("name", "note"), [("gpt2", "no form for a Conv1D"), ("falcon", "a byte for each weight")])
@@ -199,6 +200,10 @@ def test_an_existing_folder_is_treated_as_compress_treats_it(run):
         ("model out --exclude *", 1, "no layer of model can be compressed"),
         ("model out --exclude *.absent --dry-run", 1, "matches no linear layer"),
         ("model out --granularity 48", 1, "multiple of 32"),
+        ("model out --granularity 16 --dry-run", 1, "multiple of 32"),
+        ("model out --activations int8 --granularity 32 --dry-run", 1, "by row or by tensor"),
+        ("model out --exclude * --dry-run", 1, "no layer of model can be compressed"),
+        ("model out --device cuda:99 --dry-run", 1, "cuda:99"),
         ("model out --device cuda:99", 1, "cuda:99"),
         ("model out --weights none", 2, "needs --sparse"),
         ("model out --weights int4 --activations fp8", 2, "needs --weights fp8"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ._observe import evaluating
 from ._replay import Call, copy_to
 
 #: What a tokenizer gives for each token, in lists unless it is asked for tensors.
 _TOKEN_FIELDS = ("_ids", "_mask", "labels")
+_DECODER_FIELDS = ("labels", "decoder_input_ids", "decoder_inputs_embeds")
 _REMEDY = 'batches such as tokenizer(texts, padding=True, return_tensors="pt")'
 
 
@@ -21,7 +24,27 @@ def as_calls(model: nn.Module, batches: Iterable[Any]) -> list[Call]:
     """With copies of the tensors, as a generator may fill one buffer again and again."""
     if isinstance(batches, Tensor | np.ndarray | Mapping):
         raise TypeError("calibration must be a list of batches, but is one batch: put it in a list")
-    return [copy_to(_as_call(model, batch), None) for batch in batches]
+    calls = [copy_to(_as_call(model, batch), None) for batch in batches]
+    _check_decoder_inputs(model, calls)
+    return calls
+
+
+def _check_decoder_inputs(model: Any, calls: list[Call]) -> None:
+    """Some encoder-decoders, such as BART, make their own. Only a trial tells which."""
+    if not getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+        return
+    lacking = (call for call in calls if all(call.kwargs.get(name) is None for name in _DECODER_FIELDS))
+    if (call := next(lacking, None)) is None or "decoder_input_ids" not in inspect.signature(model.forward).parameters:
+        return
+    args, kwargs = copy_to(call, next(model.parameters()).device)
+    try:
+        with evaluating(model):
+            model(*args, **kwargs)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(
+            "a calibration batch has no `labels` or `decoder_input_ids`, and this encoder-decoder does not run on it: "
+            'add them, as tokenizer(texts, text_target=answers, padding=True, return_tensors="pt") does'
+        ) from error
 
 
 def _as_call(model: nn.Module, batch: Any) -> Call:

@@ -87,11 +87,13 @@ def split_experts(model: Any, state: dict[str, Tensor]) -> None:
                     state[key] = StateWeight._wrap(*member)
 
 
-def foresee_larger_forms(model: Any, names: list[str], scheme: Scheme) -> list[str]:
+def foresee_larger_forms(model: Any, schemes: dict[str, Scheme]) -> list[str]:
     """What saving will warn of, once these layers of a dense model are quantised."""
-    dense = _find_without_form(model, {name: [scheme] for name in names}, _saved_names(model, model.state_dict()))
-    linear = [name for name in names if name not in dense and not is_experts(model.get_submodule(name))]
-    unpacked = find_initialized_by_name(model, linear) if scheme.dtype == "int4" else set()
+    saved_names = _saved_names(model, model.state_dict())
+    dense = _find_without_form(model, {name: [scheme] for name, scheme in schemes.items()}, saved_names)
+    linear = [name for name in schemes if name not in dense and not is_experts(model.get_submodule(name))]
+    linear = [name for name in linear if schemes[name].dtype == "int4"]
+    unpacked = find_initialized_by_name(model, linear) if linear else set()
     return _notes(dense, [name for name in linear if name in unpacked], [])
 
 
@@ -156,7 +158,7 @@ def _describe(model: Any, stored: list[Stored], linear: Collection[str], saved_n
     every = {name: saved_names.get(f"{name}.weight", name).removesuffix(".weight") for name in modules}
     plain = [name for name, layer in modules.items() if isinstance(layer, nn.Linear) and name not in linear]
     config: dict[str, Any] = json.loads(_core.quantization_config([stored[0][0]]))
-    config["ignore"] = list(dict.fromkeys([*plain, *map(every.get, plain)]))
+    config["ignore"] = list(dict.fromkeys([*plain, *(every[name] for name in plain)]))
     if model.config.is_encoder_decoder:
         # Or the codes would become values at the whole model's first call, before which `generate` calls the encoder.
         config["dequantize"] = True

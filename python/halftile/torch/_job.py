@@ -21,8 +21,7 @@ from ._candidates import find_excluded, find_layers, free_layers, is_head, is_ro
 from ._encoding import foresee_larger_forms
 from ._ops import FRAMEWORK
 from ._perplexity import perplexity
-from ._quantize import quantize
-from ._quantized_linear import choose_scheme
+from ._quantize import choose_schemes, quantize
 from ._report import SparsifyReport
 from ._sparsify import sparsify
 
@@ -50,16 +49,31 @@ def fetch(model: str) -> Path:
     return folder
 
 
-def preview(folder: Path, options: argparse.Namespace) -> list[str]:
+def preview(
+    folder: Path, options: argparse.Namespace, calibration: list[Document] | None, evaluation: list[Document] | None
+) -> list[str]:
     """Checks the options against the model's layers, and gives the notes that need none of its values."""
-    model = _pretrained.build_without_weights(folder)
+    model, device = _pretrained.build_without_weights(folder), _choose_device(options)
     reasons = find_layers(model, torch.device("cpu"))
     excluded = set(find_excluded(reasons, options.exclude))
+    names = [name for name in free_layers(reasons) if name not in excluded]
+    if options.weights != "none":
+        names = [name for name in names if not is_head(model, name) and not is_router(model, name)]
+    if options.dry_run:  # A real run meets these itself.
+        _choose_text(model, folder, options, device, calibration, evaluation)
+        if not names:
+            raise ValueError(f"no layer of {options.model} can be compressed")
     if options.weights == "none":
         return []
-    names = [name for name in free_layers(reasons) if name not in excluded]
-    names = [name for name in names if not is_head(model, name) and not is_router(model, name)]
-    return foresee_larger_forms(model, names, choose_scheme(options.weights, options.granularity, 0, torch.bfloat16))
+    schemes = choose_schemes(model, names, options.weights, options.granularity, options.activations)
+    return foresee_larger_forms(model, schemes)
+
+
+def _choose_device(options: argparse.Namespace) -> torch.device:
+    has_gpu = torch.cuda.is_available() and any(name.startswith(("cuda", "hip")) for name in devices())
+    device = _pretrained.resolve_device(options.device or ("cuda" if has_gpu else "cpu"))
+    assert device is not None
+    return device
 
 
 def run(
@@ -70,9 +84,7 @@ def run(
     evaluation: list[Document] | None,
 ) -> tuple[dict[str, Any], list[str]]:
     """Saves the weights and the config in `output`. Returns the report, as JSON and as lines."""
-    has_gpu = torch.cuda.is_available() and any(name.startswith(("cuda", "hip")) for name in devices())
-    device = _pretrained.resolve_device(options.device or ("cuda" if has_gpu else "cpu"))
-    assert device is not None
+    device = _choose_device(options)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has no quantised or 2:4 layer")
         model, loading = _pretrained.from_pretrained(folder, output_loading_info=True)

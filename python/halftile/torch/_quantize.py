@@ -59,11 +59,11 @@ def quantize(
     reasons = choose_layers(model, exclude, sparse_too=True)
     reasons.update({name: "heads are not quantised" for name in free_layers(reasons) if is_head(model, name)})
 
-    schemes = _choose_schemes(model, free_layers(reasons), weights, granularity, activations)
+    schemes = choose_schemes(model, free_layers(reasons), weights, granularity, activations)
     return compress(model, reasons, schemes, options)
 
 
-def _choose_schemes(
+def choose_schemes(
     model: nn.Module, names: list[str], weights: CodeType, granularity: Granularity | None, activations: AnyActivations
 ) -> dict[str, Scheme]:
     layers = {name: model.get_submodule(name) for name in names}
