@@ -127,6 +127,7 @@ def test_a_config_saved_alone_keeps_the_description_of_the_codes(tmp_path):
     model.config.note = "new"
     model.config.save_pretrained(tmp_path)
     assert config_of(tmp_path)["note"] == "new"
+    assert config_of(tmp_path)["architectures"] == ["LlamaForCausalLM"]
     run_python(
         f"import halftile.torch as t; t.from_pretrained({str(tmp_path)!r}).config.save_pretrained({str(tmp_path)!r})"
     )

@@ -153,7 +153,7 @@ def _describe(model: Any, stored: list[Stored], linear: Collection[str], saved_n
 
     A class that opens one submodel, such as CLIP's text tower, sees only its sub-config, so that gets its own part.
     """
-    modules = dict(model.named_modules(remove_duplicate=False))
+    modules: dict[str, nn.Module] = dict(model.named_modules(remove_duplicate=False))
     # transformers matches the names in memory, and other loaders those in the file.
     every = {name: saved_names.get(f"{name}.weight", name).removesuffix(".weight") for name in modules}
     plain = [name for name, layer in modules.items() if isinstance(layer, nn.Linear) and name not in linear]

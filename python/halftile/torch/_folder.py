@@ -69,11 +69,15 @@ def check_save(folder: Path, name: str, is_sharded: Callable[[], bool], quantiza
 
 
 def _read_description(folder: Path) -> dict[str, Any]:
+    return find_description(read_config(folder))
+
+
+def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = json.loads((folder / CONFIG).read_bytes())
     except (OSError, ValueError):  # No loader can use it either.
         return {}
-    return find_description(config) if isinstance(config, dict) else {}
+    return config if isinstance(config, dict) else {}
 
 
 def _may_be_encoded(file: Path) -> bool:

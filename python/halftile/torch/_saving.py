@@ -59,6 +59,8 @@ def _wrap_config(config_class: Any) -> None:
             members = json.loads(config.to_json_string(*arguments, **options))
             if not _folder.find_description(members):
                 _folder.add_description(members, description)
+                if not members.get("architectures"):  # Saving the codes named the class only in a copy of the config.
+                    members["architectures"] = _folder.read_config(file.parent).get("architectures")
                 file.write_text(json.dumps(members, indent=2, sort_keys=True) + "\n", encoding="utf-8")
                 return
         original(config, json_file_path, *arguments, **options)
