@@ -243,3 +243,9 @@ def test_the_program_alone_says_where_the_command_is():
     usage = subprocess.run([program, "--help"], capture_output=True, text=True).stdout
     assert "  quantize " in usage
     assert "  place " not in usage
+
+
+def test_calibration_on_a_few_repeated_tokens_is_refused(run):
+    save(models.make("llama"))
+    Path("same.txt").write_text("w42 " * 100)
+    assert "only 3 different tokens" in run("model out --calibration same.txt", 1)

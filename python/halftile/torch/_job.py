@@ -32,6 +32,8 @@ _SHARD_SIZE = "5GB"
 _EVALUATED_SEQUENCES = 16
 #: One in so many of the calibration's sequences is held out, if no other text is given.
 _HELD_OUT = 8
+#: A sentence of prose already helps, but a few tokens over and over can do more harm than no calibration.
+_MIN_DISTINCT_TOKENS = 16
 
 Sequences = list[list[int]]
 
@@ -209,6 +211,11 @@ def _choose_text(
 
     spare = 0 if obstacle or evaluation else min(-(-count // _HELD_OUT), _EVALUATED_SEQUENCES)
     samples = cut(calibration, count + spare, options.calibration) if calibration else []
+    if samples and (distinct := len(set().union(*samples))) < _MIN_DISTINCT_TOKENS:
+        raise ValueError(
+            f"only {distinct} different tokens were taken from {options.calibration}, and fewer than "
+            f"{_MIN_DISTINCT_TOKENS} can do more harm than good: give more text, or leave out --calibration"
+        )
     if obstacle:
         return samples, [], obstacle
     if evaluation:
