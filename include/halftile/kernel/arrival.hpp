@@ -1,5 +1,5 @@
-// The counter of a split-K reduction: it tells the last block to arrive that it is the last. It is one word of scratch
-// memory, which needs no clearing.
+// Counts the blocks of a launch that have come to some point, such as the end of their share of K. It is one word of
+// scratch memory, which needs no clearing.
 #pragma once
 
 #include <cstdint>
@@ -23,21 +23,35 @@ class ArrivalCounter {
     if (seen / kMaxBlocks != kTag / kMaxBlocks) atomic_compare_swap(word_, seen, kTag);
   }
 
-  /// Called by whole blocks. The one that gets true then sees all that the others wrote before their call.
-  /// Uses four bytes of shared memory at `offset`, between two barriers of its own and the caller's next.
-  [[nodiscard]] HALFTILE_DEVICE bool is_last_of(int blocks, int offset) const {
+  /// Called by whole blocks, of which there are `blocks`. Returns how many came before. The last then sees all that the
+  /// others wrote before their call. Uses four bytes of shared memory at `offset`, between two barriers of its own and
+  /// the caller's next.
+  [[nodiscard]] HALFTILE_DEVICE int arrive(int blocks, int offset) const {
     barrier();
     if (thread_index() == 0) {
       device_fence();
-      const bool last = atomic_add(word_, 1) == kTag + blocks - 1;
-      if (last) {
+      const auto earlier = static_cast<int>(atomic_add(word_, 1) - kTag);
+      if (earlier == blocks - 1) {
         atomic_store(word_, 0);
         device_fence();
       }
-      store_shared<int>(offset, last ? 1 : 0);
+      store_shared<int>(offset, earlier);
     }
     barrier();
-    return load_shared<int>(offset) != 0;
+    return load_shared<int>(offset);
+  }
+
+  [[nodiscard]] HALFTILE_DEVICE bool is_last_of(int blocks, int offset) const {
+    return arrive(blocks, offset) == blocks - 1;
+  }
+
+  /// Call it before `arrive`, after which the block sees what those wrote. They must be running already, or they might
+  /// wait for this block's place on the chip.
+  HALFTILE_DEVICE void wait_for(int blocks) const {
+    if (thread_index() != 0) return;
+    while (atomic_load(word_) < kTag + blocks) {
+    }
+    device_fence();
   }
 
  private:

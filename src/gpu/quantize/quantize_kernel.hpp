@@ -1,7 +1,7 @@
 // Quantises a matrix: a team of threads finds the range of a block, chooses its scale, and encodes it out of the cache.
 //
-// A block of many rows that is too large for one team is cut into slices of rows. That takes two launches, of which the
-// first only leaves each slice's range in scratch memory.
+// A block of many rows that is too large for one team is cut into slices of rows, and takes two passes. The first half
+// of the thread blocks to start leave each slice's range in scratch memory, and the others wait for that and encode.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include <halftile/kernel/arch/early_launch.hpp>
+#include <halftile/kernel/arrival.hpp>
 #include <halftile/kernel/epilogue.hpp>
 #include <halftile/kernel/reduce.hpp>
 
@@ -23,8 +24,6 @@ class QuantizeKernel {
 
  public:
   static constexpr int kThreads = 256;
-
-  enum class Pass : std::uint8_t { whole, ranges, codes };
 
   explicit QuantizeKernel(const detail::QuantizeProblem& problem)
       : problem_(problem), runs_across_(kernel::ceil_div(problem.out.block_cols, Run::kLength)) {
@@ -41,29 +40,63 @@ class QuantizeKernel {
 
   /// There are two passes if this is not 0.
   [[nodiscard]] std::size_t scratch_bytes() const {
-    return slices_ == 1 || problem_.given_scales ? 0 : teams_ * sizeof(Range);
+    return slices_ == 1 || problem_.given_scales ? 0 : kCounterBytes + teams_ * sizeof(Range);
   }
 
-  void launch(Pass pass, std::byte* scratch, void* stream) {
+  /// `scratch` is null if it needs none.
+  void launch(std::byte* scratch, void* stream) {
     constexpr std::int64_t kMaxBlocks = 1 << 20;  // They fill any GPU, and stay within HIP's 2^32 threads.
-    pass_ = pass;
-    ranges_ = reinterpret_cast<Range*>(scratch);
-    const std::int64_t blocks = std::min(kernel::ceil_div(teams_, kThreads >> team_bits_), kMaxBlocks);
-    kernel::launch_early(*this, {static_cast<int>(blocks), kernel::block_reduce_bytes<Range>(kThreads)}, stream);
+    scratch_ = scratch;
+    const std::int64_t wanted = kernel::ceil_div(teams_, kThreads >> team_bits_);
+    const std::int64_t blocks = scratch == nullptr ? std::min(wanted, kMaxBlocks) : 2 * std::min(wanted, kMaxSlices);
+    kernel::launch_early(*this, {static_cast<int>(blocks), kReduceBytes + 4}, stream);
   }
 
   HALFTILE_DEVICE void operator()() const {
     kernel::wait_for_earlier_kernels();
     kernel::allow_next_kernel();
+    const Share share = take_share();
     const std::int64_t teams_in_block = kThreads >> team_bits_;
-    for (std::int64_t first = kernel::block_index() * teams_in_block; first < teams_;
-         first += kernel::block_count() * teams_in_block) {
-      quantize(slice_of(first + (kernel::thread_index() >> team_bits_)));
+    for (std::int64_t first = share.index * teams_in_block; first < teams_; first += share.count * teams_in_block) {
+      quantize(slice_of(first + (kernel::thread_index() >> team_bits_)), share.pass);
     }
+    if (share.pass == Pass::ranges) static_cast<void>(counter(kFinished).arrive(kernel::block_count(), kReduceBytes));
   }
 
  private:
   static constexpr std::int64_t kMaxSlices = 1024;
+  static constexpr int kReduceBytes = kernel::block_reduce_bytes<Range>(kThreads);
+  static constexpr std::size_t kCounterBytes = 16;
+
+  enum class Pass : std::uint8_t { whole, ranges, codes };
+  enum Counter : std::uint8_t { kStarted, kFinished };
+
+  /// A thread block's place among those of its pass.
+  struct Share {
+    Pass pass;
+    int index;
+    int count;
+  };
+
+  /// Scratch memory holds the two counters, then the ranges.
+  [[nodiscard]] HALFTILE_DEVICE kernel::detail::ArrivalCounter counter(Counter which) const {
+    return kernel::detail::ArrivalCounter(reinterpret_cast<std::uint64_t*>(scratch_) + which);
+  }
+  [[nodiscard]] HALFTILE_DEVICE Range* ranges() const { return reinterpret_cast<Range*>(scratch_ + kCounterBytes); }
+
+  /// In the second pass, it returns when the first has ended.
+  [[nodiscard]] HALFTILE_DEVICE Share take_share() const {
+    const int blocks = kernel::block_count();
+    if (scratch_ == nullptr) return {Pass::whole, kernel::block_index(), blocks};
+    counter(kStarted).prepare();
+    counter(kFinished).prepare();
+    const int half = blocks / 2;
+    const int turn = counter(kStarted).arrive(blocks, kReduceBytes);
+    if (turn < half) return {Pass::ranges, turn, half};
+    counter(kFinished).wait_for(half);
+    static_cast<void>(counter(kFinished).arrive(blocks, kReduceBytes));
+    return {Pass::codes, turn - half, half};
+  }
 
   /// A team past the last has no rows, but still takes part in the barriers.
   struct Slice {
@@ -109,11 +142,11 @@ class QuantizeKernel {
   }
 
   /// Of the slice, or in the second pass of its block.
-  [[nodiscard]] HALFTILE_DEVICE Range find_range(const Slice& slice) const {
+  [[nodiscard]] HALFTILE_DEVICE Range find_range(const Slice& slice, Pass pass) const {
     Range range;
-    if (pass_ == Pass::codes) {
+    if (pass == Pass::codes) {
       for (int i = member(); slice.exists && i < slices_; i += 1 << team_bits_) {
-        range = range.merged(ranges_[slice.team - slice.index + i]);
+        range = range.merged(ranges()[slice.team - slice.index + i]);
       }
     } else {
       for_each_run(slice, [&](const Run& /*run*/, const Run::Values& values) {
@@ -125,15 +158,15 @@ class QuantizeKernel {
         range, [](Range x, Range y) { return x.merged(y); }, 1 << team_bits_);
   }
 
-  HALFTILE_DEVICE void quantize(const Slice& slice) const {
+  HALFTILE_DEVICE void quantize(const Slice& slice, Pass pass) const {
     detail::Scale scale;
     if (problem_.given_scales) {
       if (slice.exists) scale = problem_.stored_scale(slice.i, slice.j);
     } else {
-      const Range range = find_range(slice);
+      const Range range = find_range(slice, pass);
       const bool leads = slice.exists && member() == 0;
-      if (pass_ == Pass::ranges) {
-        if (leads) ranges_[slice.team] = range;
+      if (pass == Pass::ranges) {
+        if (leads) ranges()[slice.team] = range;
         return;
       }
       scale = problem_.choose_scale(range);
@@ -174,8 +207,7 @@ class QuantizeKernel {
   int slices_;     ///< Of a block.
   int team_bits_;  ///< A team has 2 to this power threads.
   std::int64_t teams_;
-  Pass pass_ = Pass::whole;
-  Range* ranges_ = nullptr;
+  std::byte* scratch_ = nullptr;
 };
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

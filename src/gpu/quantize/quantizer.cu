@@ -31,13 +31,12 @@ class Quantizer final : public detail::Quantizer {
   }
 
   void quantize(const detail::QuantizeProblem& problem, const Context& context) const override {
-    using Pass = QuantizeKernel::Pass;
     QuantizeKernel quantize(problem);
     runtime_.as_current(context.stream, [&] {
       if (quantize_tokens(problem, context.stream)) return;
-      if (quantize.scratch_bytes() == 0) return quantize.launch(Pass::whole, nullptr, context.stream);
+      if (quantize.scratch_bytes() == 0) return quantize.launch(nullptr, context.stream);
       const detail::Scratch scratch(runtime_, quantize.scratch_bytes(), context);
-      for (const Pass pass : {Pass::ranges, Pass::codes}) quantize.launch(pass, scratch.data(), context.stream);
+      quantize.launch(scratch.data(), context.stream);
     });
   }
 
