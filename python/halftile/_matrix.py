@@ -48,6 +48,11 @@ class PackedMatrix:
         """No kernel takes a packed right factor, so the framework multiplies its dense values."""
         return other @ self.to_dense()
 
+    @property
+    def __array_priority__(self) -> float:
+        """CuPy leaves `@` to a right factor only if this is above its own 100. NumPy converts the matrix instead."""
+        return 101 if is_gpu(self._device) else 0
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if is_gpu(self._device):
             raise TypeError(f"NumPy has no arrays on {self._device}: call .to('cpu') first, or .to_dense()")
