@@ -39,7 +39,7 @@ struct AmxTokens {
 
 /// Measured on Sapphire Rapids; docs/dev/cpu.md says how.
 inline constexpr AmxTokens kAmxTokens{
-    .bf16 = {5, 2}, .f16 = {32, 64}, .codes = {4, 5}, .int8 = {1, 7}, .column_major = 80};
+    .bf16 = {5, 2}, .f16 = {32, 32}, .codes = {4, 5}, .int8 = {1, 7}, .column_major = 80};
 
 /// The default first.
 std::vector<KernelSet> usable_sets();
