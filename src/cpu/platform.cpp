@@ -20,7 +20,7 @@ Platform open_cpu() {
   backend.runtime = std::make_unique<HostRuntime>(
       concat(cpu::model_name(), " (", name(cpu::best_isa()), ", ", threads, threads == 1 ? " thread)" : " threads)"));
   backend.packer = cpu::make_packer();
-  backend.multiplier = cpu::make_multiplier(*backend.runtime);
+  backend.multiplier = cpu::make_multiplier();
   backend.reducer = cpu::make_reducer(*backend.runtime);
   backend.byte_math = cpu::make_byte_math();
   backend.quantizer = cpu::make_quantizer();

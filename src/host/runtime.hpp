@@ -8,7 +8,7 @@
 namespace halftile::detail {
 
 /// The runtime of a device that works on host memory and finishes each call before it returns.
-class HostRuntime final : public Runtime {
+class HostRuntime : public Runtime {
  public:
   explicit HostRuntime(std::string description) : description_(std::move(description)) {}
 

@@ -1,5 +1,6 @@
 // How the CPU back end cuts up a product: its kernels' blocks, its threads and its scratch memory.
 #include "cpu/matmul/blocking.hpp"
+#include "host/kept_scratch.hpp"
 #include "support/fixture.hpp"
 
 namespace halftile::test {
@@ -30,6 +31,22 @@ TEST(CpuBlocking, OneTokenKeeps64CoresBusy) {
     EXPECT_EQ(blocking.team.workers(), 64);
     EXPECT_EQ(blocking.tiles(), 64);
   }
+}
+
+TEST(CpuScratch, ALargeBlockServesTheNextCallButNeverTwoAtOnce) {
+  constexpr std::size_t kBytes = 40 << 20;
+  const detail::KeptScratch runtime;
+  std::byte* const first = runtime.allocate_scratch(kBytes, nullptr);
+  first[kBytes / 2] = std::byte{7};
+  runtime.release_scratch(first, nullptr);
+  std::byte* const again = runtime.allocate_scratch(kBytes - 1, nullptr);
+  std::byte* const beside = runtime.allocate_scratch(kBytes, nullptr);
+  EXPECT_EQ(again[kBytes / 2], std::byte{7});
+  EXPECT_NE(beside, again);
+  for (std::byte* const block : {again, beside}) runtime.release_scratch(block, nullptr);
+  std::byte* const larger = runtime.allocate_scratch(2 * kBytes, nullptr);
+  larger[2 * kBytes - 1] = std::byte{1};  // Faults if it is the kept one
+  runtime.release_scratch(larger, nullptr);
 }
 
 using CpuBlocks = DeviceTest;

@@ -18,6 +18,13 @@ double cost(std::int64_t rows, std::int64_t cols) {
   return (static_cast<double>(rows) + kElementCost) * (static_cast<double>(cols) + kElementCost);
 }
 
+/// The same on AMX, beside which packing B is dear. Much of the time to read A is hidden.
+double amx_cost(std::int64_t rows, std::int64_t cols) {
+  constexpr double kACost = 128;
+  constexpr double kBCost = 256;
+  return (static_cast<double>(rows) + kBCost) * (static_cast<double>(cols) + kACost) - kACost * kBCost;
+}
+
 template <class View>
 void clear_unused_strides(View& view) {
   if (view.rows <= 1 || view.cols == 0) view.row_stride = 0;
@@ -103,12 +110,13 @@ Blocking::Blocking(const Problem& given, const Methods& methods, const Context& 
   const std::int64_t min_down = ceil_div(problem.m(), most_rows());
   const std::int64_t min_across = ceil_div(problem.n(), method.max_cols);
   const std::int64_t max_across = std::min(min_across + workers - 1, ceil_div(problem.n(), method.col_unit));
+  const auto tile_cost = methods.amx.bf16.exists() ? amx_cost : cost;
   double best = std::numeric_limits<double>::infinity();
   for (std::int64_t across = min_across; across <= max_across; ++across) {
     const int rows = piece(problem.m(), round_up(min_down * across, workers) / across, method.row_unit);
     const int cols = piece(problem.n(), across, method.col_unit);
     const std::int64_t rounds = ceil_div(ceil_div(problem.m(), rows) * ceil_div(problem.n(), cols), workers);
-    if (const double time = static_cast<double>(rounds) * cost(rows, cols); time < best) {
+    if (const double time = static_cast<double>(rounds) * tile_cost(rows, cols); time < best) {
       best = time;
       tile_rows = rows;
       tile_cols = cols;

@@ -18,6 +18,7 @@
 #include "cpu/matmul/kernel_sets.hpp"
 #include "cpu/matmul/members.hpp"
 #include "cpu/pack/quantized_packing.hpp"
+#include "host/kept_scratch.hpp"
 
 namespace halftile::detail::cpu {
 namespace {
@@ -266,8 +267,7 @@ std::vector<KernelRow> rows_of(const std::vector<KernelSet>& sets) {
 
 class CpuMultiplier final : public Multiplier {
  public:
-  CpuMultiplier(const Runtime& runtime, std::vector<KernelSet> sets)
-      : Multiplier(rows_of(sets)), runtime_(runtime), sets_(std::move(sets)) {}
+  explicit CpuMultiplier(std::vector<KernelSet> sets) : Multiplier(rows_of(sets)), sets_(std::move(sets)) {}
 
   [[nodiscard]] std::string kernel_name(const Problem& problem, const Context& context) const override {
     const KernelSet& set = choose(problem, context);
@@ -343,14 +343,12 @@ class CpuMultiplier final : public Multiplier {
     return *set;
   }
 
-  const Runtime& runtime_;
+  KeptScratch runtime_;
   std::vector<KernelSet> sets_;
 };
 
 }  // namespace
 
-std::unique_ptr<Multiplier> make_multiplier(const Runtime& runtime) {
-  return std::make_unique<CpuMultiplier>(runtime, usable_sets());
-}
+std::unique_ptr<Multiplier> make_multiplier() { return std::make_unique<CpuMultiplier>(usable_sets()); }
 
 }  // namespace halftile::detail::cpu

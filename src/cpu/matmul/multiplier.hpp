@@ -6,6 +6,6 @@
 
 namespace halftile::detail::cpu {
 
-std::unique_ptr<Multiplier> make_multiplier(const Runtime& runtime);
+std::unique_ptr<Multiplier> make_multiplier();
 
 }  // namespace halftile::detail::cpu
