@@ -97,7 +97,7 @@ struct QuantizedMatmul {
 
   /// As `Steps::of`, without a division: a block can load nothing before it.
   [[nodiscard]] HALFTILE_DEVICE Steps steps_of(int work) const {
-    const unsigned all = kernel::ceil_div<unsigned>(a.blocks_across, TileA::kBlocks);
+    const auto all = kernel::ceil_div<unsigned>(a.blocks_across, TileA::kBlocks);
     const auto each = static_cast<int>(splits.quotient(all + splits.value() - 1));
     const int first = static_cast<int>(splits.remainder(work)) * each;
     return {first, kernel::detail::clamp(static_cast<int>(all) - first, each)};
