@@ -44,7 +44,7 @@ def run_commands(page, folder):
     """On a tiny model in this folder."""
     models.make("llama").save_pretrained(folder)
     models.tokenizer().save_pretrained(folder)
-    Path("text.txt").write_text("w3 w4 w5 w6")
+    Path("text.txt").write_text(" ".join(f"w{token}" for token in range(3, 43)))
     for arguments in commands(page):
         if arguments[0] == "quantize":  # A new process would take seconds to import PyTorch.
             assert _command.main(Path(_core.__file__).with_name("halftile"), [*arguments[1:], "--length=8"]) == 0

@@ -1,4 +1,5 @@
 import datetime
+import gc
 from types import SimpleNamespace
 
 import codes
@@ -112,6 +113,10 @@ def work(rank, store):
     names = globals() | {"mlp": SimpleNamespace(up=up, down=down), "group": dist.group.WORLD, "x": x}
     exec(manual.blocks("docs/python.md", "py")[0], names)
     assert_equal(names["y"], down(up(x)))
+    # If one of Gloo's threads frees a tensor while Python exits, the process aborts. So let them finish, and join them.
+    dist.barrier()
+    names.clear()
+    gc.collect()
     dist.destroy_process_group()
 
 
