@@ -43,7 +43,7 @@ def draw(family: str, panel: Panel, axes: Axes) -> None:
     for name, style in STYLES.items():
         if name in panel:
             axes.loglog(*zip(*sorted(panel[name].items()), strict=True), style, label=name, markersize=3)
-    ticks = sorted(panel["halftile"])
+    ticks = [1, 4, 16, 64, 256, 1024, 4096]
     axes.set_xticks(ticks, [str(tick) for tick in ticks])
     axes.set_yticks([10, 30, 100, 300, 1000], ["10", "30", "100", "300", "1000"])
     axes.minorticks_off()
@@ -70,7 +70,7 @@ def main() -> None:
 
     rows = -(-len(panels) // COLUMNS)
     plt.rcParams["svg.fonttype"] = "none"
-    figure, grid = plt.subplots(rows, COLUMNS, figsize=(13, 2.8 * rows), sharey=True, layout="constrained")
+    figure, grid = plt.subplots(rows, COLUMNS, figsize=(13, 2.8 * rows), sharex=True, sharey=True, layout="constrained")
     for (family, panel), axes in zip(panels.items(), grid.flat, strict=False):
         draw(family, panel, axes)
     for axes in grid.flat[len(panels) :]:
