@@ -13,8 +13,10 @@ halftile_add_part(halftile_cpu
   reduce/reducer.cpp
   reduce/transposed_sum.cpp)
 target_link_libraries(halftile_cpu PRIVATE OpenMP::OpenMP_CXX)
-# This changes no value, and lets g++ vectorise loops that choose between floats.
-set_source_files_properties(pack/prepacker.cpp quantize/quantizer.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# The first changes no value, and lets g++ vectorise loops that choose between floats. The second keeps the bits the same
+# with and without FMA.
+set_source_files_properties(pack/prepacker.cpp quantize/quantizer.cpp
+  PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;-ffp-contract=off")
 
 halftile_add_part(halftile_cpu_kernels isa/portable.cpp isa/portable_arrays.cpp isa/portable_quantized.cpp)
 # The loops are unrolled and vectorised by hand: -O3 only adds code, and without inlining they are too slow to test.

@@ -20,9 +20,14 @@ Team team_for(const ConstMatrixView& matrix, const Context& context) {
 constexpr int kRunCols = 256;
 
 #ifdef __x86_64__
-/// A copy of `body` and all that it calls, for AVX2. Without FMA, it computes the same bits.
+/// A copy of `body` and all that it calls, for AVX2. This file fuses no multiply-add, so it computes the same bits.
 template <class Body>
 [[gnu::target("avx2"), gnu::flatten]] void with_avx2(const Body& body) {
+  body();
+}
+
+template <class Body>
+[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] void with_avx512(const Body& body) {
   body();
 }
 #endif
@@ -31,6 +36,7 @@ template <class Body>
 template <class Body>
 void vectorised(const Body& body) {
 #ifdef __x86_64__
+  if (best_isa() >= Isa::avx512) return with_avx512(body);
   if (best_isa() >= Isa::avx2) return with_avx2(body);
 #endif
   body();
