@@ -17,5 +17,11 @@ TEST(CpuIsa, AnUnknownValueIsRefused) {
                         {"HALFTILE_CPU_ISA", "\"avx\"", "avx2"}));
 }
 
+TEST(CpuIsa, AKernelThatIsRuledOutSaysWhy) {
+  const CommandResult result =
+      run_command(Scratch(), "matmul 1 1 1 --device cpu --kernel avx2", "export HALFTILE_CPU_ISA=portable");
+  EXPECT_TRUE(ends_with(result, 1, {"\"avx2\"", "HALFTILE_CPU_ISA", "it has portable"}));
+}
+
 }  // namespace
 }  // namespace halftile::test

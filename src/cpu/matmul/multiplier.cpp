@@ -12,6 +12,7 @@
 #include <tuple>
 
 #include "core/fail.hpp"
+#include "core/join.hpp"
 #include "core/types.hpp"
 #include "cpu/isa/isa.hpp"
 #include "cpu/matmul/blocking.hpp"
@@ -339,8 +340,13 @@ class CpuMultiplier final : public Multiplier {
 
   [[nodiscard]] const KernelSet& choose(const Problem& problem, const Context& context) const {
     const KernelSet* const set = choose_set(sets_, problem, context.kernel);
-    if (set == nullptr) fail_unknown_kernel(context);
-    return *set;
+    if (set != nullptr) return *set;
+    for (const Isa isa : {Isa::avx2, Isa::avx512, Isa::avx512bf16, Isa::amx}) {
+      if (context.kernel == name(isa))
+        fail(Error::Kind::value, "this device has no kernel \"", context.kernel,
+             "\", as the CPU lacks its instructions or HALFTILE_CPU_ISA rules them out; it has ", join(kernels()));
+    }
+    fail_unknown_kernel(context);
   }
 
   KeptScratch runtime_;
