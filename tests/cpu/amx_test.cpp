@@ -68,6 +68,25 @@ TEST_F(AmxModel, TakesEveryProductButThoseOfF32) {
   EXPECT_FALSE(uses_tiles({int8, int8, f32}, false, {1, 1, detail::kMaxInt8Depth + 1}));
 }
 
+TEST_F(AmxModel, ANarrowShareOfTheColumnsChangesNoBit) {
+  using enum DType;
+  for (const Types types :
+       {Types{bf16, bf16, f32}, Types{f16, f16, f32}, Types{int4, bf16, f32}, Types{fp8, fp8, f32}}) {
+    for (const Shape shape : {Shape{32, 200, 1000}, Shape{32, 40, 4000}}) {
+      Case one{shape};
+      one.types = types;
+      one.data = Data::uniform;
+      Trial trial(one, {{}, kAmxModel});
+      trial.call({.threads = 1});
+      const auto alone = trial.result_bytes();
+      for (const int threads : {2, 7}) {
+        trial.call({.threads = threads});
+        EXPECT_TRUE(trial.result_bytes() == alone) << trial.describe() << " on " << threads << " threads";
+      }
+    }
+  }
+}
+
 TEST_F(AmxModel, IsNotOfferedToUsers) { EXPECT_EQ(std::ranges::count(kernels({}), kAmxModel), 0); }
 
 TEST_F(AmxModel, WithoutPermissionTheVectorKernelsRun) {

@@ -106,10 +106,15 @@ class AmxProduct {
         steps_(static_cast<int>(ceil_div(args.a.cols, Form::kStepCols))),
         is_in_place_(Form::is_made_of_tiles(args)),
         // With few passes, A flows through the level 1 cache so fast that only a short ring stays there.
-        ring_steps_(smaller(kPieceSteps, passes_ == 1   ? 4
-                                         : passes_ <= 4 ? 8
-                                                        : kPieceSteps)),
-        piece_steps_(passes_ == 1 || is_in_place_ ? steps_ : ring_steps_) {}
+        ring_steps_(smaller(kPieceSteps, planned_cols(args) <= kSumsSide       ? 4
+                                         : planned_cols(args) <= 4 * kSumsSide ? 8
+                                                                               : kPieceSteps)),
+        piece_steps_(planned_cols(args) <= kSumsSide || is_in_place_ ? steps_ : ring_steps_) {}
+
+  /// The pieces decide the order of additions, so for floats they must not depend on this thread's columns.
+  static std::int64_t planned_cols(const KernelArgs& args) {
+    return Form::kIntegers ? Form::cols(args) : args.all_cols;
+  }
 
   [[nodiscard]] HALFTILE_INLINE float* slot_of(Place place) const {
     return args_.scratch + ((place.strip * steps_ + place.step) & (ring_steps_ - 1)) * kStepWords;

@@ -43,7 +43,8 @@ struct KernelArgs {
   ConstMatrixView a;  ///< rows x depth. If packed, `data` is the first cell and `row_stride` is a panel's bytes.
   const float* b;     ///< depth x cols, as `Method::pack_b` left it
   int cols;
-  float* acc;  ///< Has room for `Method::a_block_rows` rows, and for whole `Method::col_unit`s of columns.
+  std::int64_t all_cols;  ///< Of the whole product. Unlike `cols`, it does not depend on the number of threads.
+  float* acc;             ///< Has room for `Method::a_block_rows` rows, and for whole `Method::col_unit`s of columns.
   int acc_stride;
   bool first;
   bool last;  ///< Before this, a kernel may keep the accumulators in an order of its own.

@@ -82,6 +82,7 @@ class Tile {
         KernelArgs args{.a = a_block(row, k),
                         .b = packed_b,
                         .cols = cols_,
+                        .all_cols = problem_.n(),
                         .acc = acc,
                         .acc_stride = blocking_.acc_stride(),
                         .first = k == 0,
