@@ -26,7 +26,8 @@ Device Target::device() const {
   const std::vector<std::string> names = kernels(device);
   // A configuration follows the colon. Only the product itself can tell whether that fits.
   if (!kernel_.empty() && std::ranges::count(names, kernel_.substr(0, kernel_.find(':'))) == 0) {
-    fail(Error::Kind::value, name(device), " has no kernel \"", kernel_, "\"; it has ", list_text(names));
+    const char* const hint = device == Device{} ? ". That depends on the processor, and on HALFTILE_CPU_ISA" : "";
+    fail(Error::Kind::value, name(device), " has no kernel \"", kernel_, "\"; it has ", list_text(names), hint);
   }
   return device;
 }
