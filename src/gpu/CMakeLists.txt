@@ -28,6 +28,8 @@ generate_parts(quantized portable/kernels.hpp kQuantizedParts portable/quantized
 generate_parts(batched portable/kernels.hpp kBatchedParts portable/batched/kernels.cuh add_batched_kernels)
 set(kernels bytes/byte_math.cu backend/make_backend.cu pack/copy_rows.cu pack/packer.cu pack/prepacker.cu
   quantize/quantizer.cu reduce/reducer.cu ${portable} ${quantized} ${batched})
+# For CDNA, clang would hoist so much out of this kernel's loop that scalar registers spill.
+set_property(SOURCE quantize/quantizer.cu PROPERTY _HALFTILE_HIP_OPTIONS -Os -mllvm -disable-machine-licm)
 
 # Emulated kernels spend their time in the emulator, so optimising them further would only slow the build.
 halftile_add_part(halftile_emulated)
