@@ -24,8 +24,8 @@ _ACTIVATIONS = {
 }
 
 
-def fusing_pays(x: Tensor, layer: CompressedLinear) -> bool:
-    """Whether the gated kernel beats two products with layers like this one. A GPU's is portable, and slower."""
+def fusing_pays(x: Tensor) -> bool:
+    """Whether the gated kernel beats two products. A GPU's is portable, and slower."""
     return x.is_cpu
 
 
@@ -69,7 +69,7 @@ class _FusedGate(nn.Module):
 
 def _gated(x: Any, gate: Any, up: Any, activation: Any) -> Tensor | None:
     """None if the layers must be called one by one."""
-    if type(gate) is not type(up) or type(gate).forward is not CompressedLinear.forward or not fusing_pays(x, gate):
+    if type(gate) is not type(up) or type(gate).forward is not CompressedLinear.forward or not fusing_pays(x):
         return None
     if needs_grad(x, None, None) or torch.is_autocast_enabled(x.device.type) or is_transformed():
         return None
