@@ -9,7 +9,7 @@ namespace {
 TEST_P(Reduce, TransposedMatrices) {
   for (const DType dtype : kFloats) {
     for (const std::int64_t cols :
-         {2, 3, 7, 8, 12, 31, 64, 100, 255, 256, 257, 384, 511, 513, 1000, 4097, 9000, 17001}) {
+         {2, 3, 7, 8, 12, 31, 38, 64, 100, 255, 256, 257, 384, 511, 513, 1000, 4097, 9000, 17001}) {
       const std::int64_t rows = std::max<std::int64_t>((on_emulator() ? 18000 : 70000) / cols + hash(3, cols) % 9, 2);
       check_view(dtype, {rows, cols}, {1, rows});
     }
@@ -35,6 +35,20 @@ TEST_P(Reduce, TransposedViewsAtRandom) {
       stride = stride * shape[axis] + (below(3) == 0 ? below(5) : 0);
     }
     check_view(kFloats.at(i % 4), shape, strides, 1 + i % 3);
+  }
+}
+
+// As the channels of an image are. The rows start anywhere in their leaves.
+TEST_P(Reduce, TransposedMatricesOfFewRows) {
+  for (const DType dtype : kFloats) {
+    for (const std::int64_t rows : {2, 3, 4}) {
+      check_view(dtype, {rows, 9001}, {1, rows});
+      if (on_emulator()) continue;
+      check_view(dtype, {rows, 40960}, {1, rows}, 3);
+      check_view(dtype, {3, rows, 20011}, {rows * 20011, 1, rows}, 2);
+      check_view(dtype, {rows, 20011}, {1, rows + 1});
+      check_view(dtype, {rows, 3, 9001}, {1, rows * 9001 + 5, rows});
+    }
   }
 }
 

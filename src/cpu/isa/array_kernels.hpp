@@ -36,7 +36,7 @@ struct Band {
   static constexpr int kMaxRows = 4096;
   static constexpr int kMinLeafBits = 4;
   static constexpr int kMaxLeafBits = 8;
-  static constexpr int kMaxShortRow = 24;
+  static constexpr int kMaxShortRow = 40;
   static constexpr int kShortRowLeafBits = 5;
 
   DType dtype;

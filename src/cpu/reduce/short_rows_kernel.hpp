@@ -34,9 +34,18 @@ class ShortRowsKernel {
 
     for (int first = 0; first < band.rows; first += pass_rows) {
       const int rows = smaller(pass_rows, band.rows - first);
-      halve(static_cast<const T*>(band.data) + first, offsets, cols, rows, halves[0], pass_rows / 2, pass_rows);
+      const T* const from = static_cast<const T*>(band.data) + first;
+      // Each level prefetches its share of the pass after the next, so that memory is busy during all of them.
+      const auto prefetch_in = [&](int level) __attribute__((always_inline)) {
+        const std::int64_t ahead = 3 * pass_rows - (pass_rows >> level);
+        return [&, ahead ](int col, std::int64_t row) __attribute__((always_inline)) {
+          prefetch_ahead(from, (offsets[col] + ahead + row) * sizeof(T));
+        };
+      };
+      halve(from, offsets, cols, rows, halves[0], pass_rows / 2, prefetch_in(0));
       for (int level = 1; level < kLeafBits; ++level) {
-        halve(halves[(level - 1) % 2], half_offsets, cols, rows >> level, halves[level % 2], pass_rows / 2, 0);
+        halve(halves[(level - 1) % 2], half_offsets, cols, rows >> level, halves[level % 2], pass_rows / 2,
+              prefetch_in(level));
       }
       std::int64_t leaf = (band.start + first * cols) >> kLeafBits;
       for (int row = 0; row < rows >> kLeafBits; ++row) {
@@ -64,28 +73,49 @@ class ShortRowsKernel {
     (std::make_integer_sequence<int, kLanes>{});
   }
 
-  /// It prefetches `ahead` rows on, unless that is 0.
-  template <class T>
-  static void halve(const T* from, const std::int64_t* offsets, int cols, int rows, Real* to, int to_stride,
-                    int ahead) {
-    using Read = Elements<Arch, T>;
-    for (int col = 0; col < cols; ++col, to += to_stride) {
-      const T* const left = from + offsets[2 * col < cols ? 2 * col : 2 * col - cols];
-      const T* const right = from + offsets[2 * col + 1 < cols ? 2 * col + 1 : 2 * col + 1 - cols];
-      const auto add = [&](const auto& pairs) __attribute__((always_inline)) {
-        for (int row = 0; row < rows; row += 2 * kLanes) {
-          if (ahead != 0) prefetch_ahead(from + offsets[col] + row, ahead * sizeof(T));
-          store(to + row / 2, pairs(Read::contiguous(left + row), Read::contiguous(left + row + kLanes),
-                                    Read::contiguous(right + row), Read::contiguous(right + row + kLanes)));
+  /// The even lanes of one vector and the odd lanes of another.
+  HALFTILE_INLINE static Floats alternate(Floats even, Floats odd) {
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      return __builtin_shufflevector(even, odd, (kLane + kLane % 2 * kLanes)...);
+    }
+    (std::make_integer_sequence<int, kLanes>{});
+  }
+
+  /// Calls `prefetch(col, row)` as it writes each vector of the result.
+  template <class T, class Prefetch>
+  HALFTILE_INLINE static void halve(const T* from, const std::int64_t* offsets, int cols, int rows, Real* to,
+                                    int to_stride, const Prefetch& prefetch) {
+    const auto column = [&](int col) __attribute__((always_inline)) {
+      return [at = from + offsets[col]](std::int64_t row) __attribute__((always_inline)) {
+        return Elements<Arch, T>::contiguous(at + row);
+      };
+    };
+    for (int pair = 0; pair < cols / 2; ++pair) {
+      const auto left = column(2 * pair);
+      const auto middle = column(2 * pair + 1);
+      const auto add = [&](const auto& neighbour) __attribute__((always_inline)) {
+        for (std::int64_t row = 0; row < rows / 2; row += kLanes) {
+          prefetch(2 * pair, row);
+          prefetch(2 * pair + 1, row);
+          const Floats low = middle(2 * row) + neighbour(2 * row);
+          const Floats high = middle(2 * row + kLanes) + neighbour(2 * row + kLanes);
+          store(to + pair * to_stride + row, every_other<0>(low, high));
+          store(to + (pair + (cols + 1) / 2) * to_stride + row, every_other<1>(low, high));
         }
       };
-      if (2 * col + 1 < cols) {
-        add([](Floats a0, Floats a1, Floats b0, Floats b1) { return every_other<0>(a0 + b0, a1 + b1); });
-      } else if (2 * col >= cols) {
-        add([](Floats a0, Floats a1, Floats b0, Floats b1) { return every_other<1>(a0 + b0, a1 + b1); });
-      } else {
-        add([](Floats a0, Floats a1, Floats b0, Floats b1) { return every_other<0>(a0, a1) + every_other<1>(b0, b1); });
+      if (cols % 2 == 0) {
+        add(left);
+      } else {  // The pairs of the odd rows start one column later.
+        add([&, right = column(2 * pair + 2)](std::int64_t row) { return alternate(left(row), right(row)); });
       }
+    }
+    if (cols % 2 == 0) return;
+    const auto last = column(cols - 1);
+    const auto first = column(0);
+    for (std::int64_t row = 0; row < rows / 2; row += kLanes) {
+      prefetch(cols - 1, row);
+      store(to + cols / 2 * to_stride + row, every_other<0>(last(2 * row), last(2 * row + kLanes)) +
+                                                 every_other<1>(first(2 * row), first(2 * row + kLanes)));
     }
   }
 };

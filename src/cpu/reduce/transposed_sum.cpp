@@ -33,6 +33,11 @@ int leaf_bits_for(std::uint64_t row_length) {
   return std::clamp(std::max(balanced, std::countr_zero(row_length)), Band::kMinLeafBits, Band::kMaxLeafBits);
 }
 
+/// Where the kernel for short rows was the faster on Zen 5. The other reads nothing twice if a row is one leaf.
+bool is_short_row(std::int64_t length, DType dtype) {
+  return length <= (dtype == DType::f64 ? 24 : Band::kMaxShortRow) && length != 1 << Band::kShortRowLeafBits;
+}
+
 }  // namespace
 
 bool TransposedSum::takes(const ReduceProblem& problem) {
@@ -55,7 +60,7 @@ TransposedSum::TransposedSum(const ReduceProblem& problem, const Context& contex
   }
   band_.row_length = row_length_of(problem);
   band_.row_stride = problem.along.at[problem.closest_axis()].strides[0];
-  band_.has_short_rows = band_.row_length <= Band::kMaxShortRow && band_.row_stride == 1 && matrix_rows_ >= 256;
+  band_.has_short_rows = is_short_row(band_.row_length, problem.dtype) && band_.row_stride == 1 && matrix_rows_ >= 256;
   band_.leaf_bits = band_.has_short_rows ? Band::kShortRowLeafBits : leaf_bits_for(band_.row_length);
   leaves_ = ceil_div(problem.along.count, 1 << band_.leaf_bits);
   // The sums of the longest leaves take less than 1% of the input.
