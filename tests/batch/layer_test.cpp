@@ -1,6 +1,7 @@
 // Layers with experts and gates, in every format. Small integers and scales that are powers of two make every result
 // exact.
 #include <algorithm>
+#include <numeric>
 
 #include "api/find_backend.hpp"
 #include "batch/members.hpp"
@@ -16,6 +17,9 @@ using detail::Formats;
 using Ends = std::vector<std::int32_t>;
 
 constexpr Formats kF16{detail::dense(DType::f16), detail::dense(DType::f16)};
+
+/// Hopper's kernel takes only results of 16 bits with aligned rows.
+enum class Lines : std::uint8_t { any, aligned };
 
 /// Codes with their scales.
 struct Codes {
@@ -35,39 +39,87 @@ struct Codes {
   Scales scales;
 };
 
+using Row = std::vector<double>;
+
+std::vector<Row> rows_of(std::int64_t rows, std::int64_t cols, const Matrix::Function<double>& at) {
+  std::vector<Row> values(rows, Row(cols));
+  for (std::int64_t i = 0; i < rows * cols; ++i) values[i / cols][i % cols] = at(i / cols, i % cols);
+  return values;
+}
+
+/// A layer's input, as floats or as codes.
+class Tokens {
+ public:
+  Tokens(Device device, DType dtype, Shape shape, std::uint64_t seed, Lines lines) {
+    if (detail::is_code(dtype)) {
+      const bool is_odd = hash(seed, 4) % 2 == 0;
+      const Granularity granularity = dtype == DType::fp8 && is_odd ? Granularity::group(128) : Granularity::row();
+      const Codes& codes =
+          codes_.emplace(device, shape.n, shape.k,
+                         QuantizedFormat{dtype, granularity, DType::f32, dtype == DType::int8 && is_odd}, seed + 7);
+      view_ = codes.view();
+      values_ = rows_of(shape.n, shape.k, [&](auto row, auto col) { return codes.at(row, col); });
+      return;
+    }
+    const bool is_any = lines == Lines::any;
+    const Members& floats = floats_.emplace(device, dtype, 1, shape.n, shape.k, seed + 7,
+                                            is_any ? pick(kOrders, seed, 5) : Order::row_major,
+                                            is_any ? pick(mostly_padded(kInputSpacings), seed, 6) : Spacing::padded);
+    view_ = std::get<ConstMatrixView>(floats.stack().first);
+    values_ = rows_of(shape.n, shape.k, [&](auto row, auto col) { return floats.at(0, row, col); });
+  }
+
+  [[nodiscard]] const Activations& view() const { return view_; }
+  [[nodiscard]] double dot(std::int64_t token, const Row& weights) const {
+    return std::inner_product(weights.begin(), weights.end(), values_[token].begin(), 0.0);
+  }
+
+ private:
+  std::optional<Codes> codes_;
+  std::optional<Members> floats_;
+  Activations view_;
+  std::vector<Row> values_;
+};
+
 /// A stack of weights in one of a table's formats.
 class Experts {
  public:
   /// Two stacks with the same `form` have the same granularity and strides.
-  Experts(Device device, Formats formats, std::int64_t count, Shape shape, std::uint64_t form, std::uint64_t seed) {
+  Experts(Device device, Formats formats, std::int64_t count, Shape shape, std::uint64_t form, std::uint64_t seed,
+          Lines lines) {
     const bool sparse = formats.a.sparsity == detail::Sparsity::two_of_four;
     if (!formats.a.is_quantized()) {
-      const auto spacing = pick<Spacing>({Spacing::padded, Spacing::padded, Spacing::odd_stride}, form, 0);
+      const Spacing spacing = lines == Lines::any && hash(form, 0) % 3 == 2 ? Spacing::odd_stride : Spacing::padded;
       floats_.emplace(device, formats.a.element, count, shape.m, shape.k, seed,
                       sparse ? Order::row_major : pick(kOrders, form, 1), spacing, sparse);
       stack_ = sparse ? packed_.emplace(floats_->compressed()).view() : floats_->stack();
+      for (std::int64_t i = 0; i < count; ++i)
+        values_.push_back(rows_of(shape.m, shape.k, [&](auto row, auto col) { return floats_->at(i, row, col); }));
       return;
     }
     QuantizedFormat format{formats.a.element, Granularity::row(), DType::f32, false, sparse};
     if (formats.a.scaling == detail::Scaling::groups && hash(form, 2) % 3 != 0) {
       const bool is_fp8 = format.dtype == DType::fp8;
-      format.granularity = is_fp8 ? Granularity{128, 128} : Granularity::group(32);
+      format.granularity = is_fp8 ? Granularity{128, 128} : Granularity::group(pick<int>({32, 128, 128}, form, 11));
       format.zero_points = !is_fp8 && hash(form, 3) % 2 == 0;
+      if (!formats.b.is_quantized() && hash(form, 12) % 3 != 0) format.scale_dtype = formats.b.element;
     }
     std::vector<QuantizedView> views;
     codes_.reserve(count);
     views.reserve(count);
-    for (std::int64_t i = 0; i < count; ++i)
-      views.push_back(codes_.emplace_back(device, shape.m, shape.k, format, 100 * seed + i).view());
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Codes& codes = codes_.emplace_back(device, shape.m, shape.k, format, 100 * seed + i);
+      views.push_back(codes.view());
+      values_.push_back(rows_of(shape.m, shape.k, [&](auto row, auto col) { return codes.at(row, col); }));
+    }
     stack_ = packed_.emplace(prepack(views, sparse)).view();
   }
 
   [[nodiscard]] StackView stack() const { return stack_; }
-  [[nodiscard]] double at(std::int64_t expert, std::int64_t row, std::int64_t col) const {
-    return floats_ ? floats_->at(expert, row, col) : codes_[expert].at(row, col);
-  }
+  [[nodiscard]] const Row& row(std::int64_t expert, std::int64_t row) const { return values_[expert][row]; }
 
  private:
+  std::vector<std::vector<Row>> values_;
   std::optional<Members> floats_;
   std::vector<Codes> codes_;
   std::optional<PackedStack> packed_;
@@ -104,55 +156,63 @@ class Layers : public DeviceTest {
   }
 
   /// Without ends, there is one weight and no offsets. The rest is random.
-  static std::string faults_of(Formats formats, Shape shape, const Ends& ends, bool is_gated, std::uint64_t seed) {
+  static std::string faults_of(Formats formats, Shape shape, const Ends& ends, bool is_gated, std::uint64_t seed,
+                               Lines lines = Lines::any) {
+    const bool is_aligned = lines == Lines::aligned;
     const std::int64_t count = std::max<std::int64_t>(std::ssize(ends), 1);
-    const Experts gate(device(), formats, count, shape, seed, seed);
-    const Experts up(device(), formats, count, shape, seed, seed + 50);
-    const DType tokens = formats.b.element;
-    std::optional<Codes> codes;
-    std::optional<Members> floats;
-    if (formats.b.is_quantized()) {
-      const bool is_odd = hash(seed, 4) % 2 == 0;
-      const Granularity granularity = tokens == DType::fp8 && is_odd ? Granularity::group(128) : Granularity::row();
-      codes.emplace(device(), shape.n, shape.k,
-                    QuantizedFormat{tokens, granularity, DType::f32, tokens == DType::int8 && is_odd}, seed + 7);
-    } else {
-      floats.emplace(device(), tokens, 1, shape.n, shape.k, seed + 7, pick(kOrders, seed, 5),
-                     pick(mostly_padded(kInputSpacings), seed, 6));
-    }
-    const Activations x = codes ? Activations(codes->view()) : std::get<ConstMatrixView>(floats.value().stack().first);
-    const DType result = hash(seed, 7) % 2 == 0 ? DType::f32 : codes ? DType::bf16 : tokens;
-    Matrix y(device(), result, shape.n, shape.m, pick(kOrders, seed, 8), pick(mostly_padded(kOutputSpacings), seed, 9));
+    const Experts gate(device(), formats, count, shape, seed, seed, lines);
+    const Experts up(device(), formats, count, shape, seed, seed + 50, lines);
+    const Tokens x(device(), formats.b.element, shape, seed, lines);
+    const DType narrow =
+        !formats.b.is_quantized() ? formats.b.element : pick<DType>({DType::f16, DType::bf16}, seed, 13);
+    const DType result = !is_aligned && hash(seed, 7) % 2 == 0 ? DType::f32 : narrow;
+    Matrix y(device(), result, shape.n, shape.m, is_aligned ? Order::row_major : pick(kOrders, seed, 8),
+             is_aligned ? Spacing::padded : pick(mostly_padded(kOutputSpacings), seed, 9));
     const Members bias(device(), result, 1, count, shape.m, seed + 8);
-    Epilogue epilogue{.activation = Activation::relu, .alpha = 0.5};
+    const Members addend(device(), result, 1, shape.n, shape.m, seed + 9);
+    Epilogue epilogue{.activation = pick<Activation>({Activation::relu, Activation::none}, seed, 14), .alpha = 0.5};
     if (hash(seed, 10) % 2 == 0) epilogue.bias = std::get<ConstMatrixView>(bias.stack().first);
+    if (hash(seed, 15) % (is_gated ? 8 : 3) == 0) epilogue.addend = std::get<ConstMatrixView>(addend.stack().first);
     const Offsets offsets(device(), ends);
     Layer layer{gate.stack()};
     if (is_gated) layer.up = up.stack();
     if (!ends.empty()) layer.offsets = offsets.view();
-    const auto want = [&](std::int64_t token, std::int64_t row) {
+
+    std::vector<double> wanted(shape.n * shape.m);
+    for (std::int64_t i = 0; i < std::ssize(wanted); ++i) {
+      const std::int64_t token = i / shape.m;
+      const std::int64_t row = i % shape.m;
       const std::int64_t expert = ends.empty() ? 0 : expert_of(token, ends);
-      if (expert < 0) return 0.0;
-      const auto dot = [&](const Experts& weights) {
-        double sum = 0;
-        for (std::int64_t i = 0; i < shape.k; ++i) {
-          sum += weights.at(expert, row, i) * (codes ? codes->at(token, i) : floats.value().at(0, token, i));
-        }
-        return sum;
-      };
-      const double value = std::max(0.0, dot(gate) / 2 + (epilogue.bias ? bias.at(0, expert, row) : 0));
-      return round_to(result, is_gated ? static_cast<float>(value * dot(up)) : value);
-    };
-    for (const std::string& kernel :
-         configurations_of(detail::make_problem(x, layer, y.view(), epilogue, {}), context())) {
+      if (expert < 0) continue;
+      double value = x.dot(token, gate.row(expert, row)) / 2;
+      if (epilogue.addend) value += addend.at(0, token, row);
+      if (epilogue.bias) value += bias.at(0, expert, row);
+      value = activate(epilogue.activation, value);
+      wanted[i] = round_to(result, is_gated ? static_cast<float>(value * x.dot(token, up.row(expert, row))) : value);
+    }
+    const auto want = [&](std::int64_t token, std::int64_t row) { return wanted[token * shape.m + row]; };
+
+    const detail::Problem problem = detail::make_problem(x.view(), layer, y.view(), epilogue, {});
+    const bool suits_hopper = is_aligned && context().kernel == "hopper" && !(is_gated && epilogue.addend);
+    if (suits_hopper && !detail::kernel_for(problem, {}).starts_with("hopper"))
+      return "It fell to the portable kernel.";
+    for (const std::string& kernel : configurations_of(problem, context())) {
       Context call{.threads = 3, .kernel = kernel};
-      const RawMemory workspace(device(), seed % 4 == 0 ? workspace_bytes(x, layer, y.view(), epilogue, call) : 0, 1);
+      const std::size_t scratch = workspace_bytes(x.view(), layer, y.view(), epilogue, call);
+      const RawMemory workspace(device(), seed % 4 == 0 ? scratch : 0, 1);
       if (seed % 4 == 0) call.workspace = workspace.span();
+      watch(kernel);
       y.poison();
-      linear(x, layer, y.view(), epilogue, call);
-      const std::string faults = y.faults(want) + (workspace.guards_intact() ? "" : "Writes outside the workspace. ");
+      linear(x.view(), layer, y.view(), epilogue, call);
+      std::string faults = y.faults(want) + (workspace.guards_intact() ? "" : "Writes outside the workspace. ");
+      if (faults.empty() && is_aligned && on_gpu() && scratch == 0) {
+        y.poison();
+        run_on_a_small_chip(problem, kernel);
+        faults = y.faults(want);
+      }
       if (!faults.empty())
-        return detail::concat(faults, name(formats.a.element), " x ", name(tokens), " seed ", seed, " on ", kernel);
+        return detail::concat(faults, name(formats.a.element), " x ", name(formats.b.element), " seed ", seed, " on ",
+                              kernel);
     }
     return "";
   }
@@ -185,6 +245,42 @@ TEST_P(Layers, ManyTokensInEveryFormat) {
   }
 }
 
+// The groups end at every kind of place in a box and in a tile. K is three deep steps, or just one step.
+TEST_P(Layers, AlignedGroupsInEveryFormat) {
+  if (!on_gpu()) GTEST_SKIP() << "only a GPU has other kernels for these";
+  std::uint64_t seed = 400;
+  for (const Formats each : formats()) {
+    for (const std::int64_t k : {576, 48})
+      EXPECT_EQ(faults_of(each, {328, 700, k}, {1, 1, 18, 82, 211, 469, 690}, false, ++seed, Lines::aligned), "");
+    EXPECT_EQ(faults_of(each, {72, 9, 1040}, {1, 3, 9}, false, ++seed, Lines::aligned), "");
+  }
+}
+
+TEST_P(Layers, AlignedGatesInEveryFormat) {
+  if (!on_gpu()) GTEST_SKIP() << "only a GPU has other kernels for these";
+  std::uint64_t seed = 600;
+  for (const Formats each : formats()) {
+    EXPECT_EQ(faults_of(each, {200, 700, 336}, {1, 1, 18, 82, 211, 469, 690}, true, ++seed, Lines::aligned), "");
+    EXPECT_EQ(faults_of(each, {328, 500, 48}, {}, true, ++seed, Lines::aligned), "");
+    EXPECT_EQ(faults_of(each, {520, 1, 528}, {}, true, ++seed, Lines::aligned), "");
+  }
+}
+
+// A warp walks 32 groups at a time. The second time, some offsets fall, and one passes the end.
+TEST_P(Layers, ManyGroups) {
+  if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
+  for (std::uint64_t seed = 800; seed < 808; ++seed) {
+    Ends ends(pick<int>({31, 32, 33, 97, 300}, seed, 0));
+    for (std::size_t i = 0; i < ends.size(); ++i) ends[i] = i / 32 == 1 ? 0 : pick<int>({0, 0, 1, 2, 5, 40}, seed, i);
+    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    const Shape shape{136, ends.back() + 3, 72};
+    EXPECT_EQ(faults_of(kF16, shape, ends, seed % 2 == 0, seed, Lines::aligned), "");
+    for (std::size_t i = 0; i < ends.size(); i += 1 + hash(seed, i) % 5) ends[i] -= 50;
+    ends.end()[-3] = INT32_MAX;
+    EXPECT_EQ(faults_of(kF16, shape, ends, seed % 2 == 1, seed, Lines::aligned), "");
+  }
+}
+
 TEST_P(Layers, AGateOfSeveralBlocksAlongEachSide) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
   EXPECT_EQ(faults_of(kF16, {300, 3, 2200}, {}, true, 1), "");
@@ -196,7 +292,8 @@ TEST_P(Layers, WrongOffsetsStayInBounds) {
   std::uint64_t seed = 300;
   for (const Ends& ends :
        {Ends{0, 0, 0}, Ends{9, 4, 20}, Ends{-5, 7, INT32_MIN}, Ends{5, INT32_MAX, 8}, Ends{20}, Ends{1, 2, 3, 4}}) {
-    EXPECT_EQ(faults_of(kF16, {16, 20, 24}, ends, seed % 2 == 0, seed), "") << testing::PrintToString(ends);
+    for (const Lines lines : {Lines::any, Lines::aligned})
+      EXPECT_EQ(faults_of(kF16, {16, 20, 24}, ends, seed % 2 == 0, seed, lines), "") << testing::PrintToString(ends);
     ++seed;
   }
 }
@@ -211,20 +308,20 @@ TEST_P(Layers, EmptySides) {
 TEST_P(Layers, OneBusyExpertOfManyEqualsLinear) {
   Ends ends(128);
   ends.back() = 40;
-  EXPECT_EQ(faults_of(kF16, {16, 40, 16}, ends, false, 1), "");
+  EXPECT_EQ(faults_of(kF16, {16, 40, 16}, ends, false, 1, Lines::aligned), "");
 }
 
 TEST_P(Layers, AReplayReadsNewOffsetsAndClearsTheRowsPastThem) {
   Matrix x(device(), DType::f16, 8, 16);
   x.fill([](std::int64_t, std::int64_t) { return 1; });
-  Matrix weights(device(), DType::f16, 3 * 4, 16);
-  weights.fill([](std::int64_t row, std::int64_t) { return row / 4 + 1; });
+  Matrix weights(device(), DType::f16, 3 * 8, 16);
+  weights.fill([](std::int64_t row, std::int64_t) { return row / 8 + 1; });
   ConstMatrixView first = weights.view();
-  first.rows = 4;
-  Matrix y(device(), DType::f16, 8, 4);
+  first.rows = 8;
+  Matrix y(device(), DType::f16, 8, 8);
   Offsets offsets(device(), {3, 3, 5});
   const detail::Replay replay = detail::backend(device()).runtime->record([&](void* stream) {
-    grouped_linear(x.view(), {first, 3, 4 * 2 * first.row_stride}, offsets.view(), y.view(), {},
+    grouped_linear(x.view(), {first, 3, 8 * 2 * first.row_stride}, offsets.view(), y.view(), {},
                    {.stream = stream, .kernel = context().kernel});
   });
   replay(1);

@@ -31,22 +31,25 @@ struct Leading {
 
 class Batched : public DeviceTest {
  protected:
-  /// With random types, orders, strides and epilogue.
-  static std::string faults_of(const Leading& leading, Shape shape, bool sparse, std::uint64_t seed) {
+  /// With random types, orders, strides and epilogue. `is_aligned` keeps to those that Hopper's kernel takes.
+  static std::string faults_of(const Leading& leading, Shape shape, bool sparse, std::uint64_t seed,
+                               bool is_aligned = false) {
     const std::int64_t m = shape.m;
     const std::int64_t n = shape.n;
     const std::int64_t k = shape.k;
     Sizes result = leading.a;
     for (std::size_t i = 0; i < result.size(); ++i) result[i] = std::max(result[i], leading.b[i]);
-    const Types type = pick(types(), seed, 0);
-    const std::vector<Spacing> spacings = mostly_padded(kInputSpacings);
+    Types type = pick(types(), seed, 0);
+    if (is_aligned) type.d = type.b;
+    const std::vector<Spacing> spacings = is_aligned ? std::vector{Spacing::padded} : mostly_padded(kInputSpacings);
     const Members a(device(), type.a, count_of(leading.a), m, k, seed,
                     sparse ? Order::row_major : pick(kOrders, seed, 1),
                     sparse ? Spacing::padded : pick(spacings, seed, 2), sparse);
     const Members b(device(), type.b, count_of(leading.b), k, n, seed + 1, pick(kOrders, seed, 3),
                     pick(spacings, seed, 4));
     const Sizes& of_addend = hash(seed, 5) % 2 == 0 ? result : leading.a;
-    const Members addend(device(), type.d, count_of(of_addend), m, n, seed + 2, pick(kOrders, seed, 6));
+    const Members addend(device(), type.d, count_of(of_addend), m, n, seed + 2,
+                         is_aligned ? Order::row_major : pick(kOrders, seed, 6));
     const bool by_row = hash(seed, 7) % 2 == 0;
     const Members bias(device(), type.d, count_of(leading.b), by_row ? m : 1, by_row ? 1 : n, seed + 3);
     ArrayEpilogue epilogue{
@@ -61,7 +64,7 @@ class Batched : public DeviceTest {
     const std::optional<PackedStack> packed = sparse ? std::optional(a.compressed()) : std::nullopt;
     const ArrayOperand left = packed ? ArrayOperand(packed->view()) : a.array(leading.a);
     const ConstArrayView right = b.array(leading.b);
-    const auto want = [&](std::int64_t line, std::int64_t col) {
+    const auto compute = [&](std::int64_t line, std::int64_t col) {
       const std::int64_t row = line % m;
       const auto index = [&](const Sizes& own) { return broadcast_index(line / m, result, own); };
       const std::int64_t of_a = index(leading.a);
@@ -72,14 +75,25 @@ class Batched : public DeviceTest {
       if (epilogue.bias) sum += bias.at(of_b, by_row ? row : 0, by_row ? 0 : col);
       return round_to(type.d, activate(epilogue.activation, sum));
     };
-    for (const std::string& kernel :
-         configurations_of(detail::make_problem(left, right, out, epilogue, {}), context())) {
+    std::vector<double> wanted(count_of(d_shape));
+    for (std::int64_t i = 0; i < std::ssize(wanted); ++i) wanted[i] = compute(i / n, i % n);
+    const auto want = [&](std::int64_t line, std::int64_t col) { return wanted[line * n + col]; };
+
+    const detail::Problem problem = detail::make_problem(left, right, out, epilogue, {});
+    for (const std::string& kernel : configurations_of(problem, context())) {
       Context call{.threads = 3, .kernel = kernel};
-      const RawMemory workspace(device(), workspace_bytes(left, right, out, epilogue, call), 1);
+      const std::size_t scratch = workspace_bytes(left, right, out, epilogue, call);
+      const RawMemory workspace(device(), scratch, 1);
+      watch(kernel);
       if (seed % 2 == 0) call.workspace = workspace.span();
       d.poison();
       matmul(left, right, out, epilogue, call);
-      const std::string faults = d.faults(want) + (workspace.guards_intact() ? "" : "Writes outside the workspace. ");
+      std::string faults = d.faults(want) + (workspace.guards_intact() ? "" : "Writes outside the workspace. ");
+      if (faults.empty() && is_aligned && scratch == 0) {
+        d.poison();
+        run_on_a_small_chip(problem, kernel);
+        faults = d.faults(want);
+      }
       if (!faults.empty()) return detail::concat(faults, m, 'x', n, 'x', k, " seed ", seed, " on ", kernel);
     }
     return "";
@@ -103,6 +117,17 @@ TEST_P(Batched, LeadingDimensionsBroadcast) {
 TEST_P(Batched, MembersOfSeveralTiles) {
   for (std::uint64_t seed = 1; seed <= (on_emulator() ? 3 : 8); ++seed) {
     EXPECT_EQ(faults_of({{2}, {2}}, {136, 144, 72}, seed % 3 == 0, 100 + seed), "");
+  }
+}
+
+TEST_P(Batched, AlignedMembers) {
+  if (!on_gpu()) GTEST_SKIP() << "only a GPU has other kernels for these";
+  std::uint64_t seed = 300;
+  for (const Leading& leading : {Leading{{3}, {3}}, Leading{{2, 1}, {1, 2}}}) {
+    for (const Shape shape : {Shape{264, 328, 72}, Shape{136, 200, 392}, Shape{8, 584, 16}, Shape{520, 16, 24}}) {
+      for (int round = 0; round < 5; ++round)
+        EXPECT_EQ(faults_of(leading, shape, round > 2 && leading.a.size() == 1, ++seed, true), "");
+    }
   }
 }
 

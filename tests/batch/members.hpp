@@ -82,6 +82,25 @@ inline std::vector<std::string> configurations_of(const detail::Problem& problem
   return names;
 }
 
+/// Runs a configuration as if the GPU had four processors, so that each block of a persistent kernel takes many tiles.
+/// The operands must need no copy.
+inline void run_on_a_small_chip(const detail::Problem& problem, const std::string& configuration) {
+  const detail::Backend& backend = detail::backend(problem.d.device);
+  const auto& multiplier = dynamic_cast<const gpu::Multiplier&>(*backend.multiplier);
+  const std::string kernel = configuration.substr(0, configuration.find(':'));
+  for (const auto& candidate : multiplier.candidates(problem, {.kernel = kernel})) {
+    if (candidate.name() != configuration) continue;
+    backend.runtime->as_current(nullptr, [&] {
+      gpu::Chip chip = multiplier.chip();
+      chip.processors = 4;
+      chip.max_active_clusters = {4, 2, 1, 0};
+      candidate.kernel->launch(chip, candidate.orient(problem), candidate.config, nullptr, nullptr);
+    });
+    return;
+  }
+  detail::run(problem, {.kernel = configuration});  // The kernel leaves this problem to another.
+}
+
 /// One of the values, by a hash.
 template <class T>
 T pick(const std::vector<T>& values, std::uint64_t seed, std::uint64_t which) {

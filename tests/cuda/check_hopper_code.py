@@ -22,7 +22,10 @@ def disassemble(path):
     environment = {**os.environ, "NVDISASM_PATH": str(tool.parent)}
     text = subprocess.run([tool, "-sass", path], check=True, capture_output=True, text=True, env=environment).stdout
     for part in text.split("Function : ")[1:]:
-        yield re.search(r"(Tiled|Streaming)KernelILi\d+", part)[0].replace("ILi", " "), list(INSTRUCTION.finditer(part))
+        yield (
+            re.search(r"(Tiled|Streaming|Batched)KernelILi\d+", part)[0].replace("ILi", " "),
+            list(INSTRUCTION.finditer(part)),
+        )
 
 
 def written_registers(instruction):

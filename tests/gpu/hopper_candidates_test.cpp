@@ -1,9 +1,13 @@
 // The Hopper kernels' candidates, on chips and shapes that the tests on a GPU do not reach.
 #include <cmath>
 #include <string>
+#include <tuple>
 
 #include <gtest/gtest.h>
 
+#include "gpu/hopper/batched/candidates.hpp"
+#include "gpu/hopper/batched/cost_model.hpp"
+#include "gpu/hopper/batched/plan.hpp"
 #include "gpu/hopper/candidates.hpp"
 #include "gpu/hopper/cost_model.hpp"
 #include "gpu/hopper/shared_memory.hpp"
@@ -97,6 +101,58 @@ TEST(HopperCandidates, LeaveTiledResultsRoom) {
       ASSERT_LT(buffers.reused_stages, config.stages);
     });
   });
+}
+
+/// Calls `check(problem, variant, config)` for the candidates of each problem as a batch, as groups and as a gate.
+template <class Check>
+void for_each_batched_candidate(const Chip& chip, Check check) {
+  static const std::int32_t kEnds = 0;
+  for_each_problem([&](Problem problem) {
+    if (problem.m() % 8 != 0 || problem.k() > 4096 || problem.m() > 5000) return;
+    const bool is_layer = problem.formats().b.layout == Layout::k_major;
+    for (int kind = 0; kind < (is_layer ? 3 : 1); ++kind) {
+      problem.batch = {.group_ends = kind == 1 ? &kEnds : nullptr, .is_gated = kind == 2};
+      if (kind < 2) std::ignore = problem.batch.axes.append({40, {}});
+      int count = 0;
+      for (const BatchedVariant& variant : kBatchedVariants) {
+        if (!takes(variant.formats, problem.formats())) continue;
+        batched::candidates(chip, problem, variant, [&](const Config& config) {
+          ++count;
+          check(problem, variant, config);
+        });
+      }
+      EXPECT_GT(count, 0);
+    }
+  });
+}
+
+TEST(HopperCandidates, OfBatchesHaveACostAndFit) {
+  for (const Chip& chip : {kWhole, kPartition}) {
+    for_each_batched_candidate(chip, [&](const Problem& problem, const BatchedVariant& variant, const Config& config) {
+      const double microseconds = batched::cost(chip, problem, variant, config);
+      ASSERT_TRUE(std::isfinite(microseconds) && microseconds > 0) << microseconds;
+      const batched::SharedMemory memory(chip, problem, variant, config);
+      const tiled::EpilogueBuffers buffers = memory.buffers(config.stages);
+      ASSERT_GE(buffers.own_boxes, std::min(memory.boxes, tiled::kMinBoxes));
+      ASSERT_LT(buffers.reused_stages, variant.is_streaming() ? 1 : config.stages);
+      const int each = buffers.own_boxes * tiled::kBoxBytes + memory.table_bytes;
+      ASSERT_LE(config.stages * memory.stage_bytes + batched::kConsumers * each, kDataBytes);
+    });
+  }
+}
+
+// Their planes would not fit a tensor map's coordinates, so the portable kernel takes them.
+TEST(HopperCandidates, LeaveOutMembersThatTmaCannotReach) {
+  for (const std::int64_t stride : {std::int64_t{4096}, std::int64_t{-4096}, std::int64_t{1} << 35}) {
+    Problem problem = layer(64, 16, 32, false);
+    std::ignore = problem.batch.axes.append({2, {stride}});
+    bool has_any = false;
+    for (const BatchedVariant& variant : kBatchedVariants) {
+      if (takes(variant.formats, problem.formats()))
+        batched::candidates(kWhole, problem, variant, [&](const Config&) { has_any = true; });
+    }
+    EXPECT_EQ(has_any, stride == 4096) << stride;
+  }
 }
 
 }  // namespace

@@ -127,6 +127,21 @@ def test_a_gate_is_pytorch_s_mlp(device):
     )
 
 
+@pytest.mark.parametrize("tokens", [3, 40, 200])
+def test_each_int4_expert_keeps_its_own_small_scales(device, tokens):
+    """In float16, a row whose scales lie far apart needs another main loop. Only the last expert has such rows."""
+    codes = torch.randint(-7, 8, (3, 128, 256), dtype=torch.int8, device=device)
+    scales = torch.ones(3, 128, 2, dtype=torch.float16, device=device)
+    scales[2, :, 1] = 1027 * 2.0**-24
+    quantized = ht.Quantized(codes, scales, dtype="int4", granularity=128)
+    x = torch.zeros(tokens, 256, dtype=torch.float16, device=device)
+    x[:, 200] = 1024
+    offsets = torch.tensor([0, 0, tokens], dtype=torch.int32, device=device)
+    want = (codes[2, :, 200] * scales[2, :, 1].float() * 1024).expand(tokens, -1)
+    got = ht.grouped_linear(x, ht.prepack(quantized), offsets)
+    torch.testing.assert_close(got.float(), want, rtol=2**-10, atol=0)
+
+
 def test_a_stack_moves_and_pickles(place, emulator):
     weights = host(ht.prune(place(integers(3, 20, 37))))
     stack = ht.compress([place(weight) for weight in weights])

@@ -112,7 +112,7 @@ class BlockScales {
                               work.cols,
                               work.first_step * kKBlocks,
                               (work.every - 1) * kKBlocks,
-                              bands_.line(work.corner.row / kBlockRows)};
+                              bands_.line(work.corner.row / kBlockRows) + work.bands.offsets[0]};
     HALFTILE_UNROLL
     for (int i = 0; i < kOwnTokens; ++i) {
       cursor.tokens[i] = tokens_.line(work.corner.col + min(warpgroup_thread() + i * kWarpgroupThreads, work.cols - 1));

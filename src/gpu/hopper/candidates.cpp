@@ -11,26 +11,6 @@
 namespace halftile::gpu::hopper {
 namespace {
 
-/// Tensor maps have 32-bit coordinates and 40-bit strides, and cannot be empty.
-bool fits_tensor_maps(const Problem& problem) {
-  constexpr std::int64_t kMaxSide = std::int64_t{1} << 30;
-  const auto fits = [](const ConstMatrixView& view) {
-    return std::max({view.rows, view.cols, view.row_stride, view.col_stride}) <= kMaxSide;
-  };
-  return problem.k() > 0 && fits(problem.a) && fits(problem.b) && fits(problem.d) && fits(problem.epilogue.addend) &&
-         ceil_div(problem.m(), kBlockRows) * ceil_div(problem.n(), 8) <= kMaxSide;
-}
-
-/// Whether the variant, which has the problem's formats, is one for its scales, its result and its sums.
-bool is_variant_for(const Problem& problem, const Variant& variant) {
-  // The tallest tiles have no main loop for short groups.
-  if (expands_a(variant.formats) && variant.rows == 256) return has_groups_of_multiples(problem, CodeBlock::kSide);
-  if (!variant.formats.b.is_quantized()) return true;
-  if (problem.d.dtype == DType::i32) return false;
-  if (problem.b.dtype == DType::int8 && problem.k() > detail::kMaxInt8Depth) return false;
-  return (problem.d.dtype == DType::bf16) == (variant.result == DType::bf16);
-}
-
 /// Calls `body` with each width that is the narrowest for its number of tiles. Those of an N-major B come also rounded
 /// up to whole 32-byte sectors, which take fewer requests to load.
 template <class Body>
@@ -61,16 +41,12 @@ void for_each_cluster_shape(const Chip& chip, const Problem& problem, int rows, 
   }
 }
 
-/// As many as leave each consumer two boxes of its own. But if a tile takes less than a round of the pipeline, its
-/// epilogue could be given a stage that the tile before still uses.
+/// As many as leave each consumer two boxes of its own.
 int tiled_stages(const Problem& problem, Config config, bool stores_by_tma) {
-  const Formats formats = problem.formats();
+  const std::int64_t steps = ceil_div(problem.k(), block_depth(problem.formats()));
   const int room = tiled::room(problem, config) - tiled::consumers(config.rows) * tiled::kMinBoxes * tiled::kBoxBytes;
   config.stages = std::min(kMaxStages, room / stage_bytes(problem, config.rows, config.cols, 1));
-  for (; stores_by_tma; --config.stages) {
-    const int reused = tiled::EpilogueBuffers(problem, config).reused_stages;
-    if (reused == 0 || ceil_div(problem.k(), block_depth(formats)) + reused >= config.stages) break;
-  }
+  while (stores_by_tma && !tiled::EpilogueBuffers(problem, config).are_safe(steps, config.stages)) --config.stages;
   return config.stages;
 }
 
@@ -108,6 +84,24 @@ void visit_streaming(const Chip& chip, const Problem& problem, Config config, co
 }
 
 }  // namespace
+
+bool fits_tensor_maps(const Problem& problem) {
+  constexpr std::int64_t kMaxSide = std::int64_t{1} << 30;
+  const auto fits = [](const ConstMatrixView& view) {
+    return std::max({view.rows, view.cols, view.row_stride, view.col_stride}) <= kMaxSide;
+  };
+  return problem.k() > 0 && fits(problem.a) && fits(problem.b) && fits(problem.d) && fits(problem.epilogue.addend) &&
+         ceil_div(problem.m(), kBlockRows) * ceil_div(problem.n(), 8) <= kMaxSide;
+}
+
+bool is_variant_for(const Problem& problem, const Variant& variant) {
+  // The tallest tiles have no main loop for short groups.
+  if (expands_a(variant.formats) && variant.rows == 256) return has_groups_of_multiples(problem, CodeBlock::kSide);
+  if (!variant.formats.b.is_quantized()) return true;
+  if (problem.d.dtype == DType::i32) return false;
+  if (problem.b.dtype == DType::int8 && problem.k() > detail::kMaxInt8Depth) return false;
+  return (problem.d.dtype == DType::bf16) == (variant.result == DType::bf16);
+}
 
 void tiled_candidates(const Chip& chip, const Problem& problem, const Variant& variant, const VisitConfig& visit) {
   const bool stores_by_tma = aligned_result(problem).has_value();

@@ -24,7 +24,7 @@ class CodeLoader {
   CodeLoader(const Problem& problem, const Config& config)
       : CodeLoader(problem, QuantizedPacking(problem.weight()), config) {}
 
-  [[nodiscard]] Maps make_maps(const ConstMatrixView& /*a*/) const { return {}; }
+  [[nodiscard]] Maps make_maps(const Problem& /*problem*/) const { return {}; }
   HALFTILE_DEVICE void prefetch(const Maps& /*maps*/) const {}
   [[nodiscard]] HALFTILE_DEVICE int absent_bytes(int /*first*/, int /*count*/) const { return 0; }
   /// Of a stage: its padding, and the room for records that these groups do not need.
@@ -93,25 +93,29 @@ class CodeLoader {
   };
 
   /// Brings into L2 what the consumers of some bands read from global memory.
-  HALFTILE_DEVICE void prefetch_rows(int row, int bands) const {
+  template <int kMBlocks, class Work>
+  HALFTILE_DEVICE void prefetch_rows(Work work) const {
     constexpr int kBytes = kBlockRows * sizeof(float);
-    const unsigned band = min(static_cast<unsigned>(row) / kBlockRows, last_band_);
-    tma_prefetch_bytes(row_scales_ + std::uint64_t{band} * kBytes, min(bands, last_band_ + 1 - band) * kBytes);
-    tma_prefetch_bytes(records_ - 16, 16);
+    HALFTILE_UNROLL
+    for (int i = 0; i < kMBlocks; ++i) {
+      const std::uint64_t band = min(work.band(i), last_band_);
+      tma_prefetch_bytes(row_scales_ + work.weight(i) + band * kBytes, kBytes);
+      if (i == 0 || work.weight(i) != work.weight(0)) tma_prefetch_bytes(records_ + work.weight(i) - 16, 16);
+    }
   }
 
   /// Rows past the end take the last band again, as their results are never stored.
-  template <int kMBlocks, bool /*kMayMulticast*/>
-  [[nodiscard]] HALFTILE_DEVICE Cursor<kMBlocks> start(const Maps& /*maps*/, int offset, int row, int first_step,
+  template <int kMBlocks, bool /*kMayMulticast*/, class Work>
+  [[nodiscard]] HALFTILE_DEVICE Cursor<kMBlocks> start(const Maps& /*maps*/, int offset, Work work,
                                                        int /*slice*/) const {
-    const unsigned block = first_step * kBlocks;
-    const unsigned k = first_step * kDepth;
+    const unsigned block = work.first_step * kBlocks;
+    const unsigned k = work.first_step * kDepth;
     Cursor<kMBlocks> cursor{*this, offset, static_cast<int>(blocks_across_ - block), group_cols_.remainder(k), {}, {}};
     HALFTILE_UNROLL
     for (int i = 0; i < kMBlocks; ++i) {
-      const std::uint64_t band = min(static_cast<unsigned>(row) / kBlockRows + i, last_band_);
-      cursor.blocks[i] = blocks_ + (band * blocks_across_ + block) * kBlockBytes;
-      cursor.records[i] = records_ + (band * groups_ + group_cols_.quotient(k)) * record_bytes_;
+      const std::uint64_t band = min(work.band(i), last_band_);
+      cursor.blocks[i] = blocks_ + work.weight(i) + (band * blocks_across_ + block) * kBlockBytes;
+      cursor.records[i] = records_ + work.weight(i) + (band * groups_ + group_cols_.quotient(k)) * record_bytes_;
     }
     return cursor;
   }

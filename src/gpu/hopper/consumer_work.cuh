@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "gpu/hopper/device.cuh"
 
 namespace halftile::gpu::hopper {
@@ -14,13 +16,22 @@ struct TokenTable {
   HALFTILE_DEVICE void barrier() const { named_barrier(kFirstBarrier + consumer, kWarpgroupThreads); }
 };
 
-/// A thread's i-th row of accumulators, from its warpgroup's first. It has two in each block of rows.
-HALFTILE_DEVICE int accumulator_row(int i = 0) {
-  return warpgroup_thread() / 32 * kFragmentRows + lane_index() / 4 + i / 2 * kBlockRows + i % 2 * 8;
+/// The first or second of a thread's two rows of accumulators in a block of rows.
+HALFTILE_DEVICE int accumulator_row(int half = 0) {
+  return warpgroup_thread() / 32 * kFragmentRows + lane_index() / 4 + half * 8;
 }
 
 /// The first of its two columns in every 8.
 HALFTILE_DEVICE int accumulator_col() { return 2 * (lane_index() % 4); }
+
+/// Where a consumer's one or two blocks of rows lie. In a single product they follow each other in A.
+struct Bands {
+  int row_step = kBlockRows;     ///< Zero if they are the same rows of a gate's two weights.
+  std::int64_t offsets[2] = {};  ///< Of each one's weight from A, in bytes.
+
+  /// A thread's i-th row, from its warpgroup's first.
+  [[nodiscard]] HALFTILE_DEVICE int row(int i) const { return accumulator_row(i % 2) + i / 2 * row_step; }
+};
 
 /// What one consumer takes from the pipeline.
 struct ConsumerWork {
@@ -38,6 +49,7 @@ struct ConsumerWork {
   Position corner{};  ///< Of the consumer's rows of d.
   int first_step = 0;
   TokenTable tokens{};
+  Bands bands{};
 };
 
 }  // namespace halftile::gpu::hopper

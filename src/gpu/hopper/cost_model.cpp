@@ -93,16 +93,6 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
       .has_other_scales = expands_a(formats) && !(has_usual_scales(problem) && has_groups_of_multiples(problem, 128))};
 }
 
-/// A maximum with a rounded corner, as limits that are close to each other overlap imperfectly.
-double slowest(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) {
-    const double fourth = time * time * time * time;
-    sum += fourth * fourth;
-  }
-  return std::sqrt(std::sqrt(std::sqrt(sum)));
-}
-
 /// The times of a candidate's parts, in microseconds.
 class Terms {
  public:
@@ -125,6 +115,12 @@ class Terms {
     const double factor = (config_.multicast.count() > 1 ? if_quantized(price_.quantized_multicast_factor) : 1) *
                           (is_half_empty() ? price_.half_empty_loop_factor : 1);
     return factor * slowest({busiest_processor(), whole_chip()}) + stalls() * work_.bare_read;
+  }
+
+  /// What the slowest unit of an SM takes for one step.
+  [[nodiscard]] double step() const {
+    const double link = price_.received_byte * (received_bytes(work_.a) + received_bytes(work_.b));
+    return slowest({tensor_cores(), tma(), link, shared_memory()});
   }
 
   /// Of one tile.
@@ -230,13 +226,10 @@ class Terms {
 
   /// The limits of one SM: the throughput of its units, and the time that a stage takes to be filled again.
   [[nodiscard]] double busiest_processor() const {
-    const double multiply = tensor_cores();
-    const double link = price_.received_byte * (received_bytes(work_.a) + received_bytes(work_.b));
     const double refill = if_quantized(price_.quantized_refill_factor *
                                        (config_.multicast.count() > 1 ? price_.multicast_refill_factor : 1)) *
-                          (price_.stage_latency + price_.stage_held_steps * multiply) / work_.steps_in_flight;
-    return work_.block_steps *
-           slowest({work_.waves * slowest({multiply, tma(), link, shared_memory()}), work_.rounds * refill});
+                          (price_.stage_latency + price_.stage_held_steps * tensor_cores()) / work_.steps_in_flight;
+    return work_.block_steps * slowest({work_.waves * step(), work_.rounds * refill});
   }
 
   /// Reads of the same lines by a GPC's SMs are merged on their way to L2, but hardly those of different clusters.
@@ -285,6 +278,15 @@ constexpr Coefficients kFitted;
 
 }  // namespace
 
+double slowest(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) {
+    const double fourth = time * time * time * time;
+    sum += fourth * fourth;
+  }
+  return std::sqrt(std::sqrt(std::sqrt(sum)));
+}
+
 Work tiled_work(const Chip& chip, const Problem& problem, const Config& config) {
   return count_work(true, chip, problem, config);
 }
@@ -309,6 +311,10 @@ double throttled(const Coefficients& price, const Work& work, double microsecond
 }
 
 double cost(const Coefficients& price, const Work& work) { return throttled(price, work, unthrottled(price, work)); }
+
+double step_cost(bool is_tiled, const Chip& chip, const Problem& problem, const Config& config) {
+  return Terms(kFitted, count_work(is_tiled, chip, problem, config)).step();
+}
 
 double tiled_cost(const Chip& chip, const Problem& problem, const Config& config) {
   return cost(kFitted, tiled_work(chip, problem, config));

@@ -1,6 +1,7 @@
 // What all of the Hopper device code uses.
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -20,6 +21,12 @@ using kernel::detail::Packing;
 /// How `wgmma` finds a packed A, and a K-major operand that TMA has swizzled.
 constexpr MatrixShape packed_rows() { return {128, 256, false}; }
 constexpr MatrixShape swizzled_rows() { return {16, 8 * kLineBytes, true}; }
+
+/// The same array of a member of a batch that lies `bytes` further on.
+template <class T>
+HALFTILE_DEVICE const T* moved(const T* array, std::int64_t bytes) {
+  return static_cast<const T*>(detail::advanced<const void>(array, bytes));
+}
 
 /// Calls `body(std::integral_constant<int, i>)` for each i below kCount.
 template <int kCount, class Body>

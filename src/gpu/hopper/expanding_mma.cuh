@@ -14,6 +14,7 @@ class ExpandingMma {
   using T = Element<kFormats.b.element>;
   static constexpr bool kIsInt4 = kFormats.a.element == DType::int4;
   static constexpr bool kSparse = kFormats.a.sparsity == Sparsity::two_of_four;
+  static constexpr bool kMayBeWide = kIsInt4 && kFormats.b.element == DType::f16;
   static constexpr int kDepth = kKBlocks * CodeBlock::kSide;
   static constexpr int kBlockBytes = code_bytes(kFormats);
   static constexpr int kBandBytes = kKBlocks * a_block_bytes(kFormats);
@@ -73,16 +74,24 @@ class ExpandingMma {
     Batch batches[2] = {};  ///< The last even and odd one.
   };
 
+  /// Brings into L1 what `start` reads for the 8 rows from `row`, of the weight that lies `weight` bytes from A.
+  HALFTILE_DEVICE void prefetch_rows(std::int64_t weight, int row, int spare) const {
+    if (layout_.row_powers == nullptr) return;
+    prefetch_to_l1(moved(layout_.row_powers, weight) + min(row, layout_.last_row), spare);
+    if constexpr (kMayBeWide) prefetch_to_l1(moved(layout_.has_wide_rows, weight), spare);
+  }
+
   template <int kBlockAccumulators, class Loop>
   HALFTILE_DEVICE float start(const ConsumerWork& work, Loop loop) const {
-    const RowFactors<kMBlocks> factors(layout_, work.corner.row);
+    const RowFactors<kMBlocks> factors(layout_, work.corner.row, work.bands);
     const auto run = [&]<class Groups, int kCols>() HALFTILE_INLINE_LAMBDA {
       const int thread = opaque(warpgroup_thread());
       loop(Cursor<Groups, kCols>{Groups(layout_, factors), thread, work.first_step * kDepth, work.every * kDepth});
       return 1 / Groups::Expansion::kGain;
     };
+    const auto has_wide_rows = [&](int band) { return *moved(layout_.has_wide_rows, work.bands.offsets[band]); };
     // The vote tells the compiler that the lanes agree.
-    const bool is_wide = kIsInt4 && kFormats.b.element == DType::f16 && __any_sync(~0U, *layout_.has_wide_rows);
+    const bool is_wide = kMayBeWide && __any_sync(~0U, has_wide_rows(0) | has_wide_rows(kMBlocks - 1));
     const bool is_usual = is_usual_ && !is_wide;
     if constexpr (kMBlocks == 1 && kFormats.a.element != DType::fp8) {
       if (has_short_groups_) {

@@ -16,8 +16,9 @@ struct GroupLayout {
   explicit GroupLayout(const Problem& problem) : GroupLayout(problem, QuantizedPacking(problem.weight())) {}
 
   /// The reciprocal of a row's scale, which its groups' scales are multiplied by.
-  [[nodiscard]] HALFTILE_DEVICE float row_factor(int row) const {
-    return row_powers == nullptr ? 1 : __uint_as_float(0x7f000000 - row_powers[min(row, last_row)]);
+  [[nodiscard]] HALFTILE_DEVICE float row_factor(std::int64_t weight, int row) const {
+    if (row_powers == nullptr) return 1;
+    return __uint_as_float(0x7f000000 - moved(row_powers, weight)[min(row, last_row)]);
   }
 
   /// The offset of column k + col's record, in a stage that starts at k. Past K any bits will do: an expansion keeps
@@ -53,9 +54,10 @@ struct GroupLayout {
 /// The factors of a thread's rows, in each of its consumer's bands.
 template <int kBands>
 struct RowFactors {
-  HALFTILE_DEVICE RowFactors(const GroupLayout& layout, int first_row) {
+  HALFTILE_DEVICE RowFactors(const GroupLayout& layout, int first_row, const Bands& bands) {
     HALFTILE_UNROLL
-    for (int i = 0; i < 2 * kBands; ++i) items[i / 2][i % 2] = layout.row_factor(first_row + accumulator_row(i));
+    for (int i = 0; i < 2 * kBands; ++i)
+      items[i / 2][i % 2] = layout.row_factor(bands.offsets[i / 2], first_row + bands.row(i));
   }
 
   float items[kBands][2];

@@ -12,6 +12,7 @@
 
 #include "gpu/hopper/code_loader.cuh"
 #include "gpu/hopper/operand_maps.cuh"
+#include "gpu/hopper/work_tile.cuh"
 
 namespace halftile::gpu::hopper {
 
@@ -27,7 +28,7 @@ class PackedLoader {
         last_block_row_(static_cast<unsigned>(Packing::blocks_down(problem.m()) - 1)),
         slice_bytes_(kRowBytes / config.multicast.across) {}
 
-  [[nodiscard]] Maps make_maps(const ConstMatrixView& /*a*/) const { return {}; }
+  [[nodiscard]] Maps make_maps(const Problem& /*problem*/) const { return {}; }
   HALFTILE_DEVICE void prefetch(const Maps& /*maps*/) const {}
   [[nodiscard]] HALFTILE_DEVICE int absent_bytes(int /*first*/, int /*count*/) const { return 0; }
 
@@ -50,15 +51,15 @@ class PackedLoader {
   };
 
   /// `offset` is A's in a stage. Rows past the end take the last blocks again, as their results are never stored.
-  template <int kMBlocks, bool kMayMulticast>
-  [[nodiscard]] HALFTILE_DEVICE Cursor<kMBlocks> start(const Maps& /*maps*/, int offset, int row, int first_step,
-                                                       int slice) const {
+  template <int kMBlocks, bool kMayMulticast, class Work>
+  [[nodiscard]] HALFTILE_DEVICE Cursor<kMBlocks> start(const Maps& /*maps*/, int offset, Work work, int slice) const {
     const int skip = slice * slice_bytes_;
     Cursor<kMBlocks> cursor{{}, offset + skip, kMayMulticast ? slice_bytes_ : kRowBytes};
     HALFTILE_UNROLL
     for (int i = 0; i < kMBlocks; ++i) {
-      const unsigned block_row = min(static_cast<unsigned>(row + i * kBlockRows) / kBlockRows, last_block_row_);
-      cursor.blocks[i] = data_ + block_row * row_bytes_ + std::int64_t{first_step} * kRowBytes + skip;
+      const unsigned block_row = min(work.band(i), last_block_row_);
+      cursor.blocks[i] =
+          data_ + work.weight(i) + block_row * row_bytes_ + std::int64_t{work.first_step} * kRowBytes + skip;
     }
     return cursor;
   }
@@ -88,7 +89,7 @@ class DenseLoaderA {
       : boxes_(problem.a, (kIsOneBox ? config.rows : kBlockRows) / config.multicast.across,
                config.rows * config.multicast.down) {}
 
-  [[nodiscard]] Maps make_maps(const ConstMatrixView& a) const { return boxes_.make_maps(a); }
+  [[nodiscard]] Maps make_maps(const Problem& problem) const { return boxes_.make_maps(problem.a); }
   HALFTILE_DEVICE void prefetch(const Maps& maps) const { boxes_.prefetch(maps); }
   [[nodiscard]] HALFTILE_DEVICE int absent_bytes(int first, int count) const {
     return boxes_.absent_bytes(first, count);
@@ -110,12 +111,12 @@ class DenseLoaderA {
   };
 
   template <int kMBlocks, bool /*kMayMulticast*/>
-  [[nodiscard]] HALFTILE_DEVICE auto start(const Maps& maps, int offset, int row, int /*first_step*/, int slice) const {
+  [[nodiscard]] HALFTILE_DEVICE auto start(const Maps& maps, int offset, WorkTile work, int slice) const {
     constexpr int kBoxRows = kIsOneBox ? 1 : kMBlocks;
     const int line = slice * boxes_.box_lines();
     Cursor<kBoxRows> cursor{{}, offset + line * kLineBytes};
     HALFTILE_UNROLL
-    for (int i = 0; i < kBoxRows; ++i) cursor.rows[i] = boxes_.at(maps, row + i * kBlockRows, line);
+    for (int i = 0; i < kBoxRows; ++i) cursor.rows[i] = boxes_.at(maps, work.corner.row + i * kBlockRows, line);
     return cursor;
   }
 
@@ -138,15 +139,18 @@ class LoaderB {
  public:
   using Maps = TensorMaps;
 
-  LoaderB(const ConstMatrixView& b, const Config& config)
-      : boxes_(b.transposed(), (kLayout == Layout::k_major ? config.cols : kLineElements) / config.multicast.down,
+  LoaderB(const Problem& problem, const Config& config)
+      : boxes_(problem.b.transposed(),
+               (kLayout == Layout::k_major ? config.cols : kLineElements) / config.multicast.down,
                config.cols * config.multicast.across),
         cols_(config.cols),
         block_bytes_(b_block_bytes(kFormat, config.cols)) {}
 
-  [[nodiscard]] Maps make_maps(const ConstMatrixView& b) const { return boxes_.make_maps(b.transposed()); }
+  [[nodiscard]] Maps make_maps(const Problem& problem) const { return boxes_.make_maps(problem.b.transposed()); }
   HALFTILE_DEVICE void prefetch(const Maps& maps) const { boxes_.prefetch(maps); }
-  [[nodiscard]] HALFTILE_DEVICE int absent_bytes(int first) const { return boxes_.absent_bytes(first, cols_); }
+  [[nodiscard]] HALFTILE_DEVICE int absent_bytes(WorkTile work) const {
+    return boxes_.absent_bytes(work.corner.col, cols_);
+  }
   [[nodiscard]] HALFTILE_DEVICE int block_bytes() const { return block_bytes_; }
 
   struct Cursor {
@@ -171,9 +175,9 @@ class LoaderB {
     }
   };
 
-  [[nodiscard]] HALFTILE_DEVICE Cursor start(const Maps& maps, int col, int slice) const {
+  [[nodiscard]] HALFTILE_DEVICE Cursor start(const Maps& maps, WorkTile work, int slice) const {
     const int line = slice * boxes_.box_lines();
-    return {*this, maps, boxes_.at(maps, col, line), line * kLineBytes};
+    return {*this, maps, boxes_.at(maps, work.corner.col, line), line * kLineBytes};
   }
 
  private:

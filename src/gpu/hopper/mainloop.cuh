@@ -1,4 +1,4 @@
-// The main loop of both Hopper kernels: a producer warp fills the pipeline through the two loaders, and consumer
+// The main loop of the Hopper kernels: a producer warp fills the pipeline through the two loaders, and consumer
 // warpgroups multiply out of it with the MMA policy. A step is one stage, of kKBlocks blocks along K.
 #pragma once
 
@@ -20,18 +20,10 @@ namespace halftile::gpu::hopper {
 /// stages than this.
 inline constexpr int kLeadSteps = 2;
 
-/// Some steps along K of the tile that starts at `corner` of d.
-struct WorkTile {
-  Position corner;
-  int first_step;
-  int steps;
-};
-
 /// Each consumer has kOwnBlocks blocks of rows.
-template <Formats kFormats, int kOwnBlocks, int kKBlocks, bool kPromotes>
+template <Formats kFormats, int kOwnBlocks, int kKBlocks, bool kPromotes, class A = LoaderA<kFormats, kKBlocks>,
+          class B = LoaderB<kFormats.b, kKBlocks>>
 class Mainloop {
-  using A = LoaderA<kFormats, kKBlocks>;
-  using B = LoaderB<kFormats.b, kKBlocks>;
   using Policy =
       std::conditional_t<kFormats.b.is_quantized(), ByteMma<kFormats, kOwnBlocks, kKBlocks, kPromotes>,
                          std::conditional_t<expands_a(kFormats), ExpandingMma<kFormats, kOwnBlocks, kKBlocks>,
@@ -43,15 +35,23 @@ class Mainloop {
   Mainloop(const Problem& problem, const Config& config, EvictFirst evict_first)
       : multicast_(config.multicast),
         a_(problem, config),
-        b_(problem.b, config),
+        b_(problem, config),
         evict_first_(evict_first),
         policy_(problem),
-        a_maps_(a_.make_maps(problem.a)),
-        b_maps_(b_.make_maps(problem.b)) {}
+        a_maps_(a_.make_maps(problem)),
+        b_maps_(b_.make_maps(problem)) {}
+
+  [[nodiscard]] HALFTILE_DEVICE const Policy& policy() const { return policy_; }
 
   HALFTILE_DEVICE void prefetch_maps() const {
     a_.prefetch(a_maps_);
     b_.prefetch(b_maps_);
+  }
+
+  /// Brings a quantised tile's first steps into L2, for a warp that is not the producer.
+  template <int kMBlocks, class Work>
+  HALFTILE_DEVICE void prefetch(Work work, int steps) const {
+    prefetch<kMBlocks>(a_.template start<kMBlocks, false>(a_maps_, 0, work, 0), work, steps);
   }
 
   /// Loads the stages of a tile of kMBlocks blocks of rows. It works out its addresses, and then calls `wait`.
@@ -59,22 +59,17 @@ class Mainloop {
   /// A whole warp calls this, which lets the compiler keep the loop in uniform registers (its SASS has no R2UR). One
   /// branch that differs between lanes, anywhere in the warp's role, undoes that, and a step then takes 0.17 us or
   /// more.
-  template <int kMBlocks, bool kMayMulticast, class Wait>
-  HALFTILE_DEVICE void produce(Pipeline& pipeline, WorkTile work, Wait wait, int prefetched_steps = 0) const {
-    const auto [corner, first, steps] = work;
+  template <int kMBlocks, bool kMayMulticast, class Work, class Wait>
+  HALFTILE_DEVICE void produce(Pipeline& pipeline, Work work, Wait wait, int prefetched_steps = 0) const {
+    const int first = work.first_step;
+    const int steps = work.steps;
     const Position place = kMayMulticast ? multicast_.place() : Position{};
-    const int absent = b_.absent_bytes(corner.col) + a_.absent_bytes(corner.row, kMBlocks * kBlockRows);
+    const int absent = b_.absent_bytes(work) + a_.absent_bytes(work.corner.row, kMBlocks * kBlockRows);
     int bytes = pipeline.stage_bytes - kKBlocks * absent;
     if constexpr (kFormats.a.is_quantized()) bytes -= a_.unused_bytes();
-    auto a = a_.template start<kMBlocks, kMayMulticast>(a_maps_, a_offset(0), corner.row, first, place.col);
-    if constexpr (kFormats.a.is_quantized()) {
-      // L2 is coherent, so this may come before the wait for a kernel that writes the weight.
-      if (prefetched_steps > 0 && elect_one()) {
-        a_.prefetch_rows(corner.row, kMBlocks);
-        a.prefetch(min(prefetched_steps, steps));
-      }
-    }
-    const auto b = b_.start(b_maps_, corner.col, place.row);
+    auto a = a_.template start<kMBlocks, kMayMulticast>(a_maps_, a_offset(0), work, place.col);
+    if constexpr (kFormats.a.is_quantized()) prefetch<kMBlocks>(a, work, prefetched_steps);
+    const auto b = b_.start(b_maps_, work, place.row);
     with_load_options<kMayMulticast>([&](LoadOptions a_options, LoadOptions b_options) {
       wait();
       HALFTILE_NO_UNROLL
@@ -117,6 +112,14 @@ class Mainloop {
     if constexpr (kFormats.a.is_quantized()) return kKBlocks * b_.block_bytes() + block_row * a_.band_bytes();
     constexpr int kABlockBytes = a_block_bytes(kFormats);
     return kKBlocks * (b_.block_bytes() + block_row * kABlockBytes);
+  }
+
+  /// L2 is coherent, so this may come before the wait for a kernel that writes the weight.
+  template <int kMBlocks, class Cursor, class Work>
+  HALFTILE_DEVICE void prefetch(const Cursor& a, Work work, int steps) const {
+    if (steps == 0 || !elect_one()) return;
+    a_.template prefetch_rows<kMBlocks>(work);
+    a.prefetch(min(steps, work.steps));
   }
 
   /// Calls `body` with the options for A and B as constants, as a branch at each load would slow the producer down.
@@ -171,8 +174,9 @@ class Mainloop {
     constexpr int kInFlight = Policy::kMayOverlap && kKBlocks == 1 ? 1 : 0;
     const Release release(multicast_, work);
     const int lead_threads = work.consumers * kWarpgroupThreads;
-    // The streaming kernel's tiles all have the full width. A constant saves instructions that expanding has use for.
-    const int b_block_bytes = kFormats.a.is_quantized() && kKBlocks > 1 ? kN * kLineBytes : b_.block_bytes();
+    constexpr bool kHasDeepStagesOfCodes = kFormats.a.is_quantized() && kKBlocks > 1;
+    // There B's blocks lie at the instruction's width. A constant saves instructions that expanding has use for.
+    const int b_block_bytes = kHasDeepStagesOfCodes ? kN * kLineBytes : b_.block_bytes();
     const auto own_stage = [&] { return first_stage.plus(pipeline.stage * pipeline.stage_bytes); };
     // After the last step it reads a stage that is not its own, and uses none of that.
     const auto look_ahead = [&](bool has_step) {

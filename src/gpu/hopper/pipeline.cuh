@@ -34,6 +34,13 @@ struct Pipeline {
     for (int i = 0; i < kMaxStages; ++i) Pipeline{stages, stage_bytes, i}.empty().init(readers);
   }
 
+  /// A peer that arrives on an mbarrier of a block that has exited faults, so a producer in a cluster stays until every
+  /// stage has been released. A cluster barrier would not do: it can overtake an arrival that is queued behind stores.
+  HALFTILE_DEVICE void drain() {
+    HALFTILE_NO_UNROLL
+    for (int i = 0; i < stages; ++i, advance()) wait_until_empty();
+  }
+
   /// By at most one round.
   HALFTILE_DEVICE void advance(int count = 1) {
     stage += count;

@@ -13,6 +13,7 @@ struct ConsumerTile {
   Position corner;
   int cols;  ///< Those inside d, rounded up to 8.
   int tile_col;
+  Bands bands{};
 };
 
 /// For the tiled kernel: each cluster stays on its SMs, and takes one place in each wave of the schedule's order.

@@ -133,13 +133,21 @@ constexpr int room(const Problem& problem, const Config& config) {
 /// Where a consumer's boxes wait to be stored. Those that do not fit in the room that the stages leave go to stages
 /// that the epilogue reuses, once for each tile.
 struct EpilogueBuffers {
-  EpilogueBuffers(const Problem& problem, const Config& config) {
-    const int bytes = stage_bytes(problem, config.rows, config.cols, 1);
-    const int boxes = consumer_blocks(config.rows) * ceil_div(config.cols, kBoxCols);
-    const int box_of_each = consumers(config.rows) * kBoxBytes;
-    own_boxes = std::min(std::max(boxes, kMinBoxes), (room(problem, config) - config.stages * bytes) / box_of_each);
-    boxes_per_stage = bytes / box_of_each;
-    reused_stages = own_boxes >= boxes ? 0 : ceil_div(boxes - own_boxes, boxes_per_stage);
+  /// For `boxes` of each consumer, in `room` bytes with the stages.
+  EpilogueBuffers(int consumers, int boxes, int room, int stages, int stage_bytes)
+      : own_boxes(std::min(boxes, (room - stages * stage_bytes) / (consumers * kBoxBytes))),
+        boxes_per_stage(stage_bytes / (consumers * kBoxBytes)),
+        reused_stages(own_boxes == boxes ? 0 : ceil_div(boxes - own_boxes, boxes_per_stage)) {}
+
+  EpilogueBuffers(const Problem& problem, const Config& config)
+      : EpilogueBuffers(consumers(config.rows),
+                        std::max(consumer_blocks(config.rows) * ceil_div(config.cols, kBoxCols), kMinBoxes),
+                        room(problem, config), config.stages, stage_bytes(problem, config.rows, config.cols, 1)) {}
+
+  /// If a tile takes less than a round of the pipeline, its epilogue could be given a stage that the tile before still
+  /// uses.
+  [[nodiscard]] bool are_safe(std::int64_t steps, int stages) const {
+    return reused_stages == 0 || steps + reused_stages >= stages;
   }
 
   int own_boxes;

@@ -104,14 +104,10 @@ class TiledKernel {
       started = true;
     };
     scheduler_.for_each_tile(0, [&](ConsumerTile tile) {
-      mainloop_.template produce<kRows / kBlockRows, true>(pipeline, {tile.corner, 0, steps_}, wait);
+      mainloop_.template produce<kRows / kBlockRows, true>(pipeline, WorkTile{tile.corner, 0, steps_}, wait);
       epilogue_.take_stages(pipeline);
     });
-    // A peer that arrives on an mbarrier of a block that has exited faults, so this warp stays until every stage has
-    // been released. A cluster barrier would not do: it can overtake an arrival that is queued behind stores.
-    if (!scheduler_.has_clusters()) return;
-    HALFTILE_NO_UNROLL
-    for (int i = 0; i < pipeline.stages; ++i, pipeline.advance()) pipeline.wait_until_empty();
+    if (scheduler_.has_clusters()) pipeline.drain();
   }
 
   HALFTILE_DEVICE void consume(int consumer) const {

@@ -92,9 +92,13 @@ struct Signature {
         weight(problem.quantization.a),
         has_zero_points(problem.quantization.b_zero_points.data != nullptr),
         fast_accumulation(problem.quantization.fast_accumulation),
-        members(problem.batch.axes.count),
         batch{problem.batch.is_grouped(), problem.batch.is_gated, members_are_aligned(problem.batch, Batch::kA),
-              members_are_aligned(problem.batch, Batch::kB)} {}
+              problem.epilogue.bias.data != nullptr && problem.epilogue.bias.col_stride != 0} {
+    for (int i = 0; i < problem.batch.axes.rank; ++i) {
+      const auto& [size, strides] = problem.batch.axes.at[i];
+      axes.at(i) = {size, std::to_array(strides)};
+    }
+  }
 
   bool operator==(const Signature&) const = default;
 
@@ -104,8 +108,8 @@ struct Signature {
   QuantizedFormat weight{};
   bool has_zero_points = false;
   bool fast_accumulation = false;
-  std::int64_t members = 0;
   std::array<bool, 4> batch{};
+  std::array<std::pair<std::int64_t, std::array<std::int64_t, Batch::kArrays>>, Batch::kMostAxes> axes{};
 };
 
 std::vector<detail::KernelRow> rows_of(const KernelTable& entries) {

@@ -90,6 +90,12 @@ HALFTILE_DEVICE std::uint32_t load_word_or_half(const void* from, bool is_word) 
   return bits;
 }
 
+/// Brings a word's sector into L1 without waiting for it, by a copy to 4 spare bytes of shared memory. The thread must
+/// commit and wait for its copies before it exits.
+HALFTILE_DEVICE void prefetch_to_l1(const void* word, int spare) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(spare)), "l"(word) : "memory");
+}
+
 /// A phase completes when its arrivals have come and its expected bytes have landed.
 struct Mbarrier {
   static constexpr int kBytes = 8;

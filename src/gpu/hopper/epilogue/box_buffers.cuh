@@ -27,8 +27,9 @@ class Phases {
 template <int kConsumers>
 class BoxBuffers {
  public:
-  BoxBuffers(const Problem& problem, const Config& config, int pipeline_bytes, bool may_reuse_stages)
-      : counts_(problem, config), first_own_box_(kBarrierBytes + pipeline_bytes), multicast_(config.multicast) {
+  BoxBuffers(const tiled::EpilogueBuffers& counts, const Config& config, int pipeline_bytes,
+             bool may_reuse_stages = true)
+      : counts_(counts), first_own_box_(kBarrierBytes + pipeline_bytes), multicast_(config.multicast) {
     if (!may_reuse_stages) counts_.reused_stages = 0;
   }
 
@@ -43,6 +44,13 @@ class BoxBuffers {
   }
   /// All four warps have written to a box.
   static HALFTILE_DEVICE Mbarrier filled(int consumer, int box) { return ready(kConsumers * (1 + box) + consumer); }
+
+  /// Each warp of a consumer calls this once it has written its part of a box.
+  static HALFTILE_DEVICE void hand_over(int consumer, int box) {
+    async_proxy_fence();
+    warp_barrier();
+    if (lane_index() == 0) filled(consumer, box).arrive();
+  }
 
   /// The store thread says where each box of a tile lies, before they are `ready`.
   static HALFTILE_DEVICE void set_box(int consumer, int box, int offset) {

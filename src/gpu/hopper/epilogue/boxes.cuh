@@ -11,14 +11,16 @@
 
 namespace halftile::gpu::hopper {
 
-template <class T, int kRows, int kMaxCols>
+template <Variant kVariant>
 class BoxEpilogue {
+  using T = Element<kVariant.result>;
   static constexpr int kBoxCols = tiled::kBoxCols;
-  static constexpr int kBlocks = tiled::consumer_blocks(kRows);
+  static constexpr int kBlocks = tiled::consumer_blocks(kVariant.rows);
+  static constexpr int kMaxCols = round_up(kVariant.max_cols, kBoxCols);
   static constexpr int kBoxesAcross = kMaxCols / kBoxCols;
   static constexpr int kBoxValues = kBoxCols / 2;  ///< Of one thread.
-  static_assert(kMaxCols % kBoxCols == 0, "a block of accumulators must be made of whole boxes");
-  using Buffers = BoxBuffers<tiled::consumers(kRows)>;
+  static_assert(kBlocks == 1 || kMaxCols == kVariant.max_cols, "a second block of accumulators must start a box");
+  using Buffers = BoxBuffers<tiled::consumers(kVariant.rows)>;
   using Formula = kernel::detail::EpilogueFormula<>;
 
  public:
@@ -35,7 +37,8 @@ class BoxEpilogue {
     std::uint32_t pairs[kBoxesAcross];
   };
 
-  [[nodiscard]] HALFTILE_DEVICE Bias load_bias(ConsumerTile tile) const {
+  /// A member of a batch has its bias `offset` bytes from the first's.
+  [[nodiscard]] HALFTILE_DEVICE Bias load_bias(ConsumerTile tile, std::int64_t offset = 0) const {
     Bias result{};
     if (bias_.data == nullptr) return result;
     const int first = bias_by_columns_ ? tile.corner.col + 2 * lane_index() : tile.corner.row + accumulator_row();
@@ -44,7 +47,8 @@ class BoxEpilogue {
       if (i == 2 * kBlocks && !bias_by_columns_) break;
       const int at =
           min(first + i / 2 * kBoxCols + i % 2 * (bias_by_columns_ ? 1 : 8), static_cast<int>(bias_.rows) - 1);
-      result.pairs[i / 2] |= std::uint32_t{*kernel::address<std::uint16_t>(bias_, at, 0)} << (i % 2 * 16);
+      const std::uint32_t bits = *moved(kernel::address<std::uint16_t>(bias_, at, 0), offset);
+      result.pairs[i / 2] |= bits << (i % 2 * 16);
     }
     return result;
   }
@@ -89,12 +93,6 @@ class BoxEpilogue {
     }
   }
 
-  static HALFTILE_DEVICE void hand_over(int consumer, int box) {
-    async_proxy_fence();
-    warp_barrier();
-    if (lane_index() == 0) Buffers::filled(consumer, box).arrive();
-  }
-
   /// In straight code, half a box at a time, which is what the registers have room for.
   template <class Box, bool kHasAddend, class Scale>
   HALFTILE_DEVICE void write_unrolled(int consumer, ConsumerTile tile, Bias bias, const Scale& scale) const {
@@ -117,13 +115,14 @@ class BoxEpilogue {
             [&](auto add) { take_row_bias<kValues>(bias.pairs[kIndex / kBoxesAcross], add); });
         place.store(values);
       });
-      hand_over(consumer, box++);
+      Buffers::hand_over(consumer, box++);
     });
   }
 
   /// A loop, so that the activations' code is emitted once. Each turn takes a whole box, which outweighs its branches.
   template <class Box, class Scale>
   HALFTILE_DEVICE void write_in_a_loop(int consumer, ConsumerTile tile, Bias bias, const Scale& scale) const {
+    constexpr int kLastBox = kBlocks * kBoxesAcross - 1;
     const int first = Box::first_matrices();
     float values[kBoxValues];
     read_scaled<0>(values, scale);
@@ -141,13 +140,13 @@ class BoxEpilogue {
               take_row_bias<kBoxValues>(row_start == 0 ? bias.pairs[0] : bias.pairs[kBlocks - 1], add);
           });
       place.store(values);
-      hand_over(consumer, box);
+      Buffers::hand_over(consumer, box);
       if (++across * kBoxCols >= tile.cols) {
         across = 0;
         row_start += kBoxesAcross;
         if (row_start == kBlocks * kBoxesAcross) break;
       }
-      with_constant<1, kBlocks * kBoxesAcross - 1>(
+      with_constant<(kLastBox > 0 ? 1 : 0), kLastBox>(
           row_start + across, [&](auto index) { read_scaled<decltype(index)::value * kBoxValues>(values, scale); });
     }
     // Beside two blocks of accumulators, the values fit only in the first box's registers, which this frees for them.

@@ -36,10 +36,11 @@ class SumScales {
 
   [[nodiscard]] HALFTILE_DEVICE bool has_zero_points() const { return kIsInt8 && row_sums_ != nullptr; }
 
-  [[nodiscard]] HALFTILE_DEVICE Term row(int index) const {
+  /// Of the weight that lies `weight` bytes from A.
+  [[nodiscard]] HALFTILE_DEVICE Term row(int index, std::int64_t weight = 0) const {
     index = min(index, last_.row);
-    return {row_scales_ == nullptr ? 1 : row_scales_[index],
-            has_zero_points() ? static_cast<int>(row_sums_[index]) : 0};
+    return {row_scales_ == nullptr ? 1 : moved(row_scales_, weight)[index],
+            has_zero_points() ? static_cast<int>(moved(row_sums_, weight)[index]) : 0};
   }
 
   [[nodiscard]] HALFTILE_DEVICE Term token(int index) const {

@@ -6,6 +6,7 @@
 
 #include "gpu/hopper/epilogue/boxes.cuh"
 #include "gpu/hopper/epilogue/elements.cuh"
+#include "gpu/hopper/epilogue/result_maps.cuh"
 #include "gpu/hopper/epilogue/store_thread.cuh"
 #include "gpu/hopper/variants.hpp"
 
@@ -19,7 +20,7 @@ class TiledEpilogue {
   static_assert(!kWritesAnyResult || tiled::consumer_blocks(kRows) == 1, "ElementEpilogue takes one block of rows");
   using T = Element<kVariant.result>;
   using Buffers = BoxBuffers<tiled::consumers(kRows)>;
-  using Boxes = BoxEpilogue<T, kRows, kMaxCols>;
+  using Boxes = BoxEpilogue<kVariant>;
 
  public:
   TiledEpilogue(const Problem& problem, const Config& config, int pipeline_bytes)
@@ -31,7 +32,7 @@ class TiledEpilogue {
   /// One thread calls this.
   HALFTILE_DEVICE void init() const {
     buffers_.init();
-    if (by_tma()) store_thread_.prefetch_map();
+    if (by_tma()) maps_.prefetch();
   }
 
   /// The producer's part of a tile.
@@ -39,7 +40,7 @@ class TiledEpilogue {
 
   /// The store thread's part, with `pipeline` at the first reused stage.
   HALFTILE_DEVICE void store(int consumer, ConsumerTile tile, Pipeline pipeline, Phases& phases) const {
-    if (by_tma()) return store_thread_.run(buffers_, consumer, tile, pipeline, phases);
+    if (by_tma()) return store_boxes(buffers_, consumer, maps_.boxes<kRows>(tile), pipeline, phases);
     elements_.prefetch_addend(tile.corner, tile.cols);
     // Keeps this thread one tile ahead of its consumer, and no further.
     Buffers::ready(consumer).arrive();
@@ -65,11 +66,11 @@ class TiledEpilogue {
  private:
   TiledEpilogue(const Problem& problem, const Config& config, int pipeline_bytes,
                 const std::optional<AlignedResult>& aligned)
-      : buffers_(problem, config, pipeline_bytes, aligned.has_value()),
+      : buffers_({problem, config}, config, pipeline_bytes, aligned.has_value()),
         by_tma_(aligned.has_value()),
         boxes_(problem.epilogue, aligned && aligned->column_major),
         elements_(problem),
-        store_thread_(aligned ? StoreThread<kRows>(*aligned, config.cols) : StoreThread<kRows>()) {}
+        maps_(aligned ? ResultMaps(*aligned, config.cols) : ResultMaps()) {}
 
   [[nodiscard]] HALFTILE_DEVICE bool by_tma() const { return !kWritesAnyResult || by_tma_; }
 
@@ -77,7 +78,7 @@ class TiledEpilogue {
   bool by_tma_;
   Boxes boxes_;
   ElementEpilogue<T, kVariant.formats.b.is_quantized()> elements_;
-  StoreThread<kRows> store_thread_;
+  ResultMaps maps_;
 };
 
 }  // namespace halftile::gpu::hopper

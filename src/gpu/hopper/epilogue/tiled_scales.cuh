@@ -49,7 +49,8 @@ class TiledScales {
   [[nodiscard]] HALFTILE_DEVICE Loaded load(ConsumerTile tile) const {
     Loaded loaded;
     HALFTILE_UNROLL
-    for (int i = 0; i < 2 * kBlocks; ++i) loaded.rows[i] = scales_.row(tile.corner.row + accumulator_row(i));
+    for (int i = 0; i < 2 * kBlocks; ++i)
+      loaded.rows[i] = scales_.row(tile.corner.row + tile.bands.row(i), tile.bands.offsets[i / 2]);
     HALFTILE_UNROLL
     for (int i = 0; i < kOwnTokens; ++i) {
       loaded.tokens[i] = scales_.token(tile.corner.col + warpgroup_thread() + i * kWarpgroupThreads);
