@@ -1,5 +1,6 @@
 # Sweeps and fits the Hopper cost model. Not installed.
 add_library(halftile_tuning STATIC EXCLUDE_FROM_ALL
+  batches.cpp
   cases.cpp
   check.cpp
   coefficients_file.cpp

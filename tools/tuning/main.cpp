@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 
 #include "core/fail.hpp"
+#include "tuning/batches.hpp"
 #include "tuning/check.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/report.hpp"
@@ -21,6 +22,14 @@ struct GpuOptions {
   bool quantized = false;
 };
 
+Device find_hopper() {
+  const Device device = find_device("cuda");
+  if (std::ranges::count(kernels(device), "hopper") == 0) {
+    detail::fail(Error::Kind::device, describe(device), " does not run the Hopper kernels");
+  }
+  return device;
+}
+
 void add_gpu_command(CLI::App& app, const char* name, const char* help, GpuOptions& options, decltype(sweep) run) {
   CLI::App* const command = app.add_subcommand(name, help);
   command->add_option("--seconds", options.seconds, "Time budget")->check(CLI::PositiveNumber)->capture_default_str();
@@ -29,10 +38,7 @@ void add_gpu_command(CLI::App& app, const char* name, const char* help, GpuOptio
   command->add_option("--output", options.output, "CSV file for the timings")->required();
   command->callback([&options, run] {
     const Clock::time_point deadline = Clock::now() + std::chrono::seconds(options.seconds);
-    const Device device = find_device("cuda");
-    if (std::ranges::count(kernels(device), "hopper") == 0) {
-      detail::fail(Error::Kind::device, describe(device), " does not run the Hopper kernels");
-    }
+    const Device device = find_hopper();
     Timer timer(device);
     std::ofstream out(options.output);
     if (!out) detail::fail(Error::Kind::io, "cannot write ", options.output);
@@ -71,6 +77,15 @@ int run(int argc, char** argv) {
   add_gpu_command(app, "sweep", "Time candidates on cuda:0, for a fit", sweep_options, sweep);
   GpuOptions check_options{.seconds = 60, .seed = 1000};
   add_gpu_command(app, "check", "Time the choice and its rivals on cuda:0, on new random cases", check_options, check);
+
+  std::string pattern;
+  int candidates = 8;
+  double seconds = 0.01;
+  CLI::App* const batches = app.add_subcommand("batches", "Time candidates for batches, experts and gates on cuda:0");
+  batches->add_option("--cases", pattern, "A regular expression for their names");
+  batches->add_option("--candidates", candidates, "Of each case")->check(CLI::PositiveNumber)->capture_default_str();
+  batches->add_option("--seconds", seconds, "For each candidate")->check(CLI::PositiveNumber)->capture_default_str();
+  batches->callback([&] { time_batches(find_hopper(), pattern, candidates, seconds, std::cout); });
 
   std::vector<std::string> timings;
   std::string coefficients;
