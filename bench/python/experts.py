@@ -1,21 +1,33 @@
 """Times batches, experts and gates beside PyTorch, or beside our own single products.
 
-Each row is checked against its baseline, and then both are timed in alternating rounds: on a GPU as graph replays.
+Each row is checked against its baselines, and then all are timed in alternating rounds: on a GPU as graph replays with
+cold weights. There int4 experts also meet Humming, if it is installed (pip install humming-kernels).
 """
 
 import argparse
 import copy
-import functools
+import importlib.util
+import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import halftile as ht
 import torch
+from quantized import GROUP, OURS, ROTATED_BYTES, humming_int4, read_rate
 
 Call = Callable[[], Any]
-Row = tuple[str, str, Call, Call]  # The work, the baseline's name, our call and the baseline
+
+
+class Row(NamedTuple):
+    work: str
+    #: Ours and each baseline's, one for each copy of the weights. The first ones give the same result.
+    calls: dict[str, list[Call]]
+    read_bytes: float = 0
+
 
 #: Experts, those chosen for each token, out and in.
 EXPERTS = [(128, 8, 1536, 2048), (128, 8, 2048, 768), (8, 2, 14336, 4096)]
@@ -25,7 +37,7 @@ BATCHES = [(32, 1024, 1024, 128), (256, 128, 128, 128), (8, 2048, 2048, 2048)]
 PACKINGS: dict[str, Callable[[torch.Tensor], Any]] = {
     "bf16": lambda weight: weight,
     "2:4": lambda weight: ht.compress(ht.prune(weight)),
-    "int4": lambda weight: ht.prepack(ht.quantize(weight, "int4", granularity=128)),
+    "int4": lambda weight: ht.prepack(ht.quantize(weight, "int4", granularity=GROUP)),
 }
 COMPRESSIONS: dict[str, Callable[[torch.nn.Module], object]] = {
     "2:4": lambda model: ht.torch.sparsify(model, prune=True),
@@ -37,6 +49,11 @@ def normal(*shape: int) -> torch.Tensor:
     return torch.randn(shape, dtype=torch.bfloat16).div_(shape[-1] ** 0.25)
 
 
+def rotation(make: Callable[[], Any], nbytes: int, arguments: argparse.Namespace) -> list[Any]:
+    """On a GPU, enough weights that none stays in L2."""
+    return [make() for _ in range(1 if arguments.device == "cpu" else math.ceil(ROTATED_BYTES / nbytes))]
+
+
 def one_by_one(x: torch.Tensor, weights: list[Any], ends: list[int]) -> torch.Tensor:
     y = x.new_empty(len(x), weights[0].shape[0])
     for weight, begin, end in zip(weights, [0, *ends], ends, strict=False):
@@ -45,27 +62,41 @@ def one_by_one(x: torch.Tensor, weights: list[Any], ends: list[int]) -> torch.Te
     return y
 
 
+def humming_experts(dense: torch.Tensor) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+    """It takes the groups' starts and the last one's end."""
+    layer = humming_int4(ht.quantize(dense, "int4", granularity=GROUP))
+    return lambda x, bounds: layer(x, expert_layout=bounds, compute_config='{"gemm_type": "grouped_contiguous"}')
+
+
 def experts(arguments: argparse.Namespace) -> Iterator[Row]:
-    for count, chosen, rows, cols in EXPERTS[: arguments.shapes]:
+    for (count, chosen, rows, cols), form in itertools.product(EXPERTS[: arguments.shapes], arguments.formats):
         dense = normal(count, rows, cols)
-        for form, pack in PACKINGS.items():
-            weights = pack(dense)
-            values = weights if form == "bf16" or arguments.device == "cpu" else weights.to_dense()
-            for tokens in arguments.tokens:
-                routes = torch.rand(tokens, count).topk(chosen).indices.flatten()
-                offsets = routes.bincount(minlength=count).cumsum(0).int()
-                x = normal(tokens * chosen, cols)
-                ours = functools.partial(ht.grouped_linear, x, weights, offsets)
-                work = f"{count} {form} experts of {rows}x{cols}, {tokens} tokens"
-                if arguments.device == "cpu":
-                    yield (
-                        work,
-                        "linear on each",
-                        ours,
-                        functools.partial(one_by_one, x, list(weights), offsets.tolist()),
-                    )
-                else:
-                    yield work, "_grouped_mm", ours, functools.partial(torch._grouped_mm, x, values.mT, offsets)
+        nbytes = PACKINGS[form](dense).nbytes
+        stacks = rotation(lambda: PACKINGS[form](dense.clone()), nbytes, arguments)  # noqa: B023
+        values = rotation(dense.clone if form == "bf16" else stacks[0].to_dense, dense.nbytes, arguments)
+        has_humming = form == "int4" and arguments.device != "cpu" and importlib.util.find_spec("humming")
+        hummings = rotation(partial(humming_experts, dense), nbytes, arguments) if has_humming else []
+        for tokens in arguments.tokens:
+            # Few tokens read few experts, so it takes several routings to pass through L2.
+            routings = len(stacks) * (1 if arguments.device == "cpu" else math.ceil(8 / tokens))
+            routes = [torch.rand(tokens, count).topk(chosen).indices.flatten() for _ in range(routings)]
+            offsets = [route.bincount(minlength=count).cumsum(0).int() for route in routes]
+            x = normal(tokens * chosen, cols)
+            calls = {OURS: [partial(ht.grouped_linear, x, *pair) for pair in zip(itertools.cycle(stacks), offsets)]}
+            if arguments.device == "cpu":
+                calls["linear on each"] = [partial(one_by_one, x, list(stacks[0]), offsets[0].tolist())]
+            else:
+                calls["_grouped_mm"] = [
+                    partial(torch._grouped_mm, x, weights.mT, ends)
+                    for weights, ends in zip(itertools.cycle(values), offsets)
+                ]
+            if hummings:
+                calls["Humming"] = [
+                    partial(layer, x, torch.nn.functional.pad(ends, (1, 0)))
+                    for layer, ends in zip(itertools.cycle(hummings), offsets)
+                ]
+            active = statistics.mean(len(route.unique()) for route in routes)
+            yield Row(f"{count} {form} experts of {rows}x{cols}, {tokens} tokens", calls, active * nbytes / count)
 
 
 def mixtures(arguments: argparse.Namespace) -> Iterator[Row]:
@@ -90,34 +121,49 @@ def mixtures(arguments: argparse.Namespace) -> Iterator[Row]:
                 shares, choices = torch.rand(tokens, count, dtype=torch.bfloat16).topk(chosen)
                 inputs = normal(tokens, hidden), choices, shares
                 work = f"mixture of {count} {form} {inner}x{hidden}, {tokens} tokens"
-                yield work, "transformers", functools.partial(holder[0], *inputs), functools.partial(dense, *inputs)
+                yield Row(work, {OURS: [partial(holder[0], *inputs)], "transformers": [partial(dense, *inputs)]})
 
 
 def batches(arguments: argparse.Namespace) -> Iterator[Row]:
     for count, m, n, k in BATCHES[: arguments.shapes]:
-        a, b = normal(count, m, k), normal(count, k, n)
-        yield f"{count} of {m}x{n}x{k}", "bmm", functools.partial(ht.matmul, a, b), functools.partial(torch.bmm, a, b)
+        nbytes = 2 * count * (m + n) * k
+        pairs = rotation(lambda: (normal(count, m, k), normal(count, k, n)), nbytes, arguments)  # noqa: B023
+        products = {OURS: ht.matmul, "bmm": torch.bmm}
+        calls = {name: [partial(product, *pair) for pair in pairs] for name, product in products.items()}
+        yield Row(f"{count} of {m}x{n}x{k}", calls, nbytes)
 
 
 def in_two_products(x: torch.Tensor, gate: Any, up: Any) -> Any:
-    return ht.linear(x, gate, activation="silu").mul_(ht.linear(x, up))
+    if x.is_cpu:
+        return ht.linear(x, gate, activation="silu").mul_(ht.linear(x, up))
+    from halftile.torch._graphs._kernels import apply_gate
+
+    return apply_gate(ht.linear(x, gate), ht.linear(x, up), "silu")
 
 
 def gates(arguments: argparse.Namespace) -> Iterator[Row]:
-    for form, pack in PACKINGS.items():
-        gate, up = pack(normal(14336, 4096)), pack(normal(14336, 4096))
+    for form in arguments.formats:
+        make = lambda: [PACKINGS[form](normal(14336, 4096)) for _ in range(2)]  # noqa: B023, E731
+        nbytes = 2 * make()[0].nbytes
+        pairs = rotation(make, nbytes, arguments)
         for tokens in arguments.tokens:
-            x = normal(tokens, 4096)
-            ours, two = (functools.partial(call, x, gate, up) for call in (ht.gated_linear, in_two_products))
-            yield f"{form} gate of 14336x4096, {tokens} tokens", "two products", ours, two
+            x, layers = normal(tokens, 4096), {OURS: ht.gated_linear, "two products": in_two_products}
+            calls = {name: [partial(layer, x, *pair) for pair in pairs] for name, layer in layers.items()}
+            yield Row(f"{form} gate of 14336x4096, {tokens} tokens", calls, nbytes)
 
 
-def replayable(call: Call, on_gpu: bool) -> Call:
+def replayable(calls: list[Call], on_gpu: bool) -> Call:
+    """Makes each of the calls once, and returns at once on a GPU."""
+
+    def run() -> None:
+        for call in calls:
+            call()
+
     if not on_gpu:
-        return call
+        return run
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        call()
+        run()
     return graph.replay
 
 
@@ -130,30 +176,46 @@ def seconds_of(call: Call, times: int, on_gpu: bool) -> float:
     return (time.perf_counter() - start) / times
 
 
+def compare(row: Row, arguments: argparse.Namespace) -> str:
+    on_gpu = arguments.device != "cpu"
+    results = {name: calls[0]().float() for name, calls in row.calls.items()}
+    for name, want in results.items():
+        if not (results[OURS] - want).norm() < 0.02 * want.norm():
+            raise SystemExit(f"{row.work}: the result differs from that of {name}")
+    replays = {name: replayable(calls, on_gpu) for name, calls in row.calls.items()}
+    for replay in replays.values():
+        seconds_of(replay, 1, on_gpu)  # The first replay uploads the graph.
+    counts = {name: math.ceil(arguments.seconds / seconds_of(replay, 1, on_gpu)) for name, replay in replays.items()}
+    times: dict[str, list[float]] = {name: [] for name in replays}
+    for index in range(arguments.rounds):
+        for name in list(replays)[:: -1 if index % 2 else 1]:
+            times[name].append(seconds_of(replays[name], counts[name], on_gpu) / len(row.calls[name]))
+    ours = times.pop(OURS)
+    parts = [f"{row.work:46} {1e6 * statistics.median(ours):8.1f} µs ({1e6 * min(ours):.1f} to {1e6 * max(ours):.1f})"]
+    for name, theirs in times.items():
+        parts.append(f"{statistics.median(b / a for a, b in zip(ours, theirs, strict=True)):.2f} times {name}")
+    return ", ".join(parts)
+
+
 def main() -> None:
     works = {"experts": experts, "mixtures": mixtures, "batches": batches, "gates": gates}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--works", nargs="+", choices=works, default=list(works))
+    parser.add_argument("--formats", nargs="+", choices=PACKINGS, default=list(PACKINGS), help="of experts and gates")
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 256, 4096])
     parser.add_argument("--shapes", type=int, default=3, help="how many shapes of experts and of batches")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.05, help="of each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.25, help="of each round")
     arguments = parser.parse_args()
-    on_gpu = arguments.device != "cpu"
-    if on_gpu:  # It slows every eager call, which only graph replays hide.
+    rate = None
+    if arguments.device != "cpu":  # It slows every eager call, which only graph replays hide.
         torch.set_default_device(arguments.device)
+        rate = read_rate()
     for name in arguments.works:
-        for work, baseline, *calls in works[name](arguments):
-            got, want = (call().float() for call in calls)
-            if not (got - want).norm() < 0.02 * want.norm():
-                raise SystemExit(f"{work}: the result differs from that of {baseline}")
-            calls = [replayable(call, on_gpu) for call in calls]
-            times = max(1, round(arguments.seconds / seconds_of(calls[0], 1, on_gpu)))
-            rounds = [[seconds_of(call, times, on_gpu) for call in calls] for _ in range(arguments.rounds)]
-            ours = statistics.median(first for first, _ in rounds)
-            ratio = statistics.median(second / first for first, second in rounds)
-            print(f"{work:50} {ours * 1e6:10.1f} µs {ratio:6.2f} times as fast as {baseline}", flush=True)
+        for row in works[name](arguments):
+            read = f"; bare read {1e6 * row.read_bytes / rate:.1f} µs" if rate and row.read_bytes else ""
+            print(compare(row, arguments) + read, flush=True)
 
 
 if __name__ == "__main__":

@@ -37,17 +37,18 @@ def our_int4(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
 
 def humming_layer(weight: ht.Quantized, words: Tensor, **configs: Any) -> Any:
     kind = importlib.import_module("humming.layer").HummingLayer
-    layer = kind(shape_n=weight.shape[0], shape_k=weight.shape[1], torch_dtype=torch.bfloat16, **configs).cuda()
+    *stack, rows, cols = weight.codes.shape
+    experts = stack[0] if stack else None
+    layer = kind(shape_n=rows, shape_k=cols, num_experts=experts, torch_dtype=torch.bfloat16, **configs).cuda()
     layer.load_from_tensors({"weight": words.view(torch.int32), "weight_scale": weight.scales})
     layer.transform()
     return layer
 
 
-def humming_int4(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
+def humming_int4(weight: ht.Quantized, options: argparse.Namespace | None = None) -> Any:
     nibbles = (weight.codes + 8).to(torch.uint8)
     config = {"dtype": "int4", "group_size": GROUP}
-    layer = humming_layer(weight, nibbles[:, ::2] | nibbles[:, 1::2] << 4, weight_config=config)
-    return lambda x: layer(x)
+    return humming_layer(weight, nibbles[..., ::2] | nibbles[..., 1::2] << 4, weight_config=config)
 
 
 def humming_fp8(weight: ht.Quantized, options: argparse.Namespace) -> Layer:
