@@ -68,11 +68,11 @@ def test_it_quantises_the_input_as_the_layers_would(device, launches, code):
     assert launches == ["silu"]
 
 
-def test_only_the_cpu_fuses_by_default(device, monkeypatch):
+def test_only_the_cpu_and_hopper_fuse_by_default(device, monkeypatch):
     seen, layer = [], _core.layer
     monkeypatch.setattr(_core, "layer", lambda *arguments: seen.append(1) or layer(*arguments))
     models.logits(make(device))
-    assert len(seen) == (2 if device == "cpu" else 0)
+    assert len(seen) == (2 if device == "cpu" or torch.cuda.get_device_capability() == (9, 0) else 0)
 
 
 def doubling(_, inputs, y):

@@ -24,9 +24,15 @@ _ACTIVATIONS = {
 }
 
 
-def fusing_pays(x: Tensor) -> bool:
-    """Whether the gated kernel beats two products. A GPU's is portable, and slower."""
-    return x.is_cpu
+def fusing_pays(x: Tensor, rows: int) -> bool:
+    """Whether the gated kernel beats two products.
+
+    A GPU's portable one does not. Hopper's own writes only 16-bit results, in rows of whole 16 bytes.
+    """
+    if not x.is_cuda:
+        return x.is_cpu
+    is_hopper = torch.version.hip is None and torch.cuda.get_device_capability(x.device) == (9, 0)
+    return is_hopper and x.element_size() <= 2 and rows % 8 == 0
 
 
 def name_activation(module: Any) -> str | None:
@@ -58,7 +64,7 @@ class _FusedGate(nn.Module):
         children: Any = self._modules
         gate, up, activation, down = self._roles
         if len(args) == 1 and not kwargs:
-            hidden = _gated(args[0], children[gate], children[up], children.get(activation))
+            hidden = run_gated(args[0], children[gate], children[up], children.get(activation))
             if hidden is not None:
                 return children[down](hidden)
         return super().forward(*args, **kwargs)
@@ -67,18 +73,27 @@ class _FusedGate(nn.Module):
         return _new_fused, (self._plain,), self.__getstate__()
 
 
-def _gated(x: Any, gate: Any, up: Any, activation: Any) -> Tensor | None:
+def fusable_weights(x: Tensor, gate: Any, up: Any) -> tuple[CompressedWeight, CompressedWeight] | None:
+    """Those of two layers, if one kernel should multiply `x` by both."""
+    if type(gate) is not type(up) or type(gate).forward is not CompressedLinear.forward:
+        return None
+    first, second = _plain_weight(gate), _plain_weight(up)
+    if first is None or second is None or gate._inputs != up._inputs or first._format != second._format:
+        return None
+    return (first, second) if fusing_pays(x, first._format.rows) else None
+
+
+def run_gated(x: Any, gate: Any, up: Any, activation: Any) -> Tensor | None:
     """None if the layers must be called one by one."""
-    if type(gate) is not type(up) or type(gate).forward is not CompressedLinear.forward or not fusing_pays(x):
+    weights, name = fusable_weights(x, gate, up), name_activation(activation)
+    if weights is None or name is None:
         return None
     if needs_grad(x, None, None) or torch.is_autocast_enabled(x.device.type) or is_transformed():
         return None
-    name, first, second = name_activation(activation), _plain_weight(gate), _plain_weight(up)
-    if name is None or first is None or second is None or gate._inputs != up._inputs:
-        return None
+    first, second = weights
     form = first._format
     spec = _layer_ops.find_spec(form, first._data, x, gate._inputs)
-    if spec is None or form != second._format or x.dim() == 0 or x.shape[-1] != form.cols:
+    if spec is None or x.dim() == 0 or x.shape[-1] != form.cols:
         return None
     launch = _layer_ops.launch_gated if is_unobserved(x, None, None) else _layer_ops.gated
     hidden: Tensor = launch(x, first._data, spec, form.rows, form.cols, second._data, name, gate._inputs)

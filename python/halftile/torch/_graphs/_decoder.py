@@ -11,7 +11,7 @@ from ._attention import attend
 from ._cache import CacheTable, hold
 from ._experts import run_experts
 from ._kernels import Norm, Rows, add_and_normalize, apply_gate, encode, rotate
-from ._projections import project, shared_codes
+from ._projections import project, project_gated, shared_codes
 
 Rotation = tuple[Tensor, Tensor]
 #: Of a block's index, its attention module, the projections q, k and v, and the cosines and sines.
@@ -115,8 +115,11 @@ def _for_sdpa(k: Tensor, v: Tensor, heads: int) -> tuple[Tensor, Tensor]:
 
 
 def _feed_forward(mlp: Any, x: Rows) -> Tensor:
+    codes = shared_codes(mlp.down_proj)
+    if (fused := project_gated(x, mlp.gate_proj, mlp.up_proj, mlp.act_fn)) is not None:
+        return project(encode(fused, codes), mlp.down_proj)[0]
     gate, up = project(x, mlp.gate_proj, mlp.up_proj)
-    hidden = apply_gate(gate, up, _families.activation_of(mlp), shared_codes(mlp.down_proj))
+    hidden = apply_gate(gate, up, _families.activation_of(mlp), codes)
     return project(hidden, mlp.down_proj)[0]
 
 

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._layers import gated_linear
 from ..._products import linear
 from ..._quantized import ROW, CodeType, Quantized
+from .._gate import fusable_weights, name_activation, run_gated
 from .._quantized_format import Prepacked
 from .._quantized_linear import QuantizedLinear
 from .._quantized_ops import parse_inputs
@@ -42,3 +44,15 @@ def project(x: Tensor | Quantized, *layers: Any) -> list[Tensor]:
     if isinstance(x, Tensor):
         return [layer(x) for layer in layers]
     return [linear(x, layer.weight, layer.bias, activation=layer.activation) for layer in layers]
+
+
+def project_gated(x: Tensor | Quantized, gate: Any, up: Any, activation: Any) -> Tensor | None:
+    """`activation(gate(x)) * up(x)` in one kernel, or None if two products are needed or faster."""
+    if isinstance(x, Tensor):
+        return run_gated(x, gate, up, activation)
+    weights = fusable_weights(x.codes, gate, up)
+    name: Any = name_activation(activation)
+    if weights is None or weights[0].dtype.itemsize != 2:
+        return None
+    hidden: Tensor = gated_linear(x, *weights, name)
+    return hidden
