@@ -96,6 +96,9 @@ class ByteMma {
     if constexpr (!kPromotes) wgmma_wait<kPending>();
   }
 
+  template <int kN, int kBlockAccumulators, class Cursor>
+  HALFTILE_DEVICE void promote_last(const Cursor& /*cursor*/) const {}
+
  private:
   template <int kBlocks>
   struct Metadata {
