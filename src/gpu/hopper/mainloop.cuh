@@ -185,7 +185,8 @@ class Mainloop {
         policy_.look_ahead(cursor, own_stage());
       }
     };
-    constexpr bool kStaggers = kInFlight || Policy::kLooksAhead;
+    // Promoting consumers need each other to keep the tensor cores busy.
+    constexpr bool kStaggers = kInFlight || (Policy::kLooksAhead && !kPromotes);
     Mbarrier previous{};
     look_ahead(true);
     HALFTILE_NO_UNROLL
@@ -200,6 +201,7 @@ class Mainloop {
       look_ahead(step + 1 < work.steps);
       policy_.template wait<kInFlight>(cursor);
       release(kInFlight ? previous : empty, step - kInFlight);
+      if constexpr (kPromotes) policy_.template promote_last<kN, kBlockAccumulators>(cursor);
       previous = empty;
     }
     if constexpr (kInFlight) {
