@@ -89,7 +89,8 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
       .has_aligned_result = aligned_result(problem).has_value(),
       .splits_result_lines = problem.d.col_stride == 1 && config.cols % tiled::kBoxCols != 0,
       .has_smooth_activation = activation != Activation::none && activation != Activation::relu,
-      .promotes = is_tiled ? must_promote(problem) : formats.b.element == DType::fp8,
+      .promotes = must_promote(problem) ||
+                  (!is_tiled && formats.b.element == DType::fp8 && config.cols <= streaming::kNarrowCols),
       .has_other_scales = expands_a(formats) && !(has_usual_scales(problem) && has_groups_of_multiples(problem, 128))};
 }
 

@@ -74,7 +74,7 @@ inline constexpr auto kStreamingVariants = [] {
   std::array<Variant, 64> rows{};
   std::size_t count = 0;
   for (const Formats formats : kGpuFormats) rows.at(count++) = {formats, 128, 8, 128, true};
-  // With so few tokens, promotion costs too little for a variant without it.
+  // Fast fp8 sums have no variants here: the wide tiles choose their main loop at run time.
   for_each_quantized([&](Formats formats, DType result) {
     const auto add = [&](int step, int min_cols, int max_cols) {
       rows.at(count++) = {formats, 128, step, max_cols, true, result, formats.b.element == DType::fp8, min_cols};
