@@ -11,7 +11,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ Call = Callable[[], Any]
 class Row(NamedTuple):
     work: str
     #: Ours and each baseline's, one for each copy of the weights. The first ones give the same result.
-    calls: dict[str, list[Call]]
+    calls: Mapping[str, Sequence[Call]]
     read_bytes: float = 0
 
 
@@ -35,7 +35,7 @@ EXPERTS = [(128, 8, 1536, 2048), (128, 8, 2048, 768), (8, 2, 14336, 4096)]
 MIXTURES = [(128, 8, 2048, 768), (8, 2, 4096, 14336)]
 BATCHES = [(32, 1024, 1024, 128), (256, 128, 128, 128), (8, 2048, 2048, 2048)]
 PACKINGS: dict[str, Callable[[torch.Tensor], Any]] = {
-    "bf16": lambda weight: weight,
+    "bf16": torch.clone,
     "2:4": lambda weight: ht.compress(ht.prune(weight)),
     "int4": lambda weight: ht.prepack(ht.quantize(weight, "int4", granularity=GROUP)),
 }
@@ -72,7 +72,7 @@ def experts(arguments: argparse.Namespace) -> Iterator[Row]:
     for (count, chosen, rows, cols), form in itertools.product(EXPERTS[: arguments.shapes], arguments.formats):
         dense = normal(count, rows, cols)
         nbytes = PACKINGS[form](dense).nbytes
-        stacks = rotation(lambda: PACKINGS[form](dense.clone()), nbytes, arguments)  # noqa: B023
+        stacks = rotation(partial(PACKINGS[form], dense), nbytes, arguments)
         values = rotation(dense.clone if form == "bf16" else stacks[0].to_dense, dense.nbytes, arguments)
         has_humming = form == "int4" and arguments.device != "cpu" and importlib.util.find_spec("humming")
         hummings = rotation(partial(humming_experts, dense), nbytes, arguments) if has_humming else []
@@ -127,8 +127,9 @@ def mixtures(arguments: argparse.Namespace) -> Iterator[Row]:
 def batches(arguments: argparse.Namespace) -> Iterator[Row]:
     for count, m, n, k in BATCHES[: arguments.shapes]:
         nbytes = 2 * count * (m + n) * k
-        pairs = rotation(lambda: (normal(count, m, k), normal(count, k, n)), nbytes, arguments)  # noqa: B023
-        products = {OURS: ht.matmul, "bmm": torch.bmm}
+        lefts = rotation(partial(normal, count, m, k), nbytes, arguments)
+        pairs = [(left, normal(count, k, n)) for left in lefts]
+        products: dict[str, Callable[..., Any]] = {OURS: ht.matmul, "bmm": torch.bmm}
         calls = {name: [partial(product, *pair) for pair in pairs] for name, product in products.items()}
         yield Row(f"{count} of {m}x{n}x{k}", calls, nbytes)
 
@@ -143,16 +144,16 @@ def in_two_products(x: torch.Tensor, gate: Any, up: Any) -> Any:
 
 def gates(arguments: argparse.Namespace) -> Iterator[Row]:
     for form in arguments.formats:
-        make = lambda: [PACKINGS[form](normal(14336, 4096)) for _ in range(2)]  # noqa: B023, E731
-        nbytes = 2 * make()[0].nbytes
-        pairs = rotation(make, nbytes, arguments)
+        make_gate, make_up = (partial(PACKINGS[form], normal(14336, 4096)) for _ in range(2))
+        nbytes = 2 * make_gate().nbytes
+        pairs = [(gate, make_up()) for gate in rotation(make_gate, nbytes, arguments)]
         for tokens in arguments.tokens:
             x, layers = normal(tokens, 4096), {OURS: ht.gated_linear, "two products": in_two_products}
             calls = {name: [partial(layer, x, *pair) for pair in pairs] for name, layer in layers.items()}
             yield Row(f"{form} gate of 14336x4096, {tokens} tokens", calls, nbytes)
 
 
-def replayable(calls: list[Call], on_gpu: bool) -> Call:
+def replayable(calls: Sequence[Call], on_gpu: bool) -> Call:
     """Makes each of the calls once, and returns at once on a GPU."""
 
     def run() -> None:

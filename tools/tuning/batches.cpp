@@ -19,7 +19,6 @@
 namespace halftile::tuning {
 namespace {
 
-using detail::Problem;
 using measure::Matrix;
 
 constexpr DType kType = DType::bf16;
