@@ -249,19 +249,14 @@ void run_sums(const ArraySetup& setup) {
 }
 
 void run_transposed(const ArraySetup& setup) {
-  const auto run = [&](DType dtype, std::int64_t rows, std::int64_t cols) {
-    run_permuted_sum(setup, concat(rows, "x", cols, " transposed"), dtype, {rows, cols}, {1, rows});
-  };
-  for (const Shape& shape : {Shape{4096, 4096}, Shape{4099, 4097}, Shape{5000, 3000}, Shape{160001, 100},
-                             Shape{100, 160001}, Shape{5000001, 3}, Shape{3, 5000001}}) {
-    run(DType::f32, shape[0], shape[1]);
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f64}) {
+    for (const Shape& shape : {Shape{4096, 4096}, Shape{4099, 4097}, Shape{5000, 3000}, Shape{160001, 100},
+                               Shape{100, 160001}, Shape{5000001, 3}, Shape{3, 5000001}}) {
+      run_permuted_sum(setup, concat(shape[0], "x", shape[1], " transposed"), dtype, shape, {1, shape[0]});
+    }
+    run_permuted_sum(setup, "200x250x300 transposed", dtype, {200, 250, 300}, {1, 200, 200 * 250});
+    run_permuted_sum(setup, "64x80x3136 channels last", dtype, {64, 80, 3136}, {80 * 3136, 1, 80});
   }
-  for (const DType dtype : {DType::bf16, DType::f64}) {
-    run(dtype, 4096, 4096);
-    run(dtype, 4099, 4097);
-  }
-  run_permuted_sum(setup, "64x80x3136 channels last", DType::f32, {64, 80, 3136}, {80 * 3136, 1, 80});
-  run_permuted_sum(setup, "200x250x300 transposed", DType::f32, {200, 250, 300}, {1, 200, 200 * 250});
 }
 
 void run_axes(const ArraySetup& setup) {

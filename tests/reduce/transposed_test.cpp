@@ -9,7 +9,7 @@ namespace {
 TEST_P(Reduce, TransposedMatrices) {
   for (const DType dtype : kFloats) {
     for (const std::int64_t cols :
-         {2, 3, 7, 8, 12, 31, 38, 64, 100, 255, 256, 257, 384, 511, 513, 1000, 4097, 9000, 17001}) {
+         {2, 3, 7, 8, 12, 31, 38, 64, 100, 128, 131, 255, 256, 257, 384, 511, 513, 1000, 4097, 9000, 17001}) {
       const std::int64_t rows = std::max<std::int64_t>((on_emulator() ? 18000 : 70000) / cols + hash(3, cols) % 9, 2);
       check_view(dtype, {rows, cols}, {1, rows});
     }
@@ -52,13 +52,52 @@ TEST_P(Reduce, TransposedMatricesOfFewRows) {
   }
 }
 
-// No result shows which kernel ran, but only this one passes every element through shared memory.
-TEST_P(Reduce, AGpuTransposesInSharedMemoryWithoutBankConflicts) {
+TEST_P(Reduce, StacksOfSmallTransposedMatrices) {
+  for (const DType dtype : kFloats) {
+    for (const Sizes& matrix :
+         {Sizes{2, 2}, Sizes{3, 3}, Sizes{2, 127}, Sizes{16, 16}, Sizes{129, 2}, Sizes{3, 101}, Sizes{2, 301}}) {
+      const std::int64_t size = count_of(matrix);
+      check_view(dtype, {20000 / size + 1, matrix[0], matrix[1]}, {size + 1, 1, matrix[0]});
+    }
+  }
+}
+
+// An emulator has so few processors that these fill its largest tiles.
+TEST_P(Reduce, TransposedArraysInLargeTiles) {
+  check_view(DType::bf16, {61, 15001}, {1, 61});
+  check_view(DType::f32, {3501, 250}, {1, 3501});
+  check_view(DType::f64, {3, 150001}, {1, 3});
+  check_view(DType::bf16, {13, 43, 1279}, {43 * 1279 + 2, 1, 43});
+  check_view(DType::f16, {2, 130001, 2}, {2 * 130001, 1, 130001});
+}
+
+// Their leaves are longer on a GPU, to fit the limit on scratch memory.
+TEST_P(Reduce, HugeTransposedArraysHaveTheBitsOfTheCpu) {
+  if (on_emulator() || device() == Device{}) GTEST_SKIP() << "only for a real GPU";
+  for (const std::int64_t cols : {3, 201, 1003}) {
+    const std::int64_t rows = 1'000'000 / cols;
+    const Elements stored = random_elements(DType::bf16, rows * cols);
+    const auto sum_on = [&](Device device) {
+      const InputArray memory(device, DType::bf16, {rows * cols}, stored);
+      const ConstArrayView x{memory.view().data, DType::bf16, {123, rows, cols}, {0, 1, rows}, device};
+      const OutputArray out(device, DType::f32, {});
+      EXPECT_LE(workspace_bytes(Reduction::sum, x, out.view()), 123 * rows * cols * 2 / 100 + 1'000'000);
+      sum(x, out.view());
+      return out.download();
+    };
+    EXPECT_EQ(sum_on(device()), sum_on({}));
+  }
+}
+
+// No result shows which kernel ran, but only this one passes a sum of every 8 elements through shared
+// memory.
+TEST_P(Reduce, AGpuTransposesInSharedMemoryWithFewBankConflicts) {
   if (!on_emulator()) GTEST_SKIP() << "only an emulator counts them";
   for (const Sizes& shape : {Sizes{64, 1024}, Sizes{64, 1023}, Sizes{20000, 3}, Sizes{1000, 64}}) {
     const emulator::Counts counts = emulator::observe([&] { check_view(DType::f32, shape, {1, shape[0]}); });
-    EXPECT_GE(counts.shared_cycles, 2 * count_of(shape) / 32);
-    EXPECT_EQ(counts.bank_conflicts, 0);
+    EXPECT_GE(counts.shared_cycles, 2 * count_of(shape) / 8 / 32);
+    // Three columns do not share the waves out evenly, and a wave that has two of them conflicts.
+    EXPECT_LE(counts.bank_conflicts, shape[1] == 3 ? counts.shared_cycles / 8 : 0);
   }
 }
 

@@ -22,8 +22,9 @@ class FewRowsKernel {
     for (; done + kPassCols + kLeaf <= band.cols; done += kPassCols, from += kRows * kPassCols) {
       split(from, done == 0 ? 0 : kLeaf, rows, std::make_integer_sequence<int, kRows>{});
       for (int row = 0; row < kRows; ++row) {
-        for (int i = 0; i < kPassCols; i += kCacheLineBytes / sizeof(T))
-          prefetch_ahead(from + row * kPassCols + i, 8192);
+        for (int i = 0; i < kPassCols / 2; i += kCacheLineBytes / sizeof(T)) {
+          prefetch_ahead(from + (kRows + row) * kPassCols / 2 + i, kAheadBytes);
+        }
         const std::int64_t start = band.start + row * band.row_length + done;
         const std::int64_t first = ceil_div(start, kLeaf);
         sum_leaves(rows[row] + (first * kLeaf - start), sums + (first - band.first_leaf));
@@ -40,12 +41,15 @@ class FewRowsKernel {
   static constexpr int kWidth = sizeof(Vector) / sizeof(T);
   static constexpr int kLeaf = 1 << Band::kMaxLeafBits;
   static constexpr int kPassCols = 2048 / sizeof(T);
+  /// The shuffles prefetch one half of a later pass and the sums the other, so that memory is busy during both.
+  static constexpr int kAheadBytes = 12288;
   /// A row's first leaf starts up to a leaf into the pass, so its last one ends that far beyond.
   using Rows = T[kRows][kPassCols + kLeaf];
 
   template <int... kRow>
   static void split(const T* from, int first_col, Rows& rows, std::integer_sequence<int, kRow...> /*rows*/) {
     for (int col = first_col; col < kPassCols + kLeaf; col += kWidth) {
+      prefetch_ahead(from, kAheadBytes + (col - kLeaf) * kRows / 2 * static_cast<int>(sizeof(T)));
       const Vector vectors[] = {load<Vector>(from + col * kRows + kRow * kWidth)...};
       (store(rows[kRow] + col, row_of<kRow>(vectors, std::make_integer_sequence<int, kWidth>{})), ...);
     }

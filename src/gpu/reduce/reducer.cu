@@ -256,25 +256,26 @@ bool with_whole_sum(const ReduceProblem& problem, const Body& body) {
 
 /// Calls `body` with the `TransposedLeaves` that takes the problem, if there is one. Its `leaves` are not yet set.
 template <class Body>
-bool with_transposed_leaves(const ReduceProblem& problem, const Body& body) {
+bool with_transposed_leaves(const ReduceProblem& problem, int processors, const Body& body) {
   const auto attempt = [&]<class T>(T /*element*/) {
-    const auto in = [&]<class Rows>(const Rows& rows) {
-      if (rows.blocks() > INT32_MAX) return false;
-      body(TransposedLeaves<Rows>{rows, static_cast<const T*>(problem.input)});
+    const auto in = [&]<class Tiles>(const Tiles& tiles) {
+      if (tiles.blocks > INT32_MAX) return false;
+      body(TransposedLeaves<T, Tiles>{tiles});
       return true;
     };
-    if (problem.along.count <= LeafTile<T>::kTile) return false;  // Not worth a second launch.
-    if (LongRows<T>::takes(problem)) return in(LongRows<T>(problem));
-    return ShortRows<T>::takes(problem) && in(ShortRows<T>(problem));
+    if (problem.along.count * sizeof(T) <= 32768) return false;  // Not worth a second launch.
+    const bool long_rows = LongRows::takes(problem);
+    if (ShortRows::takes(problem) && (!long_rows || LongRows::is_wasteful(problem)))
+      return in(ShortRows(problem, processors));
+    return long_rows && in(LongRows(problem, processors));
   };
   if (!problem.is_transposed_sum() || problem.shares > 0) return false;
   return problem.dtype == DType::f64 ? attempt(double{}) : with_standard_float(problem.dtype, attempt);
 }
 
 /// What is left of a transposed sum once its leaves are at the start of scratch memory.
-template <class Rows>
-ReduceProblem sum_of_leaves(ReduceProblem problem, const TransposedLeaves<Rows>& /*kernel*/, const std::byte* scratch) {
-  const std::int64_t leaves = ceil_div(problem.along.count, Rows::kLeaf);
+ReduceProblem sum_of_leaves(ReduceProblem problem, const LeafTiles& tiles, const std::byte* scratch) {
+  const std::int64_t leaves = ceil_div(problem.along.count, tiles.leaf());
   if (problem.dtype != DType::f64) problem.dtype = DType::f32;
   problem.input = scratch;
   problem.along = {.count = leaves, .at = {{leaves, {1}}}};
@@ -292,10 +293,10 @@ class Reducer final : public detail::Reducer {
   [[nodiscard]] std::size_t scratch_bytes(const ReduceProblem& problem, const Context& context) const override {
     std::size_t bytes = 0;
     const auto count_both = [&](const auto& leaves) {
-      const ReduceProblem rest = sum_of_leaves(problem, leaves, nullptr);
+      const ReduceProblem rest = sum_of_leaves(problem, leaves.tiles, nullptr);
       bytes = aligned_input_bytes(rest) + scratch_bytes(rest, context);
     };
-    if (with_transposed_leaves(problem, count_both)) return bytes;
+    if (with_transposed_leaves(problem, chip_.processors, count_both)) return bytes;
     if (with_whole_sum(problem, [&](auto sum) { bytes = sum.scratch_bytes(problem); })) return bytes;
     return ReducePlan(problem, chip_.processors, kernel::kWaveLanes).scratch_bytes;
   }
@@ -305,15 +306,16 @@ class Reducer final : public detail::Reducer {
       const detail::Scratch scratch(runtime_, scratch_bytes(problem, context), context);
       const auto launch_both = [&]<class Kernel>(Kernel leaves) {
         leaves.leaves = reinterpret_cast<typename Kernel::Real*>(scratch.data());
-        const auto blocks = static_cast<int>(leaves.rows.blocks());
+        const auto blocks = static_cast<int>(leaves.tiles.blocks);
         launch_in_parts(blocks, chip_.max_grid_blocks(Kernel::kThreads), [&](int first, int count) {
           leaves.first_block = first;
-          kernel::launch_early(leaves, {count, Kernel::kSharedBytes}, context.stream);
+          kernel::launch_early(leaves, {count, leaves.shared_bytes()}, context.stream);
         });
-        const ReduceProblem rest = sum_of_leaves(problem, leaves, scratch.data());
+        const ReduceProblem rest = sum_of_leaves(problem, leaves.tiles, scratch.data());
         launch_lines(rest, scratch.data() + aligned_input_bytes(rest), context);
       };
-      if (!with_transposed_leaves(problem, launch_both)) launch_lines(problem, scratch.data(), context);
+      if (with_transposed_leaves(problem, chip_.processors, launch_both)) return;
+      launch_lines(problem, scratch.data(), context);
     });
   }
 
