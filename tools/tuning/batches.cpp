@@ -125,14 +125,19 @@ class BatchTimer {
     }
   }
 
-  void time_batch(const std::array<std::int64_t, 4>& sides) {
-    const auto [count, m, n, k] = sides;
+  void time_batch(std::int64_t count, std::int64_t m, std::int64_t n, std::int64_t k) {
     const std::string name = detail::concat("batch ", count, "x", m, "x", n, "x", k);
     if (!std::regex_search(name, pattern_)) return;
-    const ConstArrayView a{floats_.data(), kType, {count, m, k}, {}, device_};
-    const ConstArrayView b{floats_.data() + kPoolBytes / 2, kType, {count, k, n}, {}, device_};
     const ArrayView d{results_.data(), kType, {count, m, n}, device_};
-    time(name, [&] { return detail::make_problem(a, b, d, {}, {}); });
+    const std::int64_t bytes = size_of(kType) * count * k * (m + n);
+    std::int64_t used = 0;
+    const auto next_factors = [&] { return floats_.data() + used++ % (kPoolBytes / bytes) * bytes; };
+    time(name, [&] {
+      const std::byte* a = next_factors();
+      const std::byte* b = a + size_of(kType) * count * m * k;
+      return detail::make_problem(ConstArrayView{a, kType, {count, m, k}, {}, device_},
+                                  {b, kType, {count, k, n}, {}, device_}, d, {}, {});
+    });
   }
 
  private:
@@ -204,7 +209,7 @@ class BatchTimer {
 
 void time_batches(Device device, const std::string& pattern, int candidates, double seconds, std::ostream& out) {
   BatchTimer timer(device, pattern, candidates, seconds, out);
-  for (const auto& sides : kBatches) timer.time_batch(sides);
+  for (const auto& [count, m, n, k] : kBatches) timer.time_batch(count, m, n, k);
   for (const WeightKind& kind : kKinds) {
     for (const LayerShape& shape : kLayers) timer.time_layers(kind, shape);
   }

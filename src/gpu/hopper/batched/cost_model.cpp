@@ -14,6 +14,7 @@ namespace {
 constexpr double kLaunch = 2.8;
 constexpr double kClusterLaunch = 0.2;
 constexpr double kNextTile = 0.6;
+constexpr double kWaveStall = 0.2;         ///< Of DRAM, while the tiled kernel's blocks all change tiles.
 constexpr double kWrittenColumn = 0.0015;  ///< Of a block of rows in each consumer.
 constexpr double kGatedColumn = 0.007;
 constexpr double kFetchedByte = 3e-6;  ///< Its energy lowers the clock.
@@ -82,8 +83,9 @@ double cost(const Chip& chip, const Problem& problem, const BatchedVariant& vari
   const double whole_waves = std::ceil(tiles / places) - 1;
   const double last_tiles = tiles - whole_waves * places;
   const double last_sharing = config.blocks_per_processor == 1 ? 1 : last_tiles > places / 2 ? 2 : 1.5;
+  const double stall = variant.is_streaming() ? 0 : kWaveStall;
   return kLaunch + (config.multicast.down > 1 ? kClusterLaunch : 0) +
-         whole_waves * slowest({config.blocks_per_processor * busy / tiles, places * dram}) +
+         whole_waves * slowest({config.blocks_per_processor * busy / tiles, places * dram + stall}) +
          slowest({last_sharing * busy / tiles, last_tiles * dram}) + last_tiles * written * per_byte / 2;
 }
 

@@ -73,8 +73,6 @@ class BatchedKernel {
   /// Of one thread of each warpgroup: what the launch gives them, in multiples of 8.
   static constexpr int kAllRegisters = 65536 / (kThreads * kResidentBlocks) / 8 * 8 * (1 + kConsumers);
   static constexpr int kProducerRegisters = kVariant.rows == 256 ? 24 : kResidentBlocks > 1 ? 32 : 40;
-  /// Into L2, while the kernel before ends.
-  static constexpr int kPrefetchedSteps = kIsStreaming ? 16 / kBatched.k_blocks : 0;
 
   BatchedKernel(const Problem& problem, const Config& config, const SharedMemory& memory, const Order& order,
                 const AlignedResult& result)
@@ -82,6 +80,7 @@ class BatchedKernel {
         pairing_(problem, config),
         steps_(static_cast<int>(ceil_div(problem.k(), Loop::kStepDepth))),
         steps_mod_stages_(steps_ % config.stages),
+        prefetched_steps_(order.prefetched_depth / Loop::kStepDepth),
         buffers_(memory.buffers(config.stages), config, pipeline_.bytes()),
         scheduler_(problem, config, order, column_grain(result, kBatched)),
         mainloop_(problem, config, order.evict_first),
@@ -130,7 +129,7 @@ class BatchedKernel {
         const MemberWork work(tile, of_lane, steps_, pairing_.is_gated);
         if (guesses) {
           with_blocks(
-              [&](auto blocks) { mainloop_.template prefetch<decltype(blocks)::value>(work, kPrefetchedSteps); });
+              [&](auto blocks) { mainloop_.template prefetch<decltype(blocks)::value>(work, prefetched_steps_); });
           return false;
         }
         if (!queue.is_first()) prefetch_scales(work);
@@ -169,7 +168,7 @@ class BatchedKernel {
     for (TileQueue queue; queue.wait(); queue.advance()) {
       const MemberWork work(
           queue.tile(), [&](int array) { return queue.offset(array); }, steps_, pairing_.is_gated);
-      const int prefetched = queue.is_first() && !scheduler_.is_grouped() ? kPrefetchedSteps : 0;
+      const int prefetched = kIsStreaming && queue.is_first() && !scheduler_.is_grouped() ? prefetched_steps_ : 0;
       with_blocks([&](auto blocks) {
         mainloop_.template produce<decltype(blocks)::value, !kIsStreaming>(
             pipeline, work, [] { kernel::wait_for_earlier_kernels(); }, prefetched);
@@ -259,6 +258,7 @@ class BatchedKernel {
   Pairing pairing_;
   int steps_;
   int steps_mod_stages_;
+  int prefetched_steps_;
   Buffers buffers_;
   MemberScheduler scheduler_;
   Loop mainloop_;

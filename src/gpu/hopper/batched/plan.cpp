@@ -60,7 +60,14 @@ Order order_of(const Chip& chip, const Problem& problem, const Config& config) {
   // Equal members need no more clusters than fill their waves: idle SMs leave power for the clock.
   const std::int64_t clusters = batch.is_grouped() ? std::min<std::int64_t>(most_tiles, active)
                                                    : ceil_div(most_tiles, ceil_div(most_tiles, active));
-  return {down, band, most_tiles, static_cast<int>(clusters), evicts_a ? EvictFirst::a : EvictFirst::neither};
+  // More would hold up the first stages. With groups there is more time, as the offsets must be waited for.
+  const int prefetched_depth = batch.is_grouped() ? 512 : 256;
+  return {down,
+          band,
+          most_tiles,
+          static_cast<int>(clusters),
+          evicts_a ? EvictFirst::a : EvictFirst::neither,
+          prefetched_depth};
 }
 
 }  // namespace halftile::gpu::hopper::batched

@@ -60,6 +60,8 @@ struct Order {
   std::int64_t most_tiles;  ///< Of all members, whatever the groups. The tiles of a cluster count as one.
   int clusters;
   EvictFirst evict_first;
+  /// How much along K of its first tile's codes a block brings into L2 while the kernel before ends.
+  int prefetched_depth;
 };
 
 Order order_of(const Chip& chip, const Problem& problem, const Config& config);
