@@ -30,10 +30,13 @@ bool can_run(const Problem& problem, const AlignedResult& result) {
   const Batch& batch = problem.batch;
   if ((batch.is_grouped() || batch.is_gated) && !result.column_major) return false;
   if (batch.is_gated && !can_pair(problem.epilogue)) return false;
+  // The map of such a result starts a box before it, which must still be an address.
+  constexpr std::int64_t kMaxLineBytes = 1 << 24;
+  const std::int64_t line_bytes = result.d.row_stride * size_of(result.d.dtype);
+  if (result.column_major && line_bytes > kMaxLineBytes) return false;
   const bool has_a = problem.a.is_packed() || (lies_on_planes(batch, Batch::kA) && lies_on_planes(batch, Batch::kUp));
   return has_a && batch.axes.count <= kMaxCount && lies_on_planes(batch, Batch::kB) &&
-         lies_on_planes(batch, Batch::kAddend) &&
-         lies_on_planes(batch, Batch::kD, result.d.rows * result.d.row_stride * size_of(result.d.dtype));
+         lies_on_planes(batch, Batch::kAddend) && lies_on_planes(batch, Batch::kD, result.d.rows * line_bytes);
 }
 
 bool has_rows(const Problem& problem, const BatchedVariant& variant, int rows) {
