@@ -41,8 +41,8 @@ def commands(page):
 
 
 def run_commands(page, folder):
-    """On a tiny model in this folder."""
-    models.make("llama").save_pretrained(folder)
+    """On a tiny model in this folder. Like the real ones it is bfloat16, as a GPU would run float32 dense."""
+    models.make("llama").bfloat16().save_pretrained(folder)
     models.tokenizer().save_pretrained(folder)
     Path("text.txt").write_text(" ".join(f"w{token}" for token in range(3, 43)))
     for arguments in commands(page):
