@@ -9,6 +9,8 @@ add_library(halftile SHARED)
 add_library(halftile::halftile ALIAS halftile)
 target_link_libraries(halftile PUBLIC halftile::kernel)
 halftile_limit_exports(halftile ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# The names of the kernels' templates would be a fifth of the file. RelWithDebInfo keeps them, for a profiler.
+target_link_options(halftile PRIVATE $<$<CONFIG:Release>:LINKER:--strip-all>)
 # A minor release may add members to the public structs. There is no VERSION, so that the file itself has the soname:
 # a wheel cannot hold symbolic links.
 set_target_properties(halftile PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
