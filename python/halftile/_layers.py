@@ -32,8 +32,8 @@ def grouped_linear(
         x: (rows, in), sorted by expert.
         weights: (experts, out, in): a dense array, or a `MatrixStack` from `compress` or `prepack`.
         offsets: int32 on the device of `x`: for each expert, its last row plus one. The host never reads them on a
-            GPU, so a graph can be replayed with others. One that falls leaves its group empty, and one past the end
-            counts as the end. The rows after the last group are zero.
+            GPU, so a graph can be replayed with others. One that falls counts as the largest before it, and one past
+            the end as the end. The rows after the last group are zero.
         bias: (experts, out), or (out,) for all.
     """
     if offsets is None:
@@ -57,7 +57,7 @@ def gated_linear(
     """`activation(x @ gate.T) * (x @ up.T)` in one kernel, computed in float32 and rounded once.
 
     `gate` and `up` have one shape and format, and if dense the same strides. With `offsets`, both are stacks of experts
-    as in `grouped_linear`. The other arguments are those of `linear`.
+    as in `grouped_linear`. The other arguments mean what they do in `linear`. There is no bias, addend or alpha.
     """
     epilogue = None, None, activation, 1.0, 1.0
     return _run(x, {"gate": gate, "up": up}, offsets, epilogue, out, out_dtype, fast_accumulation, device)
@@ -96,6 +96,8 @@ def _lend_weights(
     framework: Framework, weight: Any, name: str, is_grouped: bool, device: str | None
 ) -> tuple[object, str | None]:
     """Also gives the device of the call."""
+    if isinstance(weight, list | tuple):
+        raise TypeError(f"{name} is a {type(weight).__name__}: stack the arrays, or give them to compress or prepack")
     lent = lend_packed(weight, device) if isinstance(weight, PackedMatrix) else (framework.lend(weight, name), device)
     if len(weight.shape) != 2 + is_grouped:
         wanted = "(experts, out, in)" if is_grouped else "(out, in), or come with offsets"

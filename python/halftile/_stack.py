@@ -22,7 +22,7 @@ class MatrixStack(PackedMatrix):
     """
 
     __module__ = "halftile"  # Pickles record this name.
-    _HINT = "it can only be the weights of grouped_linear, gated_linear or matmul; stack[i] is one of its matrices"
+    _HINT = "it can only be weights for grouped_linear or gated_linear, or a in matmul; stack[i] is one of its matrices"
 
     _first: Any
     _count: int

@@ -47,7 +47,9 @@ void check_alike(const StackView& gate, const StackView& up) {
 
 Argument check_offsets(const ConstArrayView& view, std::int64_t count, Device device) {
   const detail::ArrayArgument offsets("offsets", view, device);
-  detail::check_dtype(offsets.memory, DType::i32);
+  if (view.dtype != DType::i32)
+    fail(Error::Kind::type, "offsets must be i32, but is ", name(view.dtype),
+         ": give cumsum the type int32, or convert them");
   offsets.check_shape({count});
   if (count > 1 && offsets.strides[0] != 1) fail(Error::Kind::value, "offsets must be contiguous");
   if (count > INT32_MAX) fail(Error::Kind::value, "there can be at most ", INT32_MAX, " groups");
@@ -59,7 +61,8 @@ Argument check_offsets(const ConstArrayView& view, std::int64_t count, Device de
 Problem detail::make_problem(const Activations& x, const Layer& layer, MatrixView y, Epilogue epilogue,
                              const Context& context) {
   const StackView& weights = layer.weights;
-  const Device device = detail::outline_of(weights.first).device;
+  const auto* codes = std::get_if<QuantizedView>(&x);
+  const Device device = (codes != nullptr ? codes->codes : std::get<ConstMatrixView>(x)).device;
   std::vector inputs{detail::check_stack(layer.up ? "gate" : "weights", weights, device)};
   decltype(Batch::axes)::Axis experts{weights.count, {}};
   experts.strides[Batch::kA] = weights.stride_bytes;
@@ -84,14 +87,14 @@ Problem detail::make_problem(const Activations& x, const Layer& layer, MatrixVie
     bias->rows = 1;
   }
   if (y.dtype == DType::i32)
-    fail(Error::Kind::type, "y is i32, which only a single product can have: make it a float type");
+    fail(Error::Kind::type, "the result y is i32, which only a single product can have: make it a float type");
 
   // A device that has no such layers says that first, whatever else it lacks.
   detail::check_supported({.a = {}, .b = {}, .d = {.device = device}, .batch = {.is_gated = true}});
 
   Problem problem = detail::make_problem_of(Operation::linear, weights.first, x, y, epilogue, context);
   for (const Argument& input : inputs) {
-    detail::check_disjoint({"y", y}, input);
+    detail::check_disjoint({"the result y", y}, input);
     detail::check_disjoint({"the workspace", detail::as_view(context.workspace, device)}, input);
   }
   problem.batch.axes = detail::make_axes<Batch::kArrays, Batch::kMostAxes>({experts});

@@ -161,7 +161,7 @@ Problem assemble(Operation operation, const CheckedFactor& a, const CheckedFacto
   const bool is_linear = operation == Operation::linear;
   const auto canonical = [&](const auto& view) { return is_linear ? view.transposed() : view; };
   const Device device = a.view.device;
-  const Argument result{is_linear ? "y" : "d", out};
+  const Argument result{is_linear ? "the result y" : "the result d", out};
   if (b.view.is_packed())
     fail(Error::Kind::type, b.memory.name, " must be dense: only ", a.memory.name, " can be sparse");
   if (static_cast<int>(epilogue.activation) > static_cast<int>(Activation::silu)) {

@@ -365,6 +365,9 @@ TEST(LayerCall, WrongArgumentsAreNamed) {
   EXPECT_TRUE(says({two, {}, ConstArrayView{y.view().data, DType::i32, {2}}}, value, "y overlaps offsets"));
   EXPECT_TRUE(says({{two.first, 0}, {}, offsets_as(DType::i32, 0)}, value, "at least one weight"));
   EXPECT_TRUE(says({{sparse.view().first, 2, 8}, {}, offsets.view()}, value, "multiple of 16"));
+  StackView misplaced = two;
+  std::get<ConstMatrixView>(misplaced.first).device = find_device("emulator:sm80");
+  EXPECT_TRUE(says({misplaced, {}, offsets.view()}, value, "weights is on emulator:sm80"));
   EXPECT_TRUE(says({two, sparse.view(), offsets.view()}, type, "one format"));
   EXPECT_TRUE(says({two, StackView{two.first}, offsets.view()}, value, "up has 1"));
   EXPECT_TRUE(says({{two.first}, Members({}, DType::f16, 1, 5, 8, 1).stack()}, value, "up is 5x8"));

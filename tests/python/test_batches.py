@@ -155,6 +155,14 @@ def test_a_stack_moves_and_pickles(place, emulator):
     assert_equal(result, grouped(x, weights, ENDS))
 
 
+def test_a_list_of_experts_and_int64_offsets_get_their_remedies():
+    x, weights = np.ones((4, 8), np.float16), np.ones((2, 8, 8), np.float16)
+    with pytest.raises(TypeError, match="stack the arrays"):
+        ht.grouped_linear(x, list(weights), np.array([1, 4], np.int32))
+    with pytest.raises(TypeError, match="give cumsum the type int32"):
+        ht.grouped_linear(x, weights, np.cumsum([1, 3]))
+
+
 def test_wrong_arguments_are_named():
     x, weights = np.ones((11, 37), np.float16), sparse_stack().astype(np.float16)
     stack, offsets = ht.compress(weights), np.array(ENDS, np.int32)
