@@ -129,7 +129,7 @@ TEST_P(WrongProduct, AnUnknownKernelForAnEmptyResult) {
 TEST_P(WrongProduct, AResultThatOverlapsItself) {
   for (const std::int64_t stride : {0, 4, -4}) {
     EXPECT_TRUE(refuses([&] { matmul(a, b, with(d, &MatrixView::row_stride, stride)); }, Kind::value,
-                        {"of d overlap each other"}));
+                        {"of the result d overlap each other"}));
   }
 }
 
