@@ -20,8 +20,8 @@ from decoders import (
     prompt,
     randomized,
 )
-from halftile.torch import Activations, enable_cuda_graphs, quantize, sparsify
-from halftile.torch._graphs import _kernels, _projections
+from halftile.torch import Activations, _gate, enable_cuda_graphs, quantize, sparsify
+from halftile.torch._graphs import _decoder, _kernels, _projections
 
 
 @pytest.mark.parametrize("padded", [False, True])
@@ -87,6 +87,18 @@ def test_quantized_activations(activations, graph_device):
     if activations.scale:
         model.model.layers[0].self_attn.k_proj.input_scale *= 3
     check(enable_cuda_graphs(model.to(graph_device)), prompt(graph_device, 1), 3)
+
+
+@pytest.mark.parametrize("codes", [None, "int8"])
+@torch.no_grad()
+def test_a_compressed_mlp_fuses_its_gate(codes, graph_device, monkeypatch):
+    monkeypatch.setattr(_gate, "fusing_pays", lambda *_: True)
+    monkeypatch.setattr(_decoder, "apply_gate", None)
+    model = make("llama", graph_device, torch.float16)
+    quantize(model, "int8", activations=codes)
+    mlp, x = model.model.layers[0].mlp, torch.randn(3, 64).to(graph_device, torch.float16)
+    want = mlp.down_proj(mlp.act_fn(mlp.gate_proj(x)) * mlp.up_proj(x))
+    assert_close(_decoder._feed_forward(mlp, _kernels.encode(x, codes)), want, torch.float16)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # The interpreter's NumPy meets the NaNs.
