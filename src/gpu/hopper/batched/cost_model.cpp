@@ -35,7 +35,8 @@ std::array<Share, 5> expected_members(const Problem& problem) {
   if (!problem.batch.is_grouped()) return {{{members, mean}}};
   constexpr double kFavoured = 0.02;
   const double quarter = members * (1 - kFavoured) / 4;
-  const auto quantile = [&](double deviations) { return std::max(1.0, mean + deviations * std::sqrt(mean - 1)); };
+  const double deviation = std::sqrt(std::max(0.0, mean - 1));
+  const auto quantile = [&](double deviations) { return std::max(1.0, mean + deviations * deviation); };
   return {{{quarter, quantile(-1.27)},
            {quarter, quantile(-0.32)},
            {quarter, quantile(0.32)},

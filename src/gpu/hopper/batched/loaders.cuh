@@ -49,10 +49,7 @@ class DenseLoaderA {
   };
 
   DenseLoaderA(const Problem& problem, const Config& /*config*/)
-      : last_band_(static_cast<unsigned>((problem.m() - 1) / kBlockRows)),
-        up_distance_(problem.batch.is_gated ? reinterpret_cast<std::intptr_t>(problem.batch.up) -
-                                                  reinterpret_cast<std::intptr_t>(problem.a.data)
-                                            : 0) {}
+      : last_band_(static_cast<unsigned>((problem.m() - 1) / kBlockRows)), up_distance_(up_distance(problem)) {}
 
   [[nodiscard]] Maps make_maps(const Problem& problem) const {
     const auto map_of = [&](const void* data, Batch::Array array) {

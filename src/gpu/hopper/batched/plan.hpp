@@ -19,6 +19,9 @@ inline constexpr int kPlaneBytes = 16;
 /// From an array's first member to its last, in bytes.
 std::int64_t last_offset(const Batch& batch, Batch::Array array);
 
+/// From A to a gate's `up`, in bytes. Zero without a gate.
+std::int64_t up_distance(const Problem& problem);
+
 /// How a tile's blocks of A make its rows of d.
 struct Pairing {
   Pairing(const Problem& problem, const Config& config)

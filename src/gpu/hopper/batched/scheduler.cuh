@@ -104,11 +104,8 @@ class MemberScheduler {
         clusters_down_(order.clusters_down),
         band_tiles_(order.band * order.clusters_down),
         member_tiles_(ceil_div(cols_, config.cols)),
-        batch_(problem.batch) {
-    if (batch_.is_gated) {
-      up_distance_ = reinterpret_cast<std::intptr_t>(batch_.up) - reinterpret_cast<std::intptr_t>(problem.a.data);
-    }
-  }
+        up_distance_(up_distance(problem)),
+        batch_(problem.batch) {}
 
   [[nodiscard]] HALFTILE_HOST_DEVICE int blocks() const { return clusters_ << cluster_bits_; }
   [[nodiscard]] HALFTILE_DEVICE bool has_clusters() const { return cluster_bits_ > 0; }
@@ -182,7 +179,7 @@ class MemberScheduler {
   Divisor clusters_down_;
   Divisor band_tiles_;
   Divisor member_tiles_;  ///< Across, if there are no groups.
-  std::int64_t up_distance_ = 0;
+  std::int64_t up_distance_;
   Batch batch_;
 };
 
