@@ -81,6 +81,29 @@ class ShortRowsKernel {
     (std::make_integer_sequence<int, kLanes>{});
   }
 
+  /// `halve` without shuffles: a word holds an even and an odd row, and a shift or a mask makes either a float.
+  template <class Prefetch>
+  HALFTILE_INLINE static void halve(const BFloat16* from, const std::int64_t* offsets, int cols, int rows, Real* to,
+                                    int to_stride, const Prefetch& prefetch) {
+    using Words = typename Arch::Words;
+    for (int out = 0; out < cols; ++out) {
+      // The columns of two rows, end to end.
+      const auto part = [&](int index) __attribute__((always_inline)) {
+        const int shift = index < cols ? 16 : 0;
+        return [ =, at = from + offsets[index < cols ? index : index - cols] ](std::int64_t row)
+            __attribute__((always_inline)) {
+          return bit_cast<Floats>(load<Words>(at + 2 * row) << shift & 0xffff0000);
+        };
+      };
+      const auto left = part(2 * out);
+      const auto right = part(2 * out + 1);
+      for (std::int64_t row = 0; row < rows / 2; row += kLanes) {
+        prefetch(out, row);
+        store(to + out * to_stride + row, left(row) + right(row));
+      }
+    }
+  }
+
   /// Calls `prefetch(col, row)` as it writes each vector of the result.
   template <class T, class Prefetch>
   HALFTILE_INLINE static void halve(const T* from, const std::int64_t* offsets, int cols, int rows, Real* to,
