@@ -15,29 +15,28 @@
 #include "measure/quantized.hpp"
 #include "measure/random.hpp"
 #include "measure/table.hpp"
+#include "tuning/timer.hpp"
 
 namespace halftile::tuning {
 namespace {
 
-using measure::Matrix;
-
 constexpr DType kType = DType::bf16;
 constexpr std::int64_t kPoolBytes = std::int64_t{1} << 31;
 
-struct WeightKind {
+struct WeightForm {
   const char* name;
   DType dtype;
   bool sparse = false;
   bool quantizes_tokens = false;
 };
 
-constexpr std::array kKinds{WeightKind{"bf16", kType},
-                            WeightKind{"2:4", kType, true},
-                            WeightKind{"int4", DType::int4},
-                            WeightKind{"int4-2:4", DType::int4, true},
-                            WeightKind{"fp8", DType::fp8},
-                            WeightKind{"fp8xfp8", DType::fp8, false, true},
-                            WeightKind{"int8xint8", DType::int8, false, true}};
+constexpr std::array kKinds{WeightForm{"bf16", kType},
+                            WeightForm{"2:4", kType, true},
+                            WeightForm{"int4", DType::int4},
+                            WeightForm{"int4-2:4", DType::int4, true},
+                            WeightForm{"fp8", DType::fp8},
+                            WeightForm{"fp8xfp8", DType::fp8, false, true},
+                            WeightForm{"int8xint8", DType::int8, false, true}};
 
 /// One expert stands for a layer without groups.
 struct LayerShape {
@@ -60,14 +59,6 @@ constexpr std::array<std::array<std::int64_t, 4>, 6> kBatches{{{32, 1024, 1024, 
                                                                {32, 1024, 128, 1024},
                                                                {96, 512, 512, 64},
                                                                {12, 760, 1160, 3000}}};
-
-Buffer random_pool(Device device) {
-  const Matrix pattern = measure::random_normal(kType, 1021, 1024, 1);
-  Buffer pool(kPoolBytes, device);
-  pool.copy_from(pattern.bytes());
-  measure::repeat_prefix(pool, pattern.bytes().size());
-  return pool;
-}
 
 /// Each token goes to `chosen` different experts.
 std::vector<std::int32_t> random_ends(const LayerShape& shape, int tokens) {
@@ -92,11 +83,11 @@ class BatchTimer {
         candidates_(candidates),
         seconds_(seconds),
         out_(out),
-        floats_(random_pool(device)),
+        floats_(dense_pool(device, kType, kPoolBytes, 1)),
         packed_(kPoolBytes, device),
         results_(kPoolBytes / 4, device) {}
 
-  void time_layers(const WeightKind& kind, const LayerShape& shape) {
+  void time_layers(const WeightForm& kind, const LayerShape& shape) {
     std::optional<StackView> pool;
     for (const int tokens : {1, 16, 64, 256, 1024, 4096}) {
       const std::string name = detail::concat(shape.is_gated ? "gate " : "experts ", kind.name, " ", shape.experts, "x",
@@ -146,7 +137,7 @@ class BatchTimer {
   }
 
   /// As many weights as a pool holds, so that successive calls read theirs from memory.
-  StackView fill_pool(const WeightKind& kind, const LayerShape& shape) {
+  StackView fill_pool(const WeightForm& kind, const LayerShape& shape) {
     MatrixView values = matrix(floats_, shape.rows, shape.cols);
     if (kind.sparse) {
       prune(values, matrix(results_, shape.rows, shape.cols));
@@ -169,7 +160,7 @@ class BatchTimer {
 
   template <class NextProblem>
   void time(const std::string& name, NextProblem next_problem) {
-    const auto& multiplier = dynamic_cast<const gpu::Multiplier&>(*backend_.multiplier);
+    const gpu::Multiplier& multiplier = multiplier_of(device_);
     auto candidates = multiplier.candidates(next_problem(), {});
     std::ranges::stable_sort(candidates, {}, &gpu::Multiplier::Candidate::microseconds);
     candidates.resize(std::min<std::size_t>(candidates.size(), candidates_));
@@ -210,7 +201,7 @@ class BatchTimer {
 void time_batches(Device device, const std::string& pattern, int candidates, double seconds, std::ostream& out) {
   BatchTimer timer(device, pattern, candidates, seconds, out);
   for (const auto& [count, m, n, k] : kBatches) timer.time_batch(count, m, n, k);
-  for (const WeightKind& kind : kKinds) {
+  for (const WeightForm& kind : kKinds) {
     for (const LayerShape& shape : kLayers) timer.time_layers(kind, shape);
   }
 }

@@ -28,20 +28,6 @@ constexpr double kMaxBurstCalls = 96;
 /// Several times any L2.
 constexpr double kSustainedWeightBytes = 400e6;
 
-const gpu::Multiplier& multiplier_of(Device device) {
-  const auto* multiplier = dynamic_cast<const gpu::Multiplier*>(detail::backend(device).multiplier.get());
-  if (multiplier == nullptr) detail::fail(Error::Kind::value, "only a GPU has a cost model to tune");
-  return *multiplier;
-}
-
-Buffer dense_pool(Device device, std::size_t bytes, float deviation) {
-  const measure::Matrix pattern = measure::random_normal(kType, kPatternSide, kPatternSide, 1, deviation);
-  Buffer pool(bytes, device);
-  pool.copy_from(pattern.bytes());
-  measure::repeat_prefix(pool, pattern.bytes().size());
-  return pool;
-}
-
 Buffer packed_pool(Device device, std::size_t bytes) {
   Buffer pool(bytes, device);
   compress_into(measure::random_sparse(kType, kPatternSide, kPatternSide, 2, kWeightDeviation).to(device).view(),
@@ -97,13 +83,27 @@ std::vector<double> sustained_seconds(const std::vector<detail::Replay>& graphs,
 
 }  // namespace
 
+const gpu::Multiplier& multiplier_of(Device device) {
+  const auto* multiplier = dynamic_cast<const gpu::Multiplier*>(detail::backend(device).multiplier.get());
+  if (multiplier == nullptr) detail::fail(Error::Kind::value, "only a GPU has a cost model to tune");
+  return *multiplier;
+}
+
+Buffer dense_pool(Device device, DType dtype, std::size_t bytes, float deviation) {
+  const measure::Matrix pattern = measure::random_normal(dtype, kPatternSide, kPatternSide, 1, deviation);
+  Buffer pool(bytes, device);
+  pool.copy_from(pattern.bytes());
+  measure::repeat_prefix(pool, pattern.bytes().size());
+  return pool;
+}
+
 Timer::Timer(Device device, std::size_t operand_bytes)
     : device_(device),
       runtime_(*detail::backend(device).runtime),
       multiplier_(multiplier_of(device)),
-      dense_weights_(dense_pool(device, 2 * operand_bytes, kWeightDeviation)),
+      dense_weights_(dense_pool(device, kType, 2 * operand_bytes, kWeightDeviation)),
       packed_weights_(packed_pool(device, 2 * operand_bytes)),
-      inputs_(dense_pool(device, 2 * operand_bytes, 1)),
+      inputs_(dense_pool(device, kType, 2 * operand_bytes, 1)),
       result_(operand_bytes, device),
       quantized_weights_(2 * operand_bytes, device) {
   runtime_.as_current(nullptr, [&] { chip_ = multiplier_.chip(); });

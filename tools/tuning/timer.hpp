@@ -12,6 +12,11 @@
 
 namespace halftile::tuning {
 
+const gpu::Multiplier& multiplier_of(Device device);
+
+/// Normal values, from which operands of any shape can be cut.
+Buffer dense_pool(Device device, DType dtype, std::size_t bytes, float deviation);
+
 /// Times candidates on a GPU, as graph replays of back-to-back calls whose weights come from memory. It does not check
 /// their results; the tests run every configuration.
 class Timer {
