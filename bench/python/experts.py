@@ -10,14 +10,13 @@ import importlib.util
 import itertools
 import math
 import statistics
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import halftile as ht
 import torch
-from quantized import GROUP, OURS, ROTATED_BYTES, humming_int4, read_rate
+from quantized import GROUP, OURS, ROTATED_BYTES, humming_int4, read_rate, time_in_turns
 
 Call = Callable[[], Any]
 
@@ -168,15 +167,6 @@ def replayable(calls: Sequence[Call], on_gpu: bool) -> Call:
     return graph.replay
 
 
-def seconds_of(call: Call, times: int, on_gpu: bool) -> float:
-    start = time.perf_counter()
-    for _ in range(times):
-        call()
-    if on_gpu:
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / times
-
-
 def compare(row: Row, arguments: argparse.Namespace) -> str:
     on_gpu = arguments.device != "cpu"
     results = {name: calls[0]().float() for name, calls in row.calls.items()}
@@ -185,12 +175,9 @@ def compare(row: Row, arguments: argparse.Namespace) -> str:
             raise SystemExit(f"{row.work}: the result differs from that of {name}")
     replays = {name: replayable(calls, on_gpu) for name, calls in row.calls.items()}
     for replay in replays.values():
-        seconds_of(replay, 1, on_gpu)  # The first replay uploads the graph.
-    counts = {name: math.ceil(arguments.seconds / seconds_of(replay, 1, on_gpu)) for name, replay in replays.items()}
-    times: dict[str, list[float]] = {name: [] for name in replays}
-    for index in range(arguments.rounds):
-        for name in list(replays)[:: -1 if index % 2 else 1]:
-            times[name].append(seconds_of(replays[name], counts[name], on_gpu) / len(row.calls[name]))
+        replay()  # The first replay uploads the graph.
+    rounds = time_in_turns(replays, arguments.rounds, arguments.seconds)
+    times = {name: [each / len(row.calls[name]) for each in rounds[name]] for name in rounds}
     ours = times.pop(OURS)
     parts = [f"{row.work:46} {1e6 * statistics.median(ours):8.1f} µs ({1e6 * min(ours):.1f} to {1e6 * max(ours):.1f})"]
     for name, theirs in times.items():

@@ -22,6 +22,7 @@ from torch import Tensor
 
 #: A product with one copy of a weight. It takes a tensor for int4, and a Quantized for fp8.
 Layer = Callable[[Any], Tensor]
+Replay = Callable[[], object]
 Maker = Callable[[ht.Quantized, argparse.Namespace], Layer]
 
 OURS, GROUP = "halftile", 128
@@ -113,17 +114,22 @@ def capture(layers: list[Layer], x: Any, want: Tensor) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def seconds(graph: torch.cuda.CUDAGraph, replays: int) -> float:
+def synchronize() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def seconds(replay: Replay, replays: int) -> float:
     """Of one replay."""
-    torch.cuda.synchronize()
+    synchronize()
     start = time.perf_counter()
     for _ in range(replays):
-        graph.replay()
-    torch.cuda.synchronize()
+        replay()
+    synchronize()
     return (time.perf_counter() - start) / replays
 
 
-def time_in_turns(graphs: dict[str, torch.cuda.CUDAGraph], rounds: int, length: float) -> dict[str, list[float]]:
+def time_in_turns(graphs: dict[str, Replay], rounds: int, length: float) -> dict[str, list[float]]:
     """Large products are limited by power, so the rounds are long and the order alternates."""
     replays = {name: math.ceil(length / seconds(graph, 3)) for name, graph in graphs.items()}
     times: dict[str, list[float]] = {name: [] for name in graphs}
@@ -139,7 +145,7 @@ def read_rate() -> float:
     data.sum()
     with torch.cuda.graph(graph):
         data.sum()
-    return data.nbytes / seconds(graph, 200)
+    return data.nbytes / seconds(graph.replay, 200)
 
 
 def attempt(name: str, action: Callable[..., Any], *arguments: Any) -> Any:
@@ -163,7 +169,7 @@ def compare(form: str, shape: str, names: list[str], rate: float, options: argpa
     for tokens in options.tokens:
         x, want = make_input(weight, tokens)
         ready = [name for name in names if layers[name] and tokens <= MOST_TOKENS.get(name, tokens)]
-        graphs = {name: graph for name in ready if (graph := attempt(name, capture, layers[name], x, want))}
+        graphs = {name: graph.replay for name in ready if (graph := attempt(name, capture, layers[name], x, want))}
         rounds = time_in_turns(graphs, options.rounds, options.seconds)
         times = {name: [1e6 * each / count for each in rounds[name]] for name in rounds}
         medians = {name: statistics.median(times[name]) for name in times}
