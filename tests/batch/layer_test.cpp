@@ -266,6 +266,17 @@ TEST_P(Layers, AlignedGatesInEveryFormat) {
   }
 }
 
+// Few tiles and a long K, so that blocks split it. The last tile has 8 of its 64 rows.
+TEST_P(Layers, AlignedGatesOfFewTokensInEveryFormat) {
+  if (!on_gpu()) GTEST_SKIP() << "only a GPU has other kernels for these";
+  std::uint64_t seed = 1000;
+  for (const Formats each : formats()) {
+    for (const std::int64_t tokens : {3, 29, 64, 150})
+      EXPECT_EQ(faults_of(each, {264, tokens, 1296}, {}, true, ++seed, Lines::aligned), "");
+    EXPECT_EQ(faults_of(each, {8, 17, 48}, {}, true, ++seed, Lines::aligned), "");
+  }
+}
+
 // A warp walks 32 groups at a time. The second time, some offsets fall, and one passes the end.
 TEST_P(Layers, ManyGroups) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";

@@ -10,6 +10,7 @@
 #include "gpu/hopper/batched/plan.hpp"
 #include "gpu/hopper/candidates.hpp"
 #include "gpu/hopper/cost_model.hpp"
+#include "gpu/hopper/gate.hpp"
 #include "gpu/hopper/shared_memory.hpp"
 
 namespace halftile::gpu::hopper {
@@ -101,6 +102,36 @@ TEST(HopperCandidates, LeaveTiledResultsRoom) {
       ASSERT_LT(buffers.reused_stages, config.stages);
     });
   });
+}
+
+TEST(HopperCandidates, OfAGateGiveEachBlockRowsOfBothWeights) {
+  for (const Chip& chip : {kWhole, kPartition}) {
+    for_each_problem([&](Problem problem) {
+      if (problem.m() > 5000 || problem.n() > 1000 || problem.formats().b.layout != Layout::k_major) return;
+      problem.batch.is_gated = true;
+      int count = 0;
+      visit_all(kStreamingVariants, gate_candidates, chip, problem, [&](const Config& config) {
+        ++count;
+        ASSERT_EQ(config.rows, 2 * kBlockRows);
+        ASSERT_EQ(streaming::Reduction(config.rows, config.cols, config.splits).fragment_rows % 2, 0);
+        ASSERT_TRUE(std::isfinite(gate_cost(chip, problem, config)));
+      });
+      EXPECT_EQ(count > 0, problem.m() % 8 == 0);
+    });
+  }
+}
+
+TEST(HopperCandidates, OfAGateTakeNoGroupsAndNoAddend) {
+  static const std::int32_t kEnds = 0;
+  Problem gate = layer(64, 16, 64, false);
+  EXPECT_FALSE(is_single_gate(gate));
+  gate.batch.is_gated = true;
+  EXPECT_TRUE(is_single_gate(gate));
+  Problem grouped = gate;
+  grouped.batch.group_ends = &kEnds;
+  EXPECT_FALSE(is_single_gate(grouped));
+  gate.epilogue.addend = gate.d;
+  EXPECT_FALSE(is_single_gate(gate));
 }
 
 /// Calls `check(problem, variant, config)` for the candidates of each problem as a batch, as groups and as a gate.

@@ -6,6 +6,7 @@
 #include "gpu/backend/make_backend.hpp"
 #include "gpu/cuda/architectures.hpp"
 #include "gpu/hopper/batched/variants.hpp"
+#include "gpu/hopper/gate.hpp"
 #include "gpu/runtime/device_runtime.hpp"
 
 namespace halftile::detail {
@@ -42,6 +43,7 @@ Platform::Slot open_device(int index) {
     using namespace gpu::hopper;
     gpu::for_each_index<0, kTiledParts>([&]<int kPart>() { add_tiled_kernels<kPart>(kernels); });
     gpu::for_each_index<0, kStreamingParts>([&]<int kPart>() { add_streaming_kernels<kPart>(kernels); });
+    gpu::for_each_index<0, kStreamingParts>([&]<int kPart>() { add_gate_kernels<kPart>(kernels); });
     gpu::for_each_index<0, kBatchedParts>([&]<int kPart>() { add_batched_kernels<kPart>(kernels); });
   }
 #endif

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <functional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -52,6 +53,8 @@ struct KernelEntry {
   bool reads_whole_chunks = false;
   /// Whether it takes the problems with a batch, groups or a gate, and not those of one product.
   bool is_batched = false;
+  /// Ends the names of its configurations, if those of another entry would read the same.
+  std::string_view name_suffix{};
 };
 
 using KernelTable = std::vector<KernelEntry>;

@@ -34,7 +34,9 @@ class Multiplier final : public detail::Multiplier {
     double microseconds = 0;  ///< As predicted.
 
     [[nodiscard]] Problem orient(const Problem& problem) const { return transposed ? problem.transposed() : problem; }
-    [[nodiscard]] std::string name() const { return config_name(kernel->row.name, config, transposed); }
+    [[nodiscard]] std::string name() const {
+      return config_name(kernel->row.name, config, transposed).append(kernel->name_suffix);
+    }
   };
 
   /// All that compete for a problem, for tests and for fitting the cost models.

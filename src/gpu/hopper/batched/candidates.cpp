@@ -20,11 +20,6 @@ bool lies_on_planes(const Batch& batch, Batch::Array array, std::int64_t beyond 
   return (last_offset(batch, array) + beyond) / kPlaneBytes < INT32_MAX;
 }
 
-/// `PairEpilogue` has no addend, and a bias only by rows.
-bool can_pair(const detail::EpilogueTerms& terms) {
-  return terms.addend.data == nullptr && (terms.bias.data == nullptr || terms.bias.col_stride == 0);
-}
-
 /// Whether TMA can reach all members, and the epilogue has the terms.
 bool can_run(const Problem& problem, const AlignedResult& result) {
   const Batch& batch = problem.batch;

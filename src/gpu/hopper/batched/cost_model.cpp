@@ -19,8 +19,13 @@ constexpr double kWrittenColumn = 0.0015;  ///< Of a block of rows in each consu
 constexpr double kGatedColumn = 0.007;
 constexpr double kFetchedByte = 3e-6;  ///< Its energy lowers the clock.
 constexpr double kDramEfficiency = 0.92;
-constexpr double kTallFactor = 1.03;  ///< Tiles of 256 rows read DRAM less evenly.
-constexpr double kLoneFactor = 1.15;  ///< With no second block to fill the gaps that expanding leaves.
+constexpr double kTallFactor = 1.03;      ///< Tiles of 256 rows read DRAM less evenly.
+constexpr double kExpandingFactor = 0.85;  ///< Of a step of the variants for few tokens.
+constexpr double kLoneFactor = 1.15;      ///< With no second block to fill the gaps that expanding leaves.
+/// Narrow tiles side by side read A again. L2 gets one request for those of neighbouring SMs, but not of two clusters.
+constexpr double kClusterRereadFactor = 1.08;
+constexpr int kNarrowCols = 128;
+constexpr double kIdleFactor = 0.2;  ///< For the share of SMs without a tile: the others cannot keep DRAM as busy.
 
 /// Some members, and the columns that each has.
 struct Share {
@@ -51,7 +56,8 @@ double tile_time(const Chip& chip, const Problem& problem, const BatchedVariant&
   config.cols = std::max(round_up(static_cast<int>(std::ceil(cols)), variant.col_step), variant.min_cols);
   const double fetched =
       depth * (config.rows * a.bytes_per_element() + cols * b.bytes_per_element() / config.multicast.down);
-  const double factor = variant.is_streaming() && config.blocks_per_processor == 1 ? kLoneFactor : 1;
+  const double factor =
+      !variant.is_streaming() ? 1 : kExpandingFactor * (config.blocks_per_processor == 1 ? kLoneFactor : 1);
   const double step = factor * step_cost(!variant.is_streaming(), chip, problem, config) + kFetchedByte * fetched;
   const double column = problem.batch.is_gated ? kGatedColumn : kWrittenColumn * tiled::consumer_blocks(variant.rows);
   return static_cast<double>(ceil_div(problem.k(), depth)) * step + kNextTile + column * config.cols;
@@ -85,9 +91,13 @@ double cost(const Chip& chip, const Problem& problem, const BatchedVariant& vari
   const double last_tiles = tiles - whole_waves * places;
   const double last_sharing = config.blocks_per_processor == 1 ? 1 : last_tiles > places / 2 ? 2 : 1.5;
   const double stall = variant.is_streaming() ? 0 : kWaveStall;
-  return kLaunch + (config.multicast.down > 1 ? kClusterLaunch : 0) +
-         whole_waves * slowest({config.blocks_per_processor * busy / tiles, places * dram + stall}) +
-         slowest({last_sharing * busy / tiles, last_tiles * dram}) + last_tiles * written * per_byte / 2;
+  const double waves = whole_waves * slowest({config.blocks_per_processor * busy / tiles, places * dram + stall}) +
+                       slowest({last_sharing * busy / tiles, last_tiles * dram}) + last_tiles * written * per_byte / 2;
+  const bool has_clusters = config.multicast.down > 1;
+  const bool rereads = has_clusters && config.cols <= kNarrowCols && config.cols < mean_cols(problem);
+  const double idle_share = std::max(0.0, 1 - tiles * config.multicast.down / chip.processors);
+  return kLaunch + (has_clusters ? kClusterLaunch : 0) +
+         waves * (rereads ? kClusterRereadFactor : 1) * (1 + kIdleFactor * idle_share);
 }
 
 }  // namespace halftile::gpu::hopper::batched

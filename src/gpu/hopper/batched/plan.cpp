@@ -13,11 +13,6 @@ std::int64_t last_offset(const Batch& batch, Batch::Array array) {
   return offset;
 }
 
-std::int64_t up_distance(const Problem& problem) {
-  if (!problem.batch.is_gated) return 0;
-  return reinterpret_cast<std::intptr_t>(problem.batch.up) - reinterpret_cast<std::intptr_t>(problem.a.data);
-}
-
 SharedMemory::SharedMemory(const Chip& chip, const Problem& problem, const BatchedVariant& variant,
                            const Config& config)
     : stage_bytes(hopper::stage_bytes(problem, config.rows, config.cols, variant.k_blocks)),

@@ -5,6 +5,7 @@
 
 #include "gpu/hopper/aligned_result.hpp"
 #include "gpu/hopper/batched/variants.hpp"
+#include "gpu/hopper/gate.hpp"
 #include "gpu/hopper/schedule.hpp"
 
 namespace halftile::gpu::hopper::batched {
@@ -18,9 +19,6 @@ inline constexpr int kPlaneBytes = 16;
 
 /// From an array's first member to its last, in bytes.
 std::int64_t last_offset(const Batch& batch, Batch::Array array);
-
-/// From A to a gate's `up`, in bytes. Zero without a gate.
-std::int64_t up_distance(const Problem& problem);
 
 /// How a tile's blocks of A make its rows of d.
 struct Pairing {

@@ -17,7 +17,11 @@ struct NoStreamingScales {
   NoStreamingScales(const Problem& /*problem*/, int /*tables*/) {}
 
   [[nodiscard]] static HALFTILE_DEVICE TokenTable table(int /*consumer*/) { return {}; }
-  [[nodiscard]] static HALFTILE_DEVICE Loaded load(int /*consumer_row*/, Position /*part*/) { return {}; }
+  template <class Weights>
+  [[nodiscard]] static HALFTILE_DEVICE Loaded load(const ConsumerWork& /*own*/, Position /*part*/,
+                                                   const Weights& /*weights*/) {
+    return {};
+  }
   [[nodiscard]] static HALFTILE_DEVICE auto before_reduction(Loaded /*loaded*/, float /*factor*/) {
     return [](auto& /*values*/) {};
   }
@@ -33,8 +37,13 @@ class RowScales : public NoStreamingScales {
 
   RowScales(const Problem& problem, int tables) : NoStreamingScales(problem, tables), scales_(problem) {}
 
-  [[nodiscard]] HALFTILE_DEVICE Loaded load(int consumer_row, Position /*part*/) const {
-    return {{scales_.row(consumer_row + accumulator_row(0)), scales_.row(consumer_row + accumulator_row(1))}};
+  template <class Weights>
+  [[nodiscard]] HALFTILE_DEVICE Loaded load(const ConsumerWork& own, Position /*part*/,
+                                            const Weights& /*weights*/) const {
+    const auto row = [&](int half) {
+      return scales_.row(own.corner.row + accumulator_row(half), own.bands.offsets[0]);
+    };
+    return {{row(0), row(1)}};
   }
 
   [[nodiscard]] static HALFTILE_DEVICE auto before_reduction(Loaded loaded, float factor) {
@@ -66,9 +75,11 @@ class BufferScales {
   }
 
   /// A thread's one row or token, of the part of d that its block finishes.
-  [[nodiscard]] HALFTILE_DEVICE Term load(int /*consumer_row*/, Position part) const {
+  template <class Weights>
+  [[nodiscard]] HALFTILE_DEVICE Term load(const ConsumerWork& /*own*/, Position part, const Weights& weights) const {
     const int index = thread_index();
-    return index < kMaxRows ? scales_.row(part.row + index) : scales_.token(part.col + index - kMaxRows);
+    return index < kMaxRows ? scales_.row(part.row + Weights::result_row(index), weights.offset(index / kFragmentRows))
+                            : scales_.token(part.col + index - kMaxRows);
   }
 
   /// The reduction's barriers publish the table.
