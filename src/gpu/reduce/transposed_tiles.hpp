@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include <halftile/kernel/arch/compiler_hints.hpp>
 #include <halftile/kernel/arch/simt.hpp>
 #include <halftile/kernel/element.hpp>
 
@@ -182,15 +183,8 @@ class LongRows : public LeafTiles {
 
   [[nodiscard]] HALFTILE_HOST_DEVICE std::int64_t cols() const { return along_.at[0].size; }
 
-  /// Left to itself, nvcc may multiply in 64 bits, which makes the main loop a third longer.
   [[nodiscard]] HALFTILE_DEVICE const std::byte* columns_after(const std::byte* from, int count) const {
-#if defined(__CUDA_ARCH__)
-    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(from) : "r"(count), "r"(stride_));
-    __builtin_assume(__isGlobal(from));
-    return from;
-#else
-    return from + std::int64_t{count} * stride_;
-#endif
+    return kernel::detail::strides_after(from, count, stride_);
   }
 
   /// Sets `rows_`, and returns how many of them follow each other in memory.
@@ -246,10 +240,10 @@ class ShortRows : public LeafTiles {
     const detail::Axes<1> along = in_bytes(problem);
     // A matrix that is no longer than a short row counts as one, so that few packs hold the end of a matrix.
     const int row_axis = along.rank == 3 && along.at[0].size * along.at[1].size <= kThreads ? 2 : 1;
-    run_ = Divisor(along.at[0].size);
-    cols_ = Divisor(along.at[0].size * (row_axis == 2 ? along.at[1].size : 1));
+    run_ = SmallDivisor(along.at[0].size);
+    cols_ = SmallDivisor(along.at[0].size * (row_axis == 2 ? along.at[1].size : 1));
     rows_ = along.at[row_axis].size;
-    few_rows_ = Divisor(std::min<std::int64_t>(rows_, kFewRows));
+    few_rows_ = SmallDivisor(std::min<std::int64_t>(rows_, kFewRows));
     col_stride_ = along.at[0].strides[0];
     run_stride_ = along.at[1].strides[0];
     row_stride_ = along.at[row_axis].strides[0];
@@ -289,7 +283,8 @@ class ShortRows : public LeafTiles {
                 start >> leaf_bits,
                 {}};
     HALFTILE_UNROLL
-    for (int load = 0; load < kPack; ++load) share.offsets[load] = pinned(offset_from_row(col + share.index_of(load)));
+    for (int load = 0; load < kPack; ++load)
+      share.offsets[load] = kernel::detail::pinned(offset_from_row(col + share.index_of(load)));
     return share;
   }
 
@@ -321,13 +316,14 @@ class ShortRows : public LeafTiles {
   }
 
  private:
-  /// With `kFewRows`, it keeps a thread's rows below the limit of a `Divisor`.
+  /// With `kFewRows`, it keeps a thread's rows below the limit of a `SmallDivisor`.
   static constexpr int kMaxTile = 3 << 14;
   static constexpr int kFewRows = 1 << 15;
 
-  /// Divides by a multiplication, which is exact if both numbers are below 2^16. The divisor is at least 2.
-  struct Divisor {
-    explicit Divisor(std::int64_t by = 2) : value(static_cast<int>(by)), inverse(UINT32_MAX / value + 1) {}
+  /// Divides by one multiplication, without the shift of the general `Divisor`. That is exact if both numbers are below
+  /// 2^16. The divisor is at least 2.
+  struct SmallDivisor {
+    explicit SmallDivisor(std::int64_t by = 2) : value(static_cast<int>(by)), inverse(UINT32_MAX / value + 1) {}
 
     [[nodiscard]] HALFTILE_DEVICE int quotient(std::uint32_t dividend) const {
       return static_cast<int>(std::uint64_t{dividend} * inverse >> 32);
@@ -344,23 +340,15 @@ class ShortRows : public LeafTiles {
     return rows * row_stride_ + runs * run_stride_ + (col - runs * run_.value) * col_stride_;
   }
 
-  /// Keeps nvcc from computing the value again in each step, to save its registers.
-  static HALFTILE_DEVICE std::int64_t pinned(std::int64_t value) {
-#if defined(__CUDA_ARCH__)
-    asm volatile("" : "+l"(value));
-#endif
-    return value;
-  }
-
   std::int64_t count_;
   std::int64_t rows_;
   std::int64_t col_stride_;
   std::int64_t run_stride_;
   std::int64_t row_stride_;
   std::int64_t matrix_stride_;
-  Divisor run_;  ///< The fastest axis, which is a row unless a matrix counts as one
-  Divisor cols_;
-  Divisor few_rows_;
+  SmallDivisor run_;  ///< The fastest axis, which is a row unless a matrix counts as one
+  SmallDivisor cols_;
+  SmallDivisor few_rows_;
   int period_;        ///< The fewest packs that make whole rows
   int periods_;       ///< In a step
   int next_col_ = 0;  ///< How many packs on, in a period, the one that starts next to the right is
