@@ -32,6 +32,8 @@ class Row(NamedTuple):
 EXPERTS = [(128, 8, 1536, 2048), (128, 8, 2048, 768), (8, 2, 14336, 4096)]
 #: Experts, those chosen for each token, and the model's and an expert's width.
 MIXTURES = [(128, 8, 2048, 768), (8, 2, 4096, 14336)]
+#: Out and in: of Llama 3 8B, of Llama 3.2 1B, and of DeepSeek-V3's shared expert.
+GATES = [(14336, 4096), (8192, 2048), (2048, 7168)]
 BATCHES = [(32, 1024, 1024, 128), (256, 128, 128, 128), (8, 2048, 2048, 2048)]
 PACKINGS: dict[str, Callable[[torch.Tensor], Any]] = {
     "bf16": torch.clone,
@@ -142,14 +144,14 @@ def in_two_products(x: torch.Tensor, gate: Any, up: Any) -> Any:
 
 
 def gates(arguments: argparse.Namespace) -> Iterator[Row]:
-    for form in arguments.formats:
-        make_gate, make_up = (partial(PACKINGS[form], normal(14336, 4096)) for _ in range(2))
+    for (rows, cols), form in itertools.product(GATES[: arguments.shapes], arguments.formats):
+        make_gate, make_up = (partial(PACKINGS[form], normal(rows, cols)) for _ in range(2))
         nbytes = 2 * make_gate().nbytes
         pairs = [(gate, make_up()) for gate in rotation(make_gate, nbytes, arguments)]
         for tokens in arguments.tokens:
-            x, layers = normal(tokens, 4096), {OURS: ht.gated_linear, "two products": in_two_products}
+            x, layers = normal(tokens, cols), {OURS: ht.gated_linear, "two products": in_two_products}
             calls = {name: [partial(layer, x, *pair) for pair in pairs] for name, layer in layers.items()}
-            yield Row(f"{form} gate of 14336x4096, {tokens} tokens", calls, nbytes)
+            yield Row(f"{form} gate of {rows}x{cols}, {tokens} tokens", calls, nbytes)
 
 
 def replayable(calls: Sequence[Call], on_gpu: bool) -> Call:
@@ -192,7 +194,7 @@ def main() -> None:
     parser.add_argument("--works", nargs="+", choices=works, default=list(works))
     parser.add_argument("--formats", nargs="+", choices=PACKINGS, default=list(PACKINGS), help="of experts and gates")
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 256, 4096])
-    parser.add_argument("--shapes", type=int, default=3, help="how many shapes of experts and of batches")
+    parser.add_argument("--shapes", type=int, default=3, help="how many shapes of each work")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.25, help="of each round")
     arguments = parser.parse_args()

@@ -47,10 +47,10 @@ struct LayerShape {
   bool is_gated;
 };
 
-constexpr std::array kLayers{LayerShape{128, 8, 1536, 2048, false}, LayerShape{128, 8, 2048, 768, false},
-                             LayerShape{8, 2, 14336, 4096, false},  LayerShape{8, 2, 4096, 14336, false},
-                             LayerShape{64, 6, 1408, 2048, true},   LayerShape{1, 1, 14336, 4096, true},
-                             LayerShape{1, 1, 4864, 896, true}};
+constexpr std::array kLayers{
+    LayerShape{128, 8, 1536, 2048, false}, LayerShape{128, 8, 2048, 768, false}, LayerShape{8, 2, 14336, 4096, false},
+    LayerShape{8, 2, 4096, 14336, false},  LayerShape{64, 6, 1408, 2048, true},  LayerShape{1, 1, 14336, 4096, true},
+    LayerShape{1, 1, 4864, 896, true},     LayerShape{1, 1, 2048, 7168, true},   LayerShape{1, 1, 11008, 4096, true}};
 
 /// The members, and M, N and K.
 constexpr std::array<std::array<std::int64_t, 4>, 6> kBatches{{{32, 1024, 1024, 128},
