@@ -19,9 +19,9 @@ constexpr double kWrittenColumn = 0.0015;  ///< Of a block of rows in each consu
 constexpr double kGatedColumn = 0.007;
 constexpr double kFetchedByte = 3e-6;  ///< Its energy lowers the clock.
 constexpr double kDramEfficiency = 0.92;
-constexpr double kTallFactor = 1.03;      ///< Tiles of 256 rows read DRAM less evenly.
+constexpr double kTallFactor = 1.03;       ///< Tiles of 256 rows read DRAM less evenly.
 constexpr double kExpandingFactor = 0.85;  ///< Of a step of the variants for few tokens.
-constexpr double kLoneFactor = 1.15;      ///< With no second block to fill the gaps that expanding leaves.
+constexpr double kLoneFactor = 1.15;       ///< With no second block to fill the gaps that expanding leaves.
 /// Narrow tiles side by side read A again. L2 gets one request for those of neighbouring SMs, but not of two clusters.
 constexpr double kClusterRereadFactor = 1.08;
 constexpr int kNarrowCols = 128;
