@@ -47,9 +47,10 @@ def power_of_two(size: int) -> int:
 
 @triton.jit
 def wait_for_earlier_kernels(PDL: tl.constexpr):
+    """These kernels are short, so the product after one may prefetch its weights while the one before it ends."""
     if PDL:
-        gdc_wait()
         gdc_launch_dependents()
+        gdc_wait()
 
 
 @triton.jit
