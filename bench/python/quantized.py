@@ -195,6 +195,8 @@ def find_working(options: argparse.Namespace) -> dict[str, list[str]]:
     """
     spawn = multiprocessing.get_context("spawn")
     working = {form: list(MAKERS[FORMATS[form][0]]) for form in options.formats}
+    if "fp8-tensor" in working:
+        working["fp8-tensor"].remove("Humming")  # Its layer here is set up for a scale in each row.
     processes = {
         (form, name, shape): spawn.Process(target=trial, args=(form, name, shape, options))
         for form, names in working.items()
