@@ -41,20 +41,23 @@ TEST_P(QuantizedConfigurations, ForEveryGranularity) {
              30);
 }
 
-// int4 with scales of the activations' type takes one FMA, in which a group of zeros may have a huge quotient.
+// int4 with scales of the activations' type has shorter main loops, with and without zero points. In them a group of
+// zeros may have a huge quotient.
 TEST_P(QuantizedConfigurations, ForTheUsualInt4) {
   if (kind().weight != DType::int4) GTEST_SKIP() << "only int4 has that expansion";
-  const auto make_usual = [](Case& one, std::uint64_t bits) {
-    one.a_blocks = {Granularity::group(std::int64_t{64} << bits % 3)};
-    one.a_scale_dtype = one.types.b;
-  };
-  check_each(cases()
-                 .shapes({{33, 3, 800}, {100, 11, 2700}})
-                 .each(&Case::types, wide_types())
-                 .each(&Case::scale_pattern, {ScalePattern::negative, ScalePattern::zero_blocks})
-                 .each(&Case::a_scale, {0x1p-12, 0x1p12})
-                 .change(make_usual),
-             30);
+  for (const bool zero_points : {false, true}) {
+    const auto make_usual = [=](Case& one, std::uint64_t bits) {
+      one.a_blocks = {Granularity::group(std::int64_t{64} << bits % 3), zero_points};
+      one.a_scale_dtype = one.types.b;
+    };
+    check_each(cases()
+                   .shapes({{33, 3, 800}, {100, 11, 2700}, {70, 50, 900}})
+                   .each(&Case::types, wide_types())
+                   .each(&Case::scale_pattern, {ScalePattern::negative, ScalePattern::zero_blocks})
+                   .each(&Case::a_scale, {0x1p-12, 0x1p12})
+                   .change(make_usual),
+               30);
+  }
 }
 
 TEST_P(QuantizedConfigurations, OnRaggedShapes) {

@@ -40,6 +40,7 @@ class ExpandingMma {
   explicit ExpandingMma(const Problem& problem)
       : layout_(problem),
         is_usual_(has_usual_scales(problem)),
+        is_asymmetric_(problem.quantization.a.zero_points && has_16_bit_groups(problem)),
         has_short_groups_(!has_groups_of_multiples(problem, kLongGroup)) {}
 
   struct Operands {
@@ -101,6 +102,10 @@ class ExpandingMma {
         }
         return run.template operator()<Any, 32>();
       }
+    }
+    // Only the fewest tokens, which have the deepest stages, leave no time for the general reader.
+    if constexpr (kIsInt4 && kKBlocks > 2) {
+      if (is_asymmetric_ && !is_wide) return run.template operator()<AsymmetricGroups<T, kMBlocks>, kLongGroup>();
     }
     return is_usual ? run.template operator()<Usual, kLongGroup>() : run.template operator()<Any, kLongGroup>();
   }
@@ -236,6 +241,7 @@ class ExpandingMma {
 
   GroupLayout layout_;
   bool is_usual_;
+  bool is_asymmetric_;     ///< Whether it suits `AsymmetricGroups`.
   bool has_short_groups_;  ///< Whether they are no multiple of `kLongGroup`.
   std::uint32_t zero_ = 0;
 };

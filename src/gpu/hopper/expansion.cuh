@@ -37,9 +37,12 @@ class TwoStepExpansion {
   /// The scales are relative to the rows', and so below 4 unless all their values are zero. Then they only have to stay
   /// finite. The zero points are two bytes.
   static HALFTILE_DEVICE GroupPairs group_of(const float (&scales)[2], std::uint32_t zero_points) {
-    constexpr float kFactor = kGain / kStep;
-    const std::uint32_t pair = kernel::pack_pair<T>(scales[0] * kFactor, scales[1] * kFactor);
-    return {clamp_pairs<T>(pair, kernel::pack_pair<T>(4 * kFactor, 4 * kFactor)), biases_of(zero_points)};
+    return clamped(kernel::pack_pair<T>(scales[0] * kFactor, scales[1] * kFactor), zero_points);
+  }
+
+  /// The same, from a pair of scales.
+  static HALFTILE_DEVICE GroupPairs group_of(std::uint32_t scales, std::uint32_t zero_points) {
+    return clamped(kernel::multiply_pairs<T>(scales, kernel::pack_pair<T>(kFactor, kFactor)), zero_points);
   }
 
   static HALFTILE_DEVICE std::uint32_t expand(std::uint32_t codes, int i, GroupPairs group) {
@@ -68,6 +71,12 @@ class TwoStepExpansion {
   }
 
  private:
+  static constexpr float kFactor = kGain / kStep;
+
+  static HALFTILE_DEVICE GroupPairs clamped(std::uint32_t scales, std::uint32_t zero_points) {
+    return {clamp_pairs<T>(scales, kernel::pack_pair<T>(4 * kFactor, 4 * kFactor)), biases_of(zero_points)};
+  }
+
   /// Minus what `difference` makes of the zero points' own codes.
   static HALFTILE_DEVICE std::uint32_t biases_of(std::uint32_t zero_points) {
     constexpr std::uint32_t kFill = kBases | twice(0x8000);

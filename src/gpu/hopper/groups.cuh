@@ -126,8 +126,33 @@ class SymmetricGroups {
     return Expansion::group_of(kernel::multiply_pairs<T>(scales, factors_[band]));
   }
 
- private:
+ protected:
   std::uint32_t factors_[kBands];
+};
+
+/// The same with zero points, as AWQ's checkpoints have.
+template <class T, int kBands>
+class AsymmetricGroups : SymmetricGroups<T, kBands> {
+  using Scales = SymmetricGroups<T, kBands>;
+
+ public:
+  using Expansion = TwoStepExpansion<DType::int4, T>;
+
+  struct Bits {
+    std::uint32_t scales;
+    std::uint32_t zero_points;
+  };
+
+  using Scales::Scales;
+
+  static HALFTILE_DEVICE Bits load(int record, int thread) {
+    constexpr int kZeroPoints = kBlockRows * sizeof(T);
+    return {Scales::load(record, thread), kernel::load_shared<std::uint16_t>(record + kZeroPoints + (thread >> 2) * 2)};
+  }
+
+  [[nodiscard]] HALFTILE_DEVICE GroupPairs decode(Bits bits, int band) const {
+    return Expansion::group_of(kernel::multiply_pairs<T>(bits.scales, this->factors_[band]), bits.zero_points);
+  }
 };
 
 /// The usual 8-bit weight, whose one scale for each row is left to the epilogue.

@@ -28,15 +28,19 @@ inline constexpr int kMaxStages = 8;
 /// Whether A's codes become 16-bit weights in registers.
 constexpr bool expands_a(Formats formats) { return formats.a.is_quantized() && !formats.b.is_quantized(); }
 
-/// Whether a weight that is expanded has the scales that get a faster main loop: in int4, groups of the activations'
-/// type, and else one for each row. Neither has zero points.
+/// Whether each row has groups of its own, with scales of the activations' type.
+constexpr bool has_16_bit_groups(const Problem& problem) {
+  const QuantizedFormat& format = problem.quantization.a;
+  return format.granularity.scale_cols(problem.k()) > 1 && format.granularity.rows == 1 &&
+         format.scale_dtype == problem.b.dtype;
+}
+
+/// Whether a weight that is expanded has the scales that get the fastest main loop: in int4 such groups, and else one
+/// for each row. Neither has zero points.
 constexpr bool has_usual_scales(const Problem& problem) {
   const QuantizedFormat& format = problem.quantization.a;
-  const bool has_groups = format.granularity.scale_cols(problem.k()) > 1;
   if (format.zero_points) return false;
-  return format.dtype == DType::int4
-             ? has_groups && format.granularity.rows == 1 && format.scale_dtype == problem.b.dtype
-             : !has_groups;
+  return format.dtype == DType::int4 ? has_16_bit_groups(problem) : format.granularity.scale_cols(problem.k()) <= 1;
 }
 
 constexpr bool has_groups_of_multiples(const Problem& problem, int cols) {
