@@ -54,6 +54,16 @@ OperandLoads loads_of_b(const Problem& problem, const Config& config, ClusterGri
   return loads;
 }
 
+/// Whether an expansion takes the general reader of groups. With few tokens, int4 has readers for more formats.
+bool has_other_scales(const Problem& problem, bool is_tiled) {
+  if (!expands_a(problem.formats())) return false;
+  const bool has_long_groups = has_groups_of_multiples(problem, 128);
+  const bool has_few_tokens = !is_tiled && problem.n() <= streaming::kNarrowCols;
+  if (has_few_tokens && problem.a.dtype == DType::int4 && has_16_bit_groups(problem))
+    return problem.quantization.a.zero_points && !has_long_groups;
+  return !has_usual_scales(problem) || !has_long_groups;
+}
+
 Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const Config& config) {
   const Formats formats = problem.formats();
   const ClusterGrid clusters(problem, config);
@@ -69,29 +79,28 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
       static_cast<double>(ceil_div(problem.k(), depth)) * count * config.multicast.count() / chip.processors;
   const double covered_cols = static_cast<double>(clusters.across) * config.multicast.across * config.cols;
   const Activation activation = problem.epilogue.activation;
-  return {
-      .is_tiled = is_tiled,
-      .formats = formats,
-      .config = config,
-      .a = a,
-      .b = b,
-      .boxes = a_boxes + b_boxes,
-      .waves = waves,
-      .rounds = ceil_div(waves, config.blocks_per_processor),
-      .steps_in_flight = config.stages * k_blocks,
-      .block_steps = static_cast<double>(round_up(ceil_div(problem.k(), depth * config.splits), k_blocks)),
-      .mean_steps = mean_steps,
-      .gpc_steps = mean_steps * (waves > 1 ? 1 : std::ceil(count / kGpcs) * kGpcs / count),
-      .accumulators = config.rows * config.cols * static_cast<double>(problem.n()) / covered_cols,
-      .idle_share = std::max(0.0, 1 - count * config.cluster_blocks() / waves / chip.processors),
-      .bare_read = (a.all_bytes + b.all_bytes) / chip.memory_bytes_per_microsecond,
-      .leaves_free_sms = 2 * clusters.count() <= chip.active_clusters(config.cluster_blocks()),
-      .has_aligned_result = aligned_result(problem).has_value(),
-      .splits_result_lines = problem.d.col_stride == 1 && config.cols % tiled::kBoxCols != 0,
-      .has_smooth_activation = activation != Activation::none && activation != Activation::relu,
-      .promotes = must_promote(problem) ||
-                  (!is_tiled && formats.b.element == DType::fp8 && config.cols <= streaming::kNarrowCols),
-      .has_other_scales = expands_a(formats) && !(has_usual_scales(problem) && has_groups_of_multiples(problem, 128))};
+  return {.is_tiled = is_tiled,
+          .formats = formats,
+          .config = config,
+          .a = a,
+          .b = b,
+          .boxes = a_boxes + b_boxes,
+          .waves = waves,
+          .rounds = ceil_div(waves, config.blocks_per_processor),
+          .steps_in_flight = config.stages * k_blocks,
+          .block_steps = static_cast<double>(round_up(ceil_div(problem.k(), depth * config.splits), k_blocks)),
+          .mean_steps = mean_steps,
+          .gpc_steps = mean_steps * (waves > 1 ? 1 : std::ceil(count / kGpcs) * kGpcs / count),
+          .accumulators = config.rows * config.cols * static_cast<double>(problem.n()) / covered_cols,
+          .idle_share = std::max(0.0, 1 - count * config.cluster_blocks() / waves / chip.processors),
+          .bare_read = (a.all_bytes + b.all_bytes) / chip.memory_bytes_per_microsecond,
+          .leaves_free_sms = 2 * clusters.count() <= chip.active_clusters(config.cluster_blocks()),
+          .has_aligned_result = aligned_result(problem).has_value(),
+          .splits_result_lines = problem.d.col_stride == 1 && config.cols % tiled::kBoxCols != 0,
+          .has_smooth_activation = activation != Activation::none && activation != Activation::relu,
+          .promotes = must_promote(problem) ||
+                      (!is_tiled && formats.b.element == DType::fp8 && config.cols <= streaming::kNarrowCols),
+          .has_other_scales = has_other_scales(problem, is_tiled)};
 }
 
 /// The times of a candidate's parts, in microseconds.
