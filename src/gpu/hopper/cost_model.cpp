@@ -58,6 +58,7 @@ OperandLoads loads_of_b(const Problem& problem, const Config& config, ClusterGri
 bool has_other_scales(const Problem& problem, bool is_tiled) {
   if (!expands_a(problem.formats())) return false;
   const bool has_long_groups = has_groups_of_multiples(problem, 128);
+  // By the problem and not the tile, or narrow tiles side by side would seem cheaper than a wide one.
   const bool has_few_tokens = !is_tiled && problem.n() <= streaming::kNarrowCols;
   if (has_few_tokens && problem.a.dtype == DType::int4 && has_16_bit_groups(problem))
     return problem.quantization.a.zero_points && !has_long_groups;

@@ -24,7 +24,7 @@ constexpr double kExpandingFactor = 0.85;  ///< Of a step of the variants for fe
 constexpr double kLoneFactor = 1.15;       ///< With no second block to fill the gaps that expanding leaves.
 /// Narrow tiles side by side read A again. L2 gets one request for those of neighbouring SMs, but not of two clusters.
 constexpr double kClusterRereadFactor = 1.08;
-constexpr int kNarrowCols = 128;
+constexpr int kMostRereadCols = 128;
 constexpr double kIdleFactor = 0.2;  ///< For the share of SMs without a tile: the others cannot keep DRAM as busy.
 
 /// Some members, and the columns that each has.
@@ -94,7 +94,7 @@ double cost(const Chip& chip, const Problem& problem, const BatchedVariant& vari
   const double waves = whole_waves * slowest({config.blocks_per_processor * busy / tiles, places * dram + stall}) +
                        slowest({last_sharing * busy / tiles, last_tiles * dram}) + last_tiles * written * per_byte / 2;
   const bool has_clusters = config.multicast.down > 1;
-  const bool rereads = has_clusters && config.cols <= kNarrowCols && config.cols < mean_cols(problem);
+  const bool rereads = has_clusters && config.cols <= kMostRereadCols && config.cols < mean_cols(problem);
   const double idle_share = std::max(0.0, 1 - tiles * config.multicast.down / chip.processors);
   return kLaunch + (has_clusters ? kClusterLaunch : 0) +
          waves * (rereads ? kClusterRereadFactor : 1) * (1 + kIdleFactor * idle_share);
