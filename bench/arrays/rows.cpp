@@ -191,20 +191,23 @@ void run_function(const ArraySetup& setup, const std::string& name, const std::v
 }
 
 /// Activations as a layer quantises them: asynchronously, with f32 scales. `group` is 0 for a whole token.
+/// `gap` elements lie between the rows of the values.
 void run_tokens(const ArraySetup& setup, DType from, DType to, std::int64_t tokens, std::int64_t cols,
-                std::int64_t group) {
+                std::int64_t group, std::int64_t gap = 0) {
   const Granularity granularity = Granularity::group(group);
   const std::int64_t count = tokens * cols;
   const std::int64_t groups = granularity.scale_cols(cols);
-  Race race(setup, normal_values(from), 2 * count, count + 4 * tokens * groups);
+  const std::int64_t value_bytes = 2 * tokens * (cols + gap);
+  Race race(setup, normal_values(from), value_bytes, count + 4 * tokens * groups);
   race.add_checked("halftile", [&](std::byte* memory, Device device, const Context& context) {
-    const MatrixView codes{memory + 2 * count, to, tokens, cols, cols, 1, device};
-    const MatrixView scales{memory + 3 * count, DType::f32, tokens, groups, groups, 1, device};
-    quantize_into({memory, from, tokens, cols, cols, 1, device}, {codes, scales, {}, granularity},
+    const MatrixView codes{memory + value_bytes, to, tokens, cols, cols, 1, device};
+    const MatrixView scales{memory + value_bytes + count, DType::f32, tokens, groups, groups, 1, device};
+    quantize_into({memory, from, tokens, cols, cols + gap, 1, device}, {codes, scales, {}, granularity},
                   {.check_finite = false}, context);
   });
   for (const Peer& peer : setup.peers.copies) race.add_copy_peer(peer);
-  race.finish(concat(name(from), " to ", name(to), " ", tokens, "x", cols, group == 0 ? "" : concat(" by ", group)));
+  race.finish(concat(name(from), " to ", name(to), " ", tokens, "x", cols, group == 0 ? "" : concat(" by ", group),
+                     gap == 0 ? "" : ", sliced"));
 }
 
 constexpr std::int64_t kCols = 1920;
@@ -314,7 +317,11 @@ void run_quantize(const ArraySetup& setup) {
         run_tokens(setup, from, fp8, tokens, cols, 128);
       }
     }
-    for (const std::int64_t cols : {896, 5120, 28672, 4100}) run_tokens(setup, bf16, fp8, tokens, cols, 0);
+    for (const std::int64_t cols : {896, 5120, 28672, 1150, 4100, 5001, 11009})
+      run_tokens(setup, bf16, fp8, tokens, cols, 0);
+    run_tokens(setup, bf16, fp8, tokens, 4100, 128);
+    run_tokens(setup, bf16, fp8, tokens, 4096, 0, 1);
+    run_tokens(setup, bf16, int8, tokens, 14336, 0, 1);
   }
 }
 

@@ -197,6 +197,28 @@ TEST_P(QuantizedValues, TokensOfEveryWidth) {
   }
 }
 
+// It cuts a block where its codes are aligned, wherever its values lie, and takes what is left at the edges apart.
+TEST_P(QuantizedValues, TokensOfEveryAlignment) {
+  std::uint64_t seed = 0;
+  for (const std::int64_t cols : {1, 7, 9, 10, 16, 17, 23, 513, 521, 523, 4105, 8205}) {
+    for (const Spacing from : {Spacing::bare, Spacing::padded, Spacing::odd_stride}) {
+      for (const Spacing to : {Spacing::bare, Spacing::shifted}) {
+        const std::uint64_t bits = hash(5, ++seed);
+        Matrix values(device(), bits % 2 == 0 ? f16 : bf16, 24, cols, Order::row_major, from);
+        // An element at one end of a row decides its scale, or sends it the slow way.
+        values.fill([&](std::int64_t row, std::int64_t col) -> double {
+          if (col != (row % 3 == 0 ? 0 : cols - 1)) return uniform(hash(seed, row, col)) - 0.5;
+          return row % 3 == 2 ? NAN : -3;
+        });
+        const std::uint64_t codes = bits / 2 % 3;
+        const QuantizedFormat format{codes == 0 ? fp8 : int8, Granularity::group(bits / 6 % 3 == 0 ? 128 : 0), f32,
+                                     codes == 2};
+        EXPECT_EQ(faults(values, format, {.check_finite = false}, Order::row_major, to), "");
+      }
+    }
+  }
+}
+
 // That kernel multiplies by a reciprocal, which must not show in ties, in a zero's sign or at any exponent.
 TEST_P(QuantizedValues, TokensOfEveryMagnitude) {
   for (const DType dtype : {f16, bf16}) {

@@ -3,8 +3,10 @@
 // A team of threads holds a block in its registers, so memory is read once.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <limits>
 
 #include <halftile/kernel/arch/early_launch.hpp>
 #include <halftile/kernel/arch/encoding.hpp>
@@ -15,13 +17,25 @@
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-/// A thread holds up to `kChunks` chunks of T. With `kAligned`, each is eight neighbours that move in one instruction.
-/// Without, lanes take single elements in turn, so any width and alignment will do.
+/// A thread holds up to `kChunks` chunks of T, each of eight neighbours.
+///
+/// Without `kAligned`, any width and alignment will do. The chunks then lie where their codes are aligned, and their
+/// values are loaded in words and shifted into place. That leaves 1 to 8 elements at each edge of the block, which
+/// the first eight threads take. So the threads of a team all run the same code, and no load leaves the block.
+///
+///   | edge | chunk of thread 0 | chunk of thread 1 | ... | edge |
 template <class T, int kBlockThreads, int kChunks, bool kAligned>
 class TokenKernel {
  public:
   static constexpr int kThreads = kBlockThreads;
   static constexpr int kResidentBlocks = 1024 / kThreads;
+
+  /// Of the smallest team that holds a block. It may be more than `kThreads`.
+  static std::int64_t team_threads(std::int64_t block_cols) {
+    const std::int64_t chunks = (kAligned ? block_cols : std::max<std::int64_t>(block_cols - 2, 0)) / kPerChunk;
+    const std::int64_t least = std::max<std::int64_t>(kernel::ceil_div(chunks, kChunks), kAligned ? 1 : kPerChunk);
+    return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(least));
+  }
 
   /// A team is a power of two of threads. Each is repeated in `parts` blocks, which all find the range and then encode
   /// different chunks. So a few long tokens are not left to as few SMs.
@@ -39,20 +53,20 @@ class TokenKernel {
 
   HALFTILE_DEVICE void operator()() const {
     const Share share = own_share();
-    kernel::wait_for_earlier_kernels();
-    kernel::allow_next_kernel();
-    Pairs chunks[kChunks] = {};
-    HALFTILE_UNROLL
-    for (int i = 0; i < kChunks; ++i) load(share, i, chunks[i]);
-
-    const detail::Scale scale = problem_.choose_scale(team_range(chunks));
+    // Always true. Without a branch that depends on the share, ptxas would work that out only after the wait.
+    if (share.cols_left != std::numeric_limits<int>::min()) {
+      kernel::wait_for_earlier_kernels();
+      kernel::allow_next_kernel();
+    }
+    const Values values = load(share);
+    const detail::Scale scale = problem_.choose_scale(team_range(values));
     if (!Divider::is_exact(scale.factor)) {
       encode_slowly(share, scale);
     } else if (problem_.out.codes.dtype == DType::fp8) {
-      encode(share, chunks, Divider(scale.factor),
+      encode(share, values, Divider(scale.factor),
              [](const Ratios& ratios) { return kernel::detail::pack_fp8(ratios); });
     } else {
-      encode(share, chunks, Divider(scale.factor), [&](const Ratios& ratios) { return to_int8(ratios, scale); });
+      encode(share, values, Divider(scale.factor), [&](const Ratios& ratios) { return to_int8(ratios, scale); });
     }
     if (!share.leads) return;
     problem_.out.set_scale(share.row, share.group, scale);
@@ -64,14 +78,27 @@ class TokenKernel {
   using Ratios = float[4];
   static constexpr int kPerChunk = 8;
 
-  /// A thread's part of a block, from its first element on.
+  /// A thread's element before or after the chunks.
+  struct Edge {
+    bool exists;
+    int col;
+  };
+
+  /// A thread's part of a block. Columns count from its first chunk.
   struct Share {
     unsigned row;
     unsigned group;
     bool leads;
-    int cols_left;  ///< Of the block. A team past the last has none, but still takes part in the barrier.
+    int cols_left;  ///< Of the block's chunks. A team past the last has none, but still takes part in the barrier.
+    Edge edges[2];
     const T* values;
     detail::Code* codes;
+  };
+
+  /// Zeros where the share has none.
+  struct Values {
+    Pairs chunks[kChunks];
+    std::uint32_t edges;
   };
 
   /// Divides as IEEE 754 does in three instructions: a product with the reciprocal, corrected by its remainder.
@@ -95,66 +122,86 @@ class TokenKernel {
   [[nodiscard]] HALFTILE_DEVICE Share own_share() const {
     const unsigned thread = (kernel::block_index() >> part_bits_) * kThreads + kernel::thread_index();
     const unsigned team = thread >> team_bits_;
-    const unsigned member = thread - (team << team_bits_);
+    const auto member = static_cast<int>(thread - (team << team_bits_));
     const bool exists = team < teams_;
     // The last thread of the last part has the least to encode.
-    const bool is_last = member + 1 == 1U << team_bits_ && part() + 1 == 1 << part_bits_;
+    const bool is_last = member + 1 == 1 << team_bits_ && part() + 1 == 1 << part_bits_;
     const unsigned row = exists ? groups_.quotient(team) : 0;
     const unsigned group = groups_.remainder(team);
     const auto block_cols = static_cast<int>(problem_.out.block_cols);
     const auto cols = static_cast<int>(problem_.values.cols);
     const auto first = static_cast<int>(group) * block_cols;
-    const int col = first + static_cast<int>(member) * (kAligned ? kPerChunk : 1);
-    return {row,
-            group,
-            exists && is_last,
-            exists ? (first + block_cols < cols ? first + block_cols : cols) - col : 0,
-            kernel::address<T>(problem_.values, row, 0) + col,
-            kernel::address<detail::Code>(problem_.out.codes, row, 0) + col};
+    const int length = exists ? least(block_cols, cols - first) : 0;
+    const T* const values = kernel::address<T>(problem_.values, row, 0) + first;
+    detail::Code* const codes = kernel::address<detail::Code>(problem_.out.codes, row, 0) + first;
+    const int head = kAligned ? 0 : kPerChunk - static_cast<int>(reinterpret_cast<std::uintptr_t>(codes) % kPerChunk);
+    const int body = kAligned ? length : (length - least(head + 1, length)) / kPerChunk * kPerChunk;
+    const int last = head + body + member;
+    const int col = head + member * kPerChunk;
+    return {
+        .row = row,
+        .group = group,
+        .leads = exists && is_last,
+        .cols_left = head + body - col,
+        .edges = {{!kAligned && member < least(head, length), member - col}, {!kAligned && last < length, last - col}},
+        .values = values + col,
+        .codes = codes + col};
   }
 
-  /// Of element i of a chunk, from the share's first.
-  [[nodiscard]] HALFTILE_DEVICE int column(int chunk, int i = 0) const {
-    return kAligned ? (chunk * kPerChunk << team_bits_) + i : (chunk * kPerChunk + i) << team_bits_;
-  }
+  static HALFTILE_DEVICE int least(int x, int y) { return x < y ? x : y; }
+
+  [[nodiscard]] HALFTILE_DEVICE int column(int chunk) const { return chunk * kPerChunk << team_bits_; }
 
   [[nodiscard]] HALFTILE_DEVICE bool encodes(const Share& share, int chunk) const {
     return column(chunk) < share.cols_left && (chunk & ((1 << part_bits_) - 1)) == part();
   }
 
-  HALFTILE_DEVICE void load(const Share& share, int chunk, Pairs& pairs) const {
-    if (column(chunk) >= share.cols_left) return;
-    if constexpr (kAligned) {
-      pairs = *reinterpret_cast<const Pairs*>(share.values + column(chunk));
-    } else {
+  [[nodiscard]] HALFTILE_DEVICE bool encodes(Edge edge) const { return edge.exists && part() == 0; }
+
+  [[nodiscard]] HALFTILE_DEVICE Values load(const Share& share) const {
+    Values values{};
+    const auto bits_at = [&](Edge edge) -> std::uint32_t { return edge.exists ? share.values[edge.col].bits : 0; };
+    const std::uint32_t edges[] = {bits_at(share.edges[0]), bits_at(share.edges[1])};
+    if (kAligned || reinterpret_cast<std::uintptr_t>(share.values) % sizeof(Pairs) == 0) {
       HALFTILE_UNROLL
-      for (int i = 0; i < kPerChunk; ++i) {
-        const std::uint32_t bits = column(chunk, i) < share.cols_left ? share.values[column(chunk, i)].bits : 0;
-        pairs.items[i / 2] |= bits << (i % 2 * 16);
+      for (int i = 0; i < kChunks; ++i) {
+        if (column(i) < share.cols_left) values.chunks[i] = *reinterpret_cast<const Pairs*>(share.values + column(i));
       }
+    } else {
+      load_shifted(share, values.chunks);
     }
+    values.edges = edges[0] | edges[1] << 16;
+    return values;
   }
 
-  HALFTILE_DEVICE void store(const Share& share, int chunk, std::uint64_t codes) const {
-    if constexpr (kAligned) {
-      *reinterpret_cast<std::uint64_t*>(share.codes + column(chunk)) = codes;
-    } else {
+  HALFTILE_DEVICE void load_shifted(const Share& share, Pairs (&chunks)[kChunks]) const {
+    const auto skipped = static_cast<int>(reinterpret_cast<std::uintptr_t>(share.values) / 2 % 2);
+    std::uint32_t words[kChunks][5] = {};
+    HALFTILE_UNROLL
+    for (int i = 0; i < kChunks; ++i) {
+      const auto* const first = reinterpret_cast<const std::uint32_t*>(share.values - skipped + column(i));
       HALFTILE_UNROLL
-      for (int i = 0; i < kPerChunk; ++i) {
-        if (column(chunk, i) < share.cols_left)
-          share.codes[column(chunk, i)] = static_cast<detail::Code>(codes >> 8 * i);
+      for (int j = 0; j < 5; ++j) {
+        if (column(i) < share.cols_left && (j < 4 || skipped != 0)) words[i][j] = first[j];
       }
     }
-  }
-
-  [[nodiscard]] HALFTILE_DEVICE detail::Range team_range(const Pairs (&chunks)[kChunks]) const {
-    std::uint32_t highs = 0;
-    std::uint32_t depths = 0;  // Below zero.
     HALFTILE_UNROLL
     for (int i = 0; i < 4 * kChunks; ++i) {
-      highs = larger(highs, chunks[i / 4].items[i % 4]);
-      depths = larger(depths, chunks[i / 4].items[i % 4] ^ 0x8000'8000);
+      const std::uint64_t both = std::uint64_t{words[i / 4][i % 4 + 1]} << 32 | words[i / 4][i % 4];
+      chunks[i / 4].items[i % 4] = static_cast<std::uint32_t>(both >> 16 * skipped);
     }
+  }
+
+  [[nodiscard]] HALFTILE_DEVICE detail::Range team_range(const Values& values) const {
+    std::uint32_t highs = 0;
+    std::uint32_t depths = 0;  // Below zero.
+    const auto include = [&](std::uint32_t pair) {
+      highs = larger(highs, pair);
+      depths = larger(depths, pair ^ 0x8000'8000);
+    };
+    if constexpr (!kAligned) include(values.edges);
+    HALFTILE_UNROLL
+    for (int i = 0; i < 4 * kChunks; ++i) include(values.chunks[i / 4].items[i % 4]);
     const std::uint32_t own = larger((highs & 0xffff) | depths << 16, highs >> 16 | (depths & 0xffff'0000));
     const std::uint32_t both = largest_in_team(own & 0x7fff'7fff);
     const float high = kernel::unpack_pair<T>(both, 0);
@@ -186,16 +233,23 @@ class TokenKernel {
 
   /// `pack` makes a word of codes from four quotients.
   template <class Pack>
-  HALFTILE_DEVICE void encode(const Share& share, const Pairs (&chunks)[kChunks], Divider divide, Pack pack) const {
+  HALFTILE_DEVICE void encode(const Share& share, const Values& values, Divider divide, Pack pack) const {
     HALFTILE_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       if (!encodes(share, chunk)) continue;
       Ratios ratios[2];
       HALFTILE_UNROLL
       for (int i = 0; i < kPerChunk; ++i) {
-        ratios[i / 4][i % 4] = divide(kernel::unpack_pair<T>(chunks[chunk].items[i / 2], i % 2));
+        ratios[i / 4][i % 4] = divide(kernel::unpack_pair<T>(values.chunks[chunk].items[i / 2], i % 2));
       }
-      store(share, chunk, pack(ratios[0]) | std::uint64_t{pack(ratios[1])} << 32);
+      const std::uint64_t codes = pack(ratios[0]) | std::uint64_t{pack(ratios[1])} << 32;
+      *reinterpret_cast<std::uint64_t*>(share.codes + column(chunk)) = codes;
+    }
+    const std::uint32_t codes =
+        pack(Ratios{divide(kernel::unpack_pair<T>(values.edges, 0)), divide(kernel::unpack_pair<T>(values.edges, 1))});
+    HALFTILE_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      if (encodes(share.edges[i])) share.codes[share.edges[i].col] = static_cast<detail::Code>(codes >> 8 * i);
     }
   }
 
@@ -211,11 +265,16 @@ class TokenKernel {
 
   /// For blocks that are tiny, huge or not finite.
   HALFTILE_DEVICE void encode_slowly(const Share& share, detail::Scale scale) const {
+    const auto encode_at = [&](int col) {
+      share.codes[col] = scale.encode(problem_.out.codes.dtype, to_float(share.values[col]));
+    };
     HALFTILE_NO_UNROLL
     for (int i = 0; i < kChunks * kPerChunk; ++i) {
-      if (const int at = column(i / kPerChunk, i % kPerChunk); at < share.cols_left && encodes(share, i / kPerChunk)) {
-        share.codes[at] = scale.encode(problem_.out.codes.dtype, to_float(share.values[at]));
-      }
+      if (encodes(share, i / kPerChunk)) encode_at(column(i / kPerChunk) + i % kPerChunk);
+    }
+    HALFTILE_UNROLL
+    for (const Edge edge : share.edges) {
+      if (encodes(edge)) encode_at(edge.col);
     }
   }
 
