@@ -60,6 +60,17 @@ TEST_P(QuantizedConfigurations, ForTheUsualInt4) {
   }
 }
 
+// 8-bit weights with a scale for each row have a main loop for 8 tokens and one for 16, which reorder K and the tokens.
+TEST_P(QuantizedConfigurations, ForTheFewestTokens) {
+  if (kind().weight == DType::int4 || kind().quantized_tokens) GTEST_SKIP() << "only 8-bit weights alone have them";
+  if (on_emulator()) GTEST_SKIP() << "only a GPU has them";
+  check_each(cases()
+                 .shapes({{70, 1, 200}, {330, 8, 5100}, {139, 9, 1100}, {200, 16, 5100}, {70, 37, 900}})
+                 .each(&Case::types, types())
+                 .any_exact_epilogue(),
+             30, "x16/");
+}
+
 TEST_P(QuantizedConfigurations, OnRaggedShapes) {
   if (on_emulator()) GTEST_SKIP() << "too much work for an emulator";
   check_each(

@@ -39,8 +39,8 @@ class ByteMma {
  public:
   /// 2:4 instructions are bound by shared memory and power, and gain nothing by a step in flight.
   static constexpr bool kMayOverlap = !kSparse && !kPromotes;
-  /// A promoted block is short, so the wait for its metadata counts. Other loops gain nothing by loading that early.
-  static constexpr bool kLooksAhead = kSparse && kPromotes && kMBlocks > 1 && kKBlocks == 1;
+  /// A promoted block is short, so the wait for the next stage counts. The streaming kernel gains nothing by that.
+  static constexpr bool kLooksAhead = kPromotes && kKBlocks == 1;
 
   explicit ByteMma(const Problem& problem) : must_promote_(must_promote(problem)), block_scales_(problem) {}
 
@@ -83,7 +83,7 @@ class ByteMma {
 
   template <class Cursor>
   static HALFTILE_DEVICE void look_ahead(Cursor& cursor, Operands at) {
-    cursor.metadata[0] = load_metadata(at, 0, 0);
+    if constexpr (kLoadsAhead) cursor.metadata[0] = load_metadata(at, 0, 0);
   }
 
   template <int kN, int kBlockAccumulators>
@@ -103,7 +103,7 @@ class ByteMma {
   /// A turn is one block of one band. The last is left in flight, for `wait` and `promote_last`.
   template <int kN, int kBlockAccumulators, class Scales>
   HALFTILE_DEVICE void multiply(Promoting<Scales>& cursor, Operands at, int b_block_bytes, bool /*accumulate*/) const {
-    if constexpr (!kLooksAhead) look_ahead(cursor, at);
+    if constexpr (!kLoadsAhead) cursor.metadata[0] = load_metadata(at, 0, 0);
     unrolled<kBlocks>([&](auto index) {
       constexpr int kTurn = decltype(index)::value;
       constexpr int kNext = kTurn + 1;
@@ -136,6 +136,9 @@ class ByteMma {
   }
 
  private:
+  /// The first turn's metadata, unless that turn is the one in flight.
+  static constexpr bool kLoadsAhead = kLooksAhead && kBlocks > 1;
+
   template <class Scales>
   static HALFTILE_DEVICE Promoting<Scales> promoting(Scales scales) {
     return {scales};

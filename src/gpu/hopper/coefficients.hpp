@@ -155,6 +155,8 @@ struct Coefficients {
   double streaming_issue = 0.02019;
   /// The share of the issuing that the tensor cores wait for.
   double exposed_issue = 0.6378;
+  /// With `mma` instead, to read a block's codes or 8 tokens.
+  double warp_mma_operand = 0.021;
   /// Between steps of 8-bit operands.
   double tiled_byte_pause = 0.01813;
   double streaming_byte_pause = 0.03678;

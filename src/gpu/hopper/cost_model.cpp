@@ -80,6 +80,7 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
       static_cast<double>(ceil_div(problem.k(), depth)) * count * config.multicast.count() / chip.processors;
   const double covered_cols = static_cast<double>(clusters.across) * config.multicast.across * config.cols;
   const Activation activation = problem.epilogue.activation;
+  const bool has_warps = !is_tiled && has_warp_mma(formats) && has_usual_scales(problem) && config.cols <= kWarpMmaCols;
   return {.is_tiled = is_tiled,
           .formats = formats,
           .config = config,
@@ -101,7 +102,10 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
           .has_smooth_activation = activation != Activation::none && activation != Activation::relu,
           .promotes = must_promote(problem) ||
                       (!is_tiled && formats.b.element == DType::fp8 && config.cols <= streaming::kNarrowCols),
-          .has_other_scales = has_other_scales(problem, is_tiled)};
+          .has_other_scales = has_other_scales(problem, is_tiled),
+          .warp_mma_groups = !has_warps         ? 0
+                             : problem.n() <= 8 ? 1
+                                                : 2};
 }
 
 /// The times of a candidate's parts, in microseconds.
@@ -197,6 +201,8 @@ class Terms {
       return factor *
              (mma + (work_.promotes ? price_.promoted_column * config_.cols : 0) + pause * kBlockRows / config_.rows);
     }
+    // Shared memory is the bound, and a group of tokens takes as many bytes of it as the codes.
+    if (work_.warp_mma_groups > 0) return price_.warp_mma_operand * (1 + work_.warp_mma_groups);
     const double expansion = price_.expansion * (work_.has_other_scales ? price_.other_scales_factor : 1) *
                              (work_.formats.a.element == DType::int4 ? 1 : price_.byte_expansion_factor);
     const double issue =

@@ -43,6 +43,7 @@ struct Work {
   bool has_smooth_activation;  ///< One that takes an exponential.
   bool promotes;               ///< Its fp8 sums.
   bool has_other_scales;       ///< Than those of the fastest main loop.
+  int warp_mma_groups;         ///< Of 8 tokens in a tile that multiplies by `mma`, or else 0.
 };
 
 Work tiled_work(const Chip& chip, const Problem& problem, const Config& config);

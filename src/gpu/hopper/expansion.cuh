@@ -58,10 +58,16 @@ class TwoStepExpansion {
   /// What a code of 1 comes out as.
   static constexpr float kStep = kIsHalf ? 1 : kCode == DType::fp8 ? 0x1p-120F : 0x1p-6F;
 
+  /// The low (0) or high (1) two of four codes, in steps.
+  static HALFTILE_DEVICE std::uint32_t fp8_pair(std::uint32_t codes, int half) {
+    if constexpr (kIsHalf) return fp8_pair_to_f16(codes >> 16 * half);
+    return permute_bytes(codes, 0, 0x9180 + 0x2222 * half) << 4 & twice(0x87f0);
+  }
+
   /// code - zero point, in steps.
   static HALFTILE_DEVICE std::uint32_t difference(std::uint32_t codes, int i, std::uint32_t bias) {
     if constexpr (kCode == DType::fp8) {
-      return kIsHalf ? fp8_pair_to_f16(codes) : permute_bytes(codes, 0, 0x9180) << 4 & twice(0x87f0);
+      return fp8_pair(codes, 0);
     } else {
       const auto of_row = [&](std::uint32_t pair) { return twice(pair >> 16 * (i % 2) & 0xffff); };
       const std::uint32_t bits = kCode == DType::int4 ? nibbles(codes, i, of_row(kBases))
@@ -96,10 +102,26 @@ class PlainExpansion : TwoStepExpansion<kCode, T> {
 
  public:
   static constexpr float kGain = kLifts ? 1 : Base::kStep;
+  static constexpr std::uint32_t kBaseByte = Base::kBases >> 24;
 
   static HALFTILE_DEVICE std::uint32_t expand(std::uint32_t codes, int i, GroupPairs /*group*/) {
-    constexpr std::uint32_t kBias = twice(Base::kIsHalf ? 0xe480 : 0xc000);  // -1152 and -2
-    const std::uint32_t pair = Base::difference(codes, i, kBias);
+    return lifted(Base::difference(codes, i, kBias));
+  }
+
+  /// From the low (0) or high (1) two of four codes. `base_byte` is `kBaseByte`.
+  static HALFTILE_DEVICE std::uint32_t expand_half(std::uint32_t codes, int half, std::uint32_t base_byte) {
+    if constexpr (kCode == DType::fp8) {
+      return lifted(Base::fp8_pair(codes, half));
+    } else {
+      const std::uint32_t bits = permute_bytes(codes ^ 0x8080'8080, base_byte, 0x4140 + 0x0202 * half);
+      return kernel::multiply_add_pairs<T>(bits, Base::kLifts, kBias);
+    }
+  }
+
+ private:
+  static constexpr std::uint32_t kBias = twice(Base::kIsHalf ? 0xe480 : 0xc000);  // -1152 and -2
+
+  static HALFTILE_DEVICE std::uint32_t lifted(std::uint32_t pair) {
     return kLifts ? kernel::multiply_pairs<T>(pair, twice(0x7b80)) : pair;  // 2^120
   }
 };

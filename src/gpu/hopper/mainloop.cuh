@@ -12,6 +12,7 @@
 #include "gpu/hopper/pipeline.cuh"
 #include "gpu/hopper/schedule.hpp"
 #include "gpu/hopper/variants.hpp"
+#include "gpu/hopper/warp_mma.cuh"
 
 namespace halftile::gpu::hopper {
 
@@ -28,6 +29,7 @@ class Mainloop {
       std::conditional_t<kFormats.b.is_quantized(), ByteMma<kFormats, kOwnBlocks, kKBlocks, kPromotes>,
                          std::conditional_t<expands_a(kFormats), ExpandingMma<kFormats, kOwnBlocks, kKBlocks>,
                                             Mma<kFormats, kOwnBlocks, kKBlocks>>>;
+  static constexpr bool kHasWarpMma = has_warp_mma(kFormats) && kKBlocks > 1;
 
  public:
   static constexpr int kStepDepth = kKBlocks * block_depth(kFormats);
@@ -38,6 +40,7 @@ class Mainloop {
         b_(problem, config),
         evict_first_(evict_first),
         policy_(problem),
+        warp_mma_(problem),
         a_maps_(a_.make_maps(problem)),
         b_maps_(b_.make_maps(problem)) {}
 
@@ -92,17 +95,12 @@ class Mainloop {
   /// what they must be multiplied by.
   template <Variant kVariant>
   HALFTILE_DEVICE float consume(Pipeline& pipeline, ConsumerWork work) const {
-    constexpr int kColStep = kVariant.col_step;
     constexpr int kBlockAccumulators = kVariant.max_cols / 2;
-    const auto first_stage = Policy::operands_at(kBarrierBytes + a_offset(work.first_block_row), kBarrierBytes);
-    const int width = static_cast<unsigned>(work.cols + kColStep - 8) / kColStep;
-    return policy_.template start<kBlockAccumulators>(work, [&](auto cursor) HALFTILE_INLINE_LAMBDA {
-      with_constant<ceil_div(kVariant.min_cols, kColStep), kVariant.widths()>(
-          width, [&](auto steps_across) HALFTILE_INLINE_LAMBDA {
-            consume_width<kColStep* decltype(steps_across)::value, kBlockAccumulators>(pipeline, work, cursor,
-                                                                                       first_stage);
-          });
-    });
+    if constexpr (kHasWarpMma && kVariant.min_cols <= kWarpMmaCols) {
+      if (warp_mma_.suits(work)) return consume_by<kWarpMmaCols, 1, 1, kBlockAccumulators>(warp_mma_, pipeline, work);
+    }
+    constexpr int kFirst = ceil_div(kVariant.min_cols, kVariant.col_step);
+    return consume_by<kVariant.col_step, kFirst, kVariant.widths(), kBlockAccumulators>(policy_, pipeline, work);
   }
 
  private:
@@ -167,11 +165,24 @@ class Mainloop {
     unsigned cluster_steps_;
   };
 
-  template <int kN, int kBlockAccumulators, class Cursor>
-  HALFTILE_DEVICE void consume_width(Pipeline& pipeline, ConsumerWork work, Cursor cursor,
-                                     typename Policy::Operands first_stage) const {
+  /// At a width of kFirst to kLast times kColStep.
+  template <int kColStep, int kFirst, int kLast, int kBlockAccumulators, class Chosen>
+  HALFTILE_DEVICE float consume_by(const Chosen& policy, Pipeline& pipeline, ConsumerWork work) const {
+    const auto first_stage = Chosen::operands_at(kBarrierBytes + a_offset(work.first_block_row), kBarrierBytes);
+    const int width = static_cast<unsigned>(work.cols + kColStep - 8) / kColStep;
+    return policy.template start<kBlockAccumulators>(work, [&](auto&& cursor) HALFTILE_INLINE_LAMBDA {
+      with_constant<kFirst, kLast>(width, [&](auto steps_across) HALFTILE_INLINE_LAMBDA {
+        consume_width<kColStep* decltype(steps_across)::value, kBlockAccumulators>(policy, pipeline, work, cursor,
+                                                                                   first_stage);
+      });
+    });
+  }
+
+  template <int kN, int kBlockAccumulators, class Chosen, class Cursor>
+  HALFTILE_DEVICE void consume_width(const Chosen& policy, Pipeline& pipeline, ConsumerWork work, Cursor& cursor,
+                                     typename Chosen::Operands first_stage) const {
     // Leaving a step in flight keeps the tensor cores fed, but holds its stage longer.
-    constexpr int kInFlight = Policy::kMayOverlap && kKBlocks == 1 ? 1 : 0;
+    constexpr int kInFlight = Chosen::kMayOverlap && kKBlocks == 1 ? 1 : 0;
     const Release release(multicast_, work);
     const int lead_threads = work.consumers * kWarpgroupThreads;
     constexpr bool kHasDeepStagesOfCodes = kFormats.a.is_quantized() && kKBlocks > 1;
@@ -180,13 +191,13 @@ class Mainloop {
     const auto own_stage = [&] { return first_stage.plus(pipeline.stage * pipeline.stage_bytes); };
     // After the last step it reads a stage that is not its own, and uses none of that.
     const auto look_ahead = [&](bool has_step) {
-      if constexpr (Policy::kLooksAhead) {
+      if constexpr (Chosen::kLooksAhead) {
         if (has_step) pipeline.wait_until_full();
-        policy_.look_ahead(cursor, own_stage());
+        policy.look_ahead(cursor, own_stage());
       }
     };
     // Promoting consumers need each other to keep the tensor cores busy.
-    constexpr bool kStaggers = kInFlight || (Policy::kLooksAhead && !kPromotes);
+    constexpr bool kStaggers = kInFlight || (Chosen::kLooksAhead && !kPromotes);
     Mbarrier previous{};
     look_ahead(true);
     HALFTILE_NO_UNROLL
@@ -194,18 +205,18 @@ class Mainloop {
       const auto operands = own_stage();
       const Mbarrier empty = pipeline.empty();
       if (kStaggers && work.follows && step + kLeadSteps == work.steps) named_barrier(kLeadBarrier, lead_threads);
-      if constexpr (!Policy::kLooksAhead) pipeline.wait_until_full();
-      policy_.template multiply<kN, kBlockAccumulators>(cursor, operands, b_block_bytes, step > 0);
+      if constexpr (!Chosen::kLooksAhead) pipeline.wait_until_full();
+      policy.template multiply<kN, kBlockAccumulators>(cursor, operands, b_block_bytes, step > 0);
       if (kStaggers && work.leads && step + 1 == work.steps) named_arrive(kLeadBarrier, lead_threads);
       pipeline.advance(work.every);
       look_ahead(step + 1 < work.steps);
-      policy_.template wait<kInFlight>(cursor);
+      policy.template wait<kInFlight>(cursor);
       release(kInFlight ? previous : empty, step - kInFlight);
-      if constexpr (kPromotes) policy_.template promote_last<kN, kBlockAccumulators>(cursor);
+      if constexpr (kPromotes) policy.template promote_last<kN, kBlockAccumulators>(cursor);
       previous = empty;
     }
     if constexpr (kInFlight) {
-      policy_.template wait<0>(cursor);
+      policy.template wait<0>(cursor);
       release(previous, work.steps - 1);
     }
   }
@@ -215,6 +226,7 @@ class Mainloop {
   B b_;
   EvictFirst evict_first_;
   Policy policy_;
+  std::conditional_t<kHasWarpMma, WarpMma<kFormats, kKBlocks>, NoWarpMma> warp_mma_;
   typename A::Maps a_maps_;
   typename B::Maps b_maps_;
 };

@@ -43,6 +43,12 @@ constexpr bool has_usual_scales(const Problem& problem) {
   return format.dtype == DType::int4 ? has_16_bit_groups(problem) : format.granularity.scale_cols(problem.k()) <= 1;
 }
 
+/// Whether tiles of up to `kWarpMmaCols` multiply by `mma`, if they have the usual scales.
+constexpr bool has_warp_mma(Formats formats) {
+  return expands_a(formats) && formats.a.element != DType::int4 && formats.a.sparsity == Sparsity::dense;
+}
+inline constexpr int kWarpMmaCols = 16;
+
 constexpr bool has_groups_of_multiples(const Problem& problem, int cols) {
   const Granularity granularity = problem.quantization.a.granularity;
   return granularity.scale_cols(problem.k()) == 1 || granularity.cols % cols == 0;

@@ -39,7 +39,7 @@ constexpr void for_each_quantized(Add add) {
 }
 
 inline constexpr auto kTiledVariants = [] {
-  std::array<Variant, 62> rows{};
+  std::array<Variant, 66> rows{};
   std::size_t count = 0;
   for (const Formats formats : kGpuFormats) {
     // A column-major A is rare: a dense product can often be transposed instead.
@@ -59,12 +59,14 @@ inline constexpr auto kTiledVariants = [] {
   }
   for_each_quantized([&](Formats formats, DType result) {
     rows.at(count++) = {formats, 128, 32, 256, true, result};
-    if (formats.a.element == DType::int4 && formats.a.sparsity == Sparsity::two_of_four) {
-      rows.at(count++) = {formats, 256, 16, 192, false, result, false, 64};
+    const bool is_dense = formats.a.sparsity == Sparsity::dense;
+    if (formats.a.element == DType::int4) {
+      rows.at(count++) = {formats, is_dense ? 192 : 256, 16, is_dense ? 160 : 192, false, result, false, 64};
     }
     if (formats.b.element != DType::fp8) return;
     // Promoted sums take the registers of one more block of rows.
     rows.at(count++) = {formats, 128, 16, 128, true, result, true};
+    if (is_dense) rows.at(count++) = {formats, 192, 16, 128, false, result, true, 64};
     rows.at(count++) = {formats, 256, 16, 128, false, result, true, 64};
   });
   return rows;
