@@ -93,7 +93,11 @@ void check_term(const Argument& term, const Problem& problem) {
   const DType inputs = detail::is_code(problem.a.dtype) ? problem.b.dtype : problem.a.dtype;
   if (detail::is_code(inputs)) {
     // Such inputs suggest no type, but only the epilogues for f32 results read another than their own.
-    if (problem.d.dtype != DType::f32) detail::check_dtype(term, problem.d.dtype);
+    if (problem.d.dtype != DType::f32 && dtype != problem.d.dtype) {
+      fail(Error::Kind::type, term.name, " is ", name(dtype),
+           ", but with 8-bit activations it must have the type of the result (", name(problem.d.dtype),
+           "), unless that is f32");
+    }
   } else if (dtype != inputs && dtype != problem.b.dtype && dtype != problem.d.dtype) {
     fail(Error::Kind::type, term.name, " is ", name(dtype), ", but must have the type of the inputs (", name(inputs),
          ") or of the result (", name(problem.d.dtype), ")");

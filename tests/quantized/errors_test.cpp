@@ -213,7 +213,7 @@ TEST_P(QuantizedProductErrors, AResultOrATermOfTheWrongType) {
   EXPECT_TRUE(refuses(layer({int8}, {int8}, int8), kBadType, {"y", "int8"}));
   const Matrix bias(device(), bf16, 1, 8);
   EXPECT_TRUE(refuses(layer({int4}, {f16}, f16, {.bias = bias.view()}), kBadType, {"bias", "bf16"}));
-  EXPECT_TRUE(refuses(layer({fp8}, {fp8}, f16, {.bias = bias.view()}), kBadType, {"bias", "bf16"}));
+  EXPECT_TRUE(refuses(layer({fp8}, {fp8}, f16, {.bias = bias.view()}), kBadType, {"bias is bf16", "result (f16)"}));
 }
 
 TEST_P(QuantizedProductErrors, SumsAsI32ThatCannotBe) {
