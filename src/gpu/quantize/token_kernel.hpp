@@ -174,21 +174,23 @@ class TokenKernel {
     return values;
   }
 
+  /// A chunk that starts in the middle of a word ends in a fifth one.
   HALFTILE_DEVICE void load_shifted(const Share& share, Pairs (&chunks)[kChunks]) const {
     const auto skipped = static_cast<int>(reinterpret_cast<std::uintptr_t>(share.values) / 2 % 2);
-    std::uint32_t words[kChunks][5] = {};
+    std::uint32_t fifth_words[kChunks] = {};
     HALFTILE_UNROLL
     for (int i = 0; i < kChunks; ++i) {
-      const auto* const first = reinterpret_cast<const std::uint32_t*>(share.values - skipped + column(i));
-      HALFTILE_UNROLL
-      for (int j = 0; j < 5; ++j) {
-        if (column(i) < share.cols_left && (j < 4 || skipped != 0)) words[i][j] = first[j];
-      }
+      if (column(i) >= share.cols_left) continue;
+      const auto* const words = reinterpret_cast<const std::uint32_t*>(share.values - skipped + column(i));
+      chunks[i] = {{words[0], words[1], words[2], words[3]}};
+      if (skipped != 0) fifth_words[i] = words[4];
     }
+    if (skipped == 0) return;
+    const auto between = [](std::uint32_t low, std::uint32_t high) { return low >> 16 | high << 16; };
     HALFTILE_UNROLL
-    for (int i = 0; i < 4 * kChunks; ++i) {
-      const std::uint64_t both = std::uint64_t{words[i / 4][i % 4 + 1]} << 32 | words[i / 4][i % 4];
-      chunks[i / 4].items[i % 4] = static_cast<std::uint32_t>(both >> 16 * skipped);
+    for (int i = 0; i < kChunks; ++i) {
+      const auto [a, b, c, d] = chunks[i].items;
+      chunks[i] = {{between(a, b), between(b, c), between(c, d), between(d, fifth_words[i])}};
     }
   }
 
