@@ -65,6 +65,11 @@ bool has_other_scales(const Problem& problem, bool is_tiled) {
   return !has_usual_scales(problem) || !has_long_groups;
 }
 
+int warp_mma_groups(const Problem& problem, const Config& config) {
+  if (!has_warp_mma(problem.formats()) || !has_usual_scales(problem) || config.cols > kWarpMmaCols) return 0;
+  return problem.n() <= 8 ? 1 : 2;
+}
+
 Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const Config& config) {
   const Formats formats = problem.formats();
   const ClusterGrid clusters(problem, config);
@@ -80,7 +85,6 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
       static_cast<double>(ceil_div(problem.k(), depth)) * count * config.multicast.count() / chip.processors;
   const double covered_cols = static_cast<double>(clusters.across) * config.multicast.across * config.cols;
   const Activation activation = problem.epilogue.activation;
-  const bool has_warps = !is_tiled && has_warp_mma(formats) && has_usual_scales(problem) && config.cols <= kWarpMmaCols;
   return {.is_tiled = is_tiled,
           .formats = formats,
           .config = config,
@@ -103,9 +107,7 @@ Work count_work(bool is_tiled, const Chip& chip, const Problem& problem, const C
           .promotes = must_promote(problem) ||
                       (!is_tiled && formats.b.element == DType::fp8 && config.cols <= streaming::kNarrowCols),
           .has_other_scales = has_other_scales(problem, is_tiled),
-          .warp_mma_groups = !has_warps         ? 0
-                             : problem.n() <= 8 ? 1
-                                                : 2};
+          .warp_mma_groups = is_tiled ? 0 : warp_mma_groups(problem, config)};
 }
 
 /// The times of a candidate's parts, in microseconds.
