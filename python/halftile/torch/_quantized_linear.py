@@ -306,7 +306,10 @@ def choose_activations(activations: AnyActivations, weight: Scheme, cols: int) -
         raise ValueError("fp8 has no zero points")
     block = parse_granularity(granularity)
     if block not in (ROW, TENSOR) and (dtype, block) != ("fp8", (1, _FP8_BLOCK)):
-        raise ValueError(f"no kernel takes {dtype} activations with the granularity {granularity!r}")
+        raise ValueError(
+            f"no kernel takes {dtype} activations with the granularity {granularity!r}: "
+            f'use "row" or "tensor", or for fp8 also {_FP8_BLOCK}'
+        )
     return Activations(dtype, granularity, symmetric, scale, zero_point)
 
 
