@@ -6,14 +6,18 @@
 
 namespace halftile::gpu::hopper {
 
-/// A consumer's own shared memory for what belongs to each of its tokens, and the named barrier that guards it.
-struct TokenTable {
-  static constexpr int kFirstBarrier = 4;
+/// A named barrier over the four warps of a consumer.
+HALFTILE_DEVICE void consumer_barrier(int consumer) {
+  constexpr int kFirstBarrier = 4;
+  named_barrier(kFirstBarrier + consumer, kWarpgroupThreads);
+}
 
+/// A consumer's own shared memory for what belongs to each of its tokens, and the barrier that guards it.
+struct TokenTable {
   int offset;
   int consumer;
 
-  HALFTILE_DEVICE void barrier() const { named_barrier(kFirstBarrier + consumer, kWarpgroupThreads); }
+  HALFTILE_DEVICE void barrier() const { consumer_barrier(consumer); }
 };
 
 /// The first or second of a thread's two rows of accumulators in a block of rows.

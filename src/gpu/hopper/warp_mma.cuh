@@ -84,7 +84,7 @@ class WarpMma {
   /// One thread releases a stage for all four warps, which only `wgmma` would keep together.
   template <int kPending, int kGroups>
   static HALFTILE_DEVICE void wait(const Cursor<kGroups>& /*cursor*/) {
-    named_barrier(TokenTable::kFirstBarrier + warp_index() / 4 % 2, kWarpgroupThreads);
+    consumer_barrier(warp_index() / 4 % 2);
   }
 
  private:
