@@ -55,7 +55,7 @@ endif()
 add_tests(arrays reduce/reduce_test.cpp reduce/transposed_test.cpp bytes/packed_test.cpp bytes/match_test.cpp)
 add_tests(ascend ascend/emulator_test.cpp ascend/kernel_test.cpp)
 add_tests(tools tools/measure_test.cpp)
-add_tests(gpu gpu/hopper_candidates_test.cpp gpu/portable_candidates_test.cpp)
+add_tests(gpu gpu/hopper_candidates_test.cpp gpu/portable_candidates_test.cpp gpu/token_plan_test.cpp)
 
 # Apart, as its kernels are built for other targets than the emulator's tests. HIP would tie the tests to its runtime.
 add_library(halftile_collectives_test OBJECT kernel/collectives_test.cpp)

@@ -317,7 +317,7 @@ void run_quantize(const ArraySetup& setup) {
         run_tokens(setup, from, fp8, tokens, cols, 128);
       }
     }
-    for (const std::int64_t cols : {896, 5120, 28672, 1150, 4100, 5001, 11009})
+    for (const std::int64_t cols : {768, 896, 1152, 5120, 18944, 28672, 1150, 4100, 5001, 11009})
       run_tokens(setup, bf16, fp8, tokens, cols, 0);
     run_tokens(setup, bf16, fp8, tokens, 4100, 128);
     run_tokens(setup, bf16, fp8, tokens, 4096, 0, 1);

@@ -1,6 +1,7 @@
 # The host code that chooses a kernel and its launch. The tests of it need no GPU compiler.
 halftile_add_part(halftile_gpu_select
-  portable/candidates.cpp reduce/reduce_plan.cpp select/aligned_operand.cpp select/multiplier.cpp)
+  portable/candidates.cpp quantize/token_plan.cpp reduce/reduce_plan.cpp select/aligned_operand.cpp
+  select/multiplier.cpp)
 halftile_add_part(halftile_hopper_select hopper/candidates.cpp hopper/cost_model.cpp hopper/gate.cpp
   hopper/schedule.cpp hopper/batched/candidates.cpp hopper/batched/cost_model.cpp hopper/batched/plan.cpp)
 add_subdirectory(emulator)
@@ -90,7 +91,8 @@ if(90-real IN_LIST halftile_cuda_architectures)
   generate_parts(streaming hopper/variants.hpp kStreamingParts hopper/streaming_kernels.cuh hopper::add_streaming_kernels)
   generate_parts(gate hopper/variants.hpp kStreamingParts hopper/streaming_kernels.cuh hopper::add_gate_kernels)
   generate_parts(hopper_batched hopper/batched/variants.hpp kBatchedParts hopper/batched/kernels.cuh hopper::add_batched_kernels)
-  halftile_add_part(halftile_hopper hopper/tensor_map.cpp ${streaming} ${gate} ${hopper_batched} ${tiled})
+  halftile_add_part(halftile_hopper hopper/cluster_teams.cu hopper/tensor_map.cpp
+    ${streaming} ${gate} ${hopper_batched} ${tiled})
   # As a flag, since CMake 3.25 does not know the suffix.
   set_target_properties(halftile_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
   target_compile_options(halftile_hopper PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")

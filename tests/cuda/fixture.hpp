@@ -13,6 +13,8 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include <halftile/quantized.hpp>
+
 #include "api/find_backend.hpp"
 #include "support/array.hpp"
 #include "support/fixture.hpp"
@@ -115,6 +117,17 @@ class CudaTest : public testing::Test {
       sum(ones.view(), total.view(), {}, context);
       quantize_u8(ones.view(), bytes.view(), 1, 4, context);
       return total.faults({0x4980'0000}, context) + bytes.faults(Elements(1 << 20, 5), context);
+    });
+    // Where the context has clusters of 8 blocks, it takes one.
+    step("Quantising a long token", [&] {
+      Matrix token(device, DType::f16, 1, 16'384);
+      Matrix codes(device, DType::int8, 1, 16'384);
+      Matrix scale(device, DType::f32, 1, 1);
+      const auto code = [](std::int64_t /*row*/, std::int64_t col) { return col == 9000 ? 127.0 : col % 50 * 1.0; };
+      token.fill([&](std::int64_t row, std::int64_t col) { return 2 * code(row, col); });
+      quantize_into(token.view(), {codes.view(), scale.view(), {}, Granularity::row()}, {}, context);
+      synchronize(device, context);
+      return codes.faults(code);
     });
     return faults;
   }

@@ -189,10 +189,41 @@ TEST_P(QuantizedValues, TokensOfEveryWidth) {
   for (const std::int64_t cols : {8, 24, 136, 520, 1001, 2056, 4096, 8200, 8203, 14'336, 32'767, 32'768, 32'776}) {
     for (const Granularity granularity : {Granularity::row(), Granularity::group(128), Granularity::group(1032)}) {
       const std::uint64_t bits = hash(3, ++seed);
-      const std::int64_t rows = on_gpu() && seed % 2 == 0 ? 1 + 2'000'000 / (cols + 1000) : cols < 5000 ? 6 : 2;
+      const std::int64_t rows = cols < 5000 ? 6 : 2;
       const Matrix values = random_values(bits % 2 == 0 ? f16 : bf16, rows, cols, seed);
       const std::uint64_t codes = bits / 2 % 3;
       EXPECT_EQ(faults(values, {codes == 0 ? fp8 : int8, granularity, kFloatTypes[bits / 6 % 3], codes == 2}), "");
+    }
+  }
+}
+
+// The more tokens there are, the more of one a thread holds. The counts reach every variant on an H100 and on the
+// emulator, which has a 33rd of its SMs.
+TEST_P(QuantizedValues, TokensInEveryNumber) {
+  std::uint64_t seed = 0;
+  for (const std::int64_t count : {900'000, 1'800'000, 2'700'000}) {
+    for (const std::int64_t aligned : {128, 1024, 4096, 16'000, 32'000}) {
+      for (const std::int64_t cols : {aligned, aligned - 3}) {
+        const std::uint64_t bits = hash(6, ++seed);
+        const std::int64_t rows = 1 + count / (on_gpu() ? 1 : 33) / cols;
+        const Matrix values = random_values(bits % 2 == 0 ? f16 : bf16, rows, cols, seed);
+        EXPECT_EQ(faults(values, {bits / 2 % 2 == 0 ? fp8 : int8, Granularity::row()}), "");
+      }
+    }
+  }
+}
+
+// On Hopper, a long token is spread over a cluster, and every block must learn what each warp has found.
+TEST_P(QuantizedValues, TheLargestOfALongTokenMayLieAnywhere) {
+  const std::int64_t rows = on_gpu() ? 32 : 2;
+  for (const std::int64_t cols : {4096, 8190, 16'384, 32'760, 65'533, 65'536}) {
+    for (const std::int64_t half : {0, 1}) {
+      Matrix values(device(), half == 0 ? f16 : bf16, rows, cols);
+      values.fill([&](std::int64_t row, std::int64_t col) -> double {
+        if (col != (2 * row + half) * 256 % cols + 100) return uniform(hash(7, row, col)) - 0.5;
+        return row % 8 == 7 ? NAN : row % 2 == 0 ? 3 : -3;
+      });
+      EXPECT_EQ(faults(values, {int8, Granularity::row(), f32, half == 1}, {.check_finite = false}), "");
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "gpu/backend/make_backend.hpp"
 #include "gpu/cuda/architectures.hpp"
 #include "gpu/hopper/batched/variants.hpp"
+#include "gpu/hopper/cluster_teams.hpp"
 #include "gpu/hopper/gate.hpp"
 #include "gpu/runtime/device_runtime.hpp"
 
@@ -38,6 +39,7 @@ Platform::Slot open_device(int index) {
   const gpu::Chip chip = describe_chip(index, properties);
   auto runtime = std::make_unique<gpu::DeviceRuntime>(index, description);
   gpu::KernelTable kernels;
+  gpu::LaunchTokens tokens_in_clusters = nullptr;
 #if defined(HALFTILE_WITH_HOPPER)
   if (architecture == 90) {
     using namespace gpu::hopper;
@@ -45,9 +47,11 @@ Platform::Slot open_device(int index) {
     gpu::for_each_index<0, kStreamingParts>([&]<int kPart>() { add_streaming_kernels<kPart>(kernels); });
     gpu::for_each_index<0, kStreamingParts>([&]<int kPart>() { add_gate_kernels<kPart>(kernels); });
     gpu::for_each_index<0, kBatchedParts>([&]<int kPart>() { add_batched_kernels<kPart>(kernels); });
+    tokens_in_clusters = launch_tokens_in_clusters;
   }
 #endif
-  return {gpu::make_backend<kernel::Target::cuda>(std::move(runtime), chip, std::move(kernels)), {}};
+  return {gpu::make_backend<kernel::Target::cuda>(std::move(runtime), chip, std::move(kernels), tokens_in_clusters),
+          {}};
 }
 
 }  // namespace

@@ -118,23 +118,22 @@ class QuantizeKernel {
     const std::int64_t i = block / out.scales.cols;
     const auto index = static_cast<int>(team - block * slices_);
     const std::int64_t first = i * out.block_rows + index * slice_rows_;
-    const std::int64_t end = least(least(first + slice_rows_, (i + 1) * out.block_rows), out.codes.rows);
+    const std::int64_t end = std::min(std::min(first + slice_rows_, (i + 1) * out.block_rows), out.codes.rows);
     return {true, team, i, block - i * out.scales.cols, index, first, end};
   }
-
-  static HALFTILE_DEVICE std::int64_t least(std::int64_t x, std::int64_t y) { return x < y ? x : y; }
 
   /// Calls `body(run, values)` for this thread's runs of a slice. Values past a run's end are zeros.
   template <class Body>
   HALFTILE_DEVICE void for_each_run(const Slice& slice, Body body) const {
     const std::int64_t first_col = slice.j * problem_.out.block_cols;
-    const std::int64_t end_col = least(first_col + problem_.out.block_cols, problem_.values.cols);
+    const std::int64_t end_col = std::min(first_col + problem_.out.block_cols, problem_.values.cols);
     for (std::int64_t index = member(); index < (slice.end_row - slice.first_row) * runs_across_;
          index += 1 << team_bits_) {
       const std::int64_t row = slice_rows_ == 1 ? 0 : index / runs_across_;
       const std::int64_t col = first_col + (index - row * runs_across_) * Run::kLength;
       if (col >= end_col) continue;
-      const Run run{slice.first_row + row, col, static_cast<int>(least(Run::kLength, end_col - col)), false};
+      const Run run{slice.first_row + row, col, static_cast<int>(std::min(std::int64_t{Run::kLength}, end_col - col)),
+                    false};
       Run::Values values = {};
       run.load(problem_.values, [&](int i, float value) { values[i] = value; });
       body(run, values);

@@ -10,51 +10,38 @@
 
 #include <halftile/kernel/arch/early_launch.hpp>
 #include <halftile/kernel/arch/encoding.hpp>
-#include <halftile/kernel/reduce.hpp>
 #include <halftile/kernel/tile_order.hpp>
 
-#include "core/quantizer.hpp"
+#include "gpu/quantize/token_plan.hpp"
+#include "gpu/select/kernel_table.hpp"
 
 namespace halftile::gpu::inline HALFTILE_TARGET {
 
-/// A thread holds up to `kChunks` chunks of T, each of eight neighbours.
+/// `Teams` is where a team's threads lie, and how they find their range together.
 ///
 /// Without `kAligned`, any width and alignment will do. The chunks then lie where their codes are aligned, and their
 /// values are loaded in words and shifted into place. That leaves 1 to 8 elements at each edge of the block, which
-/// the first eight threads take. So the threads of a team all run the same code, and no load leaves the block.
+/// the first few threads take. So the threads of a team all run the same code, and no load leaves the block.
 ///
 ///   | edge | chunk of thread 0 | chunk of thread 1 | ... | edge |
-template <class T, int kBlockThreads, int kChunks, bool kAligned>
+template <class T, class Teams, int kVariant, bool kAligned>
 class TokenKernel {
  public:
-  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kThreads = kTokenVariants[kVariant].threads;
   static constexpr int kResidentBlocks = 1024 / kThreads;
 
-  /// Of the smallest team that holds a block. It may be more than `kThreads`.
-  static std::int64_t team_threads(std::int64_t block_cols) {
-    const std::int64_t chunks = (kAligned ? block_cols : std::max<std::int64_t>(block_cols - 2, 0)) / kPerChunk;
-    const std::int64_t least = std::max<std::int64_t>(kernel::ceil_div(chunks, kChunks), kAligned ? 1 : kPerChunk);
-    return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(least));
-  }
-
-  /// A team is a power of two of threads. Each is repeated in `parts` blocks, which all find the range and then encode
-  /// different chunks. So a few long tokens are not left to as few SMs.
-  TokenKernel(const detail::QuantizeProblem& problem, int team_threads, int parts)
+  TokenKernel(const detail::QuantizeProblem& problem, const TokenPlan& plan)
       : problem_(problem),
         groups_(static_cast<unsigned>(problem.out.scales.cols)),
         teams_(static_cast<unsigned>(problem.out.scales.rows * problem.out.scales.cols)),
-        team_bits_(std::countr_zero<unsigned>(team_threads)),
-        part_bits_(std::countr_zero<unsigned>(parts)) {}
-
-  void launch(void* stream) const {
-    const auto blocks = static_cast<int>(kernel::ceil_div(teams_, kThreads >> team_bits_) << part_bits_);
-    kernel::launch_early(*this, {blocks, kernel::block_reduce_bytes<std::uint32_t>(kThreads)}, stream);
-  }
+        team_bits_(std::countr_zero<unsigned>(plan.team_threads)) {}
 
   HALFTILE_DEVICE void operator()() const {
     const Share share = own_share();
-    // Always true. Without a branch that depends on the share, ptxas would work that out only after the wait.
-    if (share.cols_left != std::numeric_limits<int>::min()) {
+    Teams::prepare(1 << team_bits_);
+    // Always true. Without a branch that depends on the share, ptxas works that out only after the wait, which costs a
+    // few tokens 0.1 microseconds. Many tokens are faster without the branch.
+    if (!kIsForFew || share.cols_left != std::numeric_limits<int>::min()) {
       kernel::wait_for_earlier_kernels();
       kernel::allow_next_kernel();
     }
@@ -76,7 +63,10 @@ class TokenKernel {
  private:
   using Pairs = kernel::Chunk<std::uint32_t>;
   using Ratios = float[4];
-  static constexpr int kPerChunk = 8;
+  static constexpr int kChunks = kTokenVariants[kVariant].chunks;
+  static constexpr bool kIsForFew = kTokenVariants[kVariant].is_for_few;
+  static constexpr int kEdgeThreads = kTokenVariants[kVariant].edge_threads;
+  static constexpr int kEdges = 2 * kChunkValues / kEdgeThreads;  ///< Of a thread: before and after the chunks in turn.
 
   /// A thread's element before or after the chunks.
   struct Edge {
@@ -90,7 +80,7 @@ class TokenKernel {
     unsigned group;
     bool leads;
     int cols_left;  ///< Of the block's chunks. A team past the last has none, but still takes part in the barrier.
-    Edge edges[2];
+    Edge edges[kEdges];
     const T* values;
     detail::Code* codes;
   };
@@ -98,7 +88,7 @@ class TokenKernel {
   /// Zeros where the share has none.
   struct Values {
     Pairs chunks[kChunks];
-    std::uint32_t edges;
+    std::uint32_t edges[kEdges / 2];
   };
 
   /// Divides as IEEE 754 does in three instructions: a product with the reciprocal, corrected by its remainder.
@@ -117,60 +107,62 @@ class TokenKernel {
     float reciprocal;
   };
 
-  [[nodiscard]] HALFTILE_DEVICE int part() const { return kernel::block_index() & ((1 << part_bits_) - 1); }
-
   [[nodiscard]] HALFTILE_DEVICE Share own_share() const {
-    const unsigned thread = (kernel::block_index() >> part_bits_) * kThreads + kernel::thread_index();
+    const unsigned thread = kernel::block_index() * kThreads + kernel::thread_index();
     const unsigned team = thread >> team_bits_;
     const auto member = static_cast<int>(thread - (team << team_bits_));
     const bool exists = team < teams_;
-    // The last thread of the last part has the least to encode.
-    const bool is_last = member + 1 == 1 << team_bits_ && part() + 1 == 1 << part_bits_;
     const unsigned row = exists ? groups_.quotient(team) : 0;
     const unsigned group = groups_.remainder(team);
     const auto block_cols = static_cast<int>(problem_.out.block_cols);
     const auto cols = static_cast<int>(problem_.values.cols);
     const auto first = static_cast<int>(group) * block_cols;
-    const int length = exists ? least(block_cols, cols - first) : 0;
+    const int length = exists ? std::min(block_cols, cols - first) : 0;
     const T* const values = kernel::address<T>(problem_.values, row, 0) + first;
     detail::Code* const codes = kernel::address<detail::Code>(problem_.out.codes, row, 0) + first;
-    const int head = kAligned ? 0 : kPerChunk - static_cast<int>(reinterpret_cast<std::uintptr_t>(codes) % kPerChunk);
-    const int body = kAligned ? length : (length - least(head + 1, length)) / kPerChunk * kPerChunk;
-    const int last = head + body + member;
-    const int col = head + member * kPerChunk;
-    return {
-        .row = row,
-        .group = group,
-        .leads = exists && is_last,
-        .cols_left = head + body - col,
-        .edges = {{!kAligned && member < least(head, length), member - col}, {!kAligned && last < length, last - col}},
-        .values = values + col,
-        .codes = codes + col};
+    const int head =
+        kAligned ? 0 : kChunkValues - static_cast<int>(reinterpret_cast<std::uintptr_t>(codes) % kChunkValues);
+    const int body = kAligned ? length : (length - std::min(head + 1, length)) / kChunkValues * kChunkValues;
+    const int col = head + member * kChunkValues;
+    Share share{.row = row,
+                .group = group,
+                .leads = exists && member + 1 == 1 << team_bits_,  // The last thread has the least to encode.
+                .cols_left = head + body - col,
+                .edges = {},
+                .values = values + col,
+                .codes = codes + col};
+    const bool has_edges = !kAligned && (kEdges == 2 || member < kEdgeThreads);
+    HALFTILE_UNROLL
+    for (int i = 0; i < kEdges; i += 2) {
+      const int before = member + i / 2 * kEdgeThreads;
+      const int after = head + body + before;
+      share.edges[i] = {has_edges && before < std::min(head, length), before - col};
+      share.edges[i + 1] = {has_edges && after < length, after - col};
+    }
+    return share;
   }
 
-  static HALFTILE_DEVICE int least(int x, int y) { return x < y ? x : y; }
+  [[nodiscard]] HALFTILE_DEVICE int column(int chunk) const { return chunk * kChunkValues << team_bits_; }
 
-  [[nodiscard]] HALFTILE_DEVICE int column(int chunk) const { return chunk * kPerChunk << team_bits_; }
-
-  [[nodiscard]] HALFTILE_DEVICE bool encodes(const Share& share, int chunk) const {
-    return column(chunk) < share.cols_left && (chunk & ((1 << part_bits_) - 1)) == part();
+  [[nodiscard]] HALFTILE_DEVICE bool holds(const Share& share, int chunk) const {
+    return column(chunk) < share.cols_left;
   }
-
-  [[nodiscard]] HALFTILE_DEVICE bool encodes(Edge edge) const { return edge.exists && part() == 0; }
 
   [[nodiscard]] HALFTILE_DEVICE Values load(const Share& share) const {
     Values values{};
-    const auto bits_at = [&](Edge edge) -> std::uint32_t { return edge.exists ? share.values[edge.col].bits : 0; };
-    const std::uint32_t edges[] = {bits_at(share.edges[0]), bits_at(share.edges[1])};
+    std::uint32_t edges[kEdges];
+    HALFTILE_UNROLL
+    for (int i = 0; i < kEdges; ++i) edges[i] = share.edges[i].exists ? share.values[share.edges[i].col].bits : 0;
     if (kAligned || reinterpret_cast<std::uintptr_t>(share.values) % sizeof(Pairs) == 0) {
       HALFTILE_UNROLL
       for (int i = 0; i < kChunks; ++i) {
-        if (column(i) < share.cols_left) values.chunks[i] = *reinterpret_cast<const Pairs*>(share.values + column(i));
+        if (holds(share, i)) values.chunks[i] = *reinterpret_cast<const Pairs*>(share.values + column(i));
       }
     } else {
       load_shifted(share, values.chunks);
     }
-    values.edges = edges[0] | edges[1] << 16;
+    HALFTILE_UNROLL
+    for (int i = 0; i < kEdges; i += 2) values.edges[i / 2] = edges[i] | edges[i + 1] << 16;
     return values;
   }
 
@@ -180,7 +172,7 @@ class TokenKernel {
     std::uint32_t fifth_words[kChunks] = {};
     HALFTILE_UNROLL
     for (int i = 0; i < kChunks; ++i) {
-      if (column(i) >= share.cols_left) continue;
+      if (!holds(share, i)) continue;
       const auto* const words = reinterpret_cast<const std::uint32_t*>(share.values - skipped + column(i));
       chunks[i] = {{words[0], words[1], words[2], words[3]}};
       if (skipped != 0) fifth_words[i] = words[4];
@@ -201,11 +193,12 @@ class TokenKernel {
       highs = larger(highs, pair);
       depths = larger(depths, pair ^ 0x8000'8000);
     };
-    if constexpr (!kAligned) include(values.edges);
+    HALFTILE_UNROLL
+    for (int i = 0; i < (kAligned ? 0 : kEdges / 2); ++i) include(values.edges[i]);
     HALFTILE_UNROLL
     for (int i = 0; i < 4 * kChunks; ++i) include(values.chunks[i / 4].items[i % 4]);
     const std::uint32_t own = larger((highs & 0xffff) | depths << 16, highs >> 16 | (depths & 0xffff'0000));
-    const std::uint32_t both = largest_in_team(own & 0x7fff'7fff);
+    const std::uint32_t both = Teams::template largest<T, kThreads>(own & 0x7fff'7fff, 1 << team_bits_);
     const float high = kernel::unpack_pair<T>(both, 0);
     const float depth = kernel::unpack_pair<T>(both, 1);
     return {-depth, high, detail::is_finite(high) && detail::is_finite(depth)};
@@ -215,43 +208,27 @@ class TokenKernel {
     return kernel::detail::max_pairs<T>(a, b);
   }
 
-  /// Of each half. They have no signs, so they order as integers. With few tokens, `block_reduce` is too slow.
-  [[nodiscard]] HALFTILE_DEVICE std::uint32_t largest_in_team(std::uint32_t pair) const {
-    const auto in_wave = [](std::uint32_t own) {
-      return kernel::detail::wave_max(own & 0xffff) | kernel::detail::wave_max(own & 0xffff'0000);
-    };
-    const unsigned waves = (1U << team_bits_) / kernel::kWaveLanes;
-    if (waves == 0)
-      return kernel::wave_reduce(
-          pair, [](auto a, auto b) { return larger(a, b); }, 1 << team_bits_);
-    pair = in_wave(pair);
-    if (waves == 1) return pair;
-    const unsigned thread = kernel::thread_index();
-    const unsigned wave = thread / kernel::kWaveLanes;
-    if (thread % kernel::kWaveLanes == 0) kernel::store_shared(static_cast<int>(4 * wave), pair);
-    kernel::barrier();
-    return in_wave(kernel::load_shared<std::uint32_t>(static_cast<int>(4 * (wave ^ (thread & (waves - 1))))));
-  }
-
   /// `pack` makes a word of codes from four quotients.
   template <class Pack>
   HALFTILE_DEVICE void encode(const Share& share, const Values& values, Divider divide, Pack pack) const {
     HALFTILE_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (!encodes(share, chunk)) continue;
+      if (!holds(share, chunk)) continue;
       Ratios ratios[2];
       HALFTILE_UNROLL
-      for (int i = 0; i < kPerChunk; ++i) {
+      for (int i = 0; i < kChunkValues; ++i) {
         ratios[i / 4][i % 4] = divide(kernel::unpack_pair<T>(values.chunks[chunk].items[i / 2], i % 2));
       }
       const std::uint64_t codes = pack(ratios[0]) | std::uint64_t{pack(ratios[1])} << 32;
       *reinterpret_cast<std::uint64_t*>(share.codes + column(chunk)) = codes;
     }
-    const std::uint32_t codes =
-        pack(Ratios{divide(kernel::unpack_pair<T>(values.edges, 0)), divide(kernel::unpack_pair<T>(values.edges, 1))});
+    Ratios ratios = {};
     HALFTILE_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      if (encodes(share.edges[i])) share.codes[share.edges[i].col] = static_cast<detail::Code>(codes >> 8 * i);
+    for (int i = 0; i < kEdges; ++i) ratios[i] = divide(kernel::unpack_pair<T>(values.edges[i / 2], i % 2));
+    const std::uint32_t codes = pack(ratios);
+    HALFTILE_UNROLL
+    for (int i = 0; i < kEdges; ++i) {
+      if (share.edges[i].exists) share.codes[share.edges[i].col] = static_cast<detail::Code>(codes >> 8 * i);
     }
   }
 
@@ -271,12 +248,12 @@ class TokenKernel {
       share.codes[col] = scale.encode(problem_.out.codes.dtype, to_float(share.values[col]));
     };
     HALFTILE_NO_UNROLL
-    for (int i = 0; i < kChunks * kPerChunk; ++i) {
-      if (encodes(share, i / kPerChunk)) encode_at(column(i / kPerChunk) + i % kPerChunk);
+    for (int i = 0; i < kChunks * kChunkValues; ++i) {
+      if (holds(share, i / kChunkValues)) encode_at(column(i / kChunkValues) + i % kChunkValues);
     }
     HALFTILE_UNROLL
     for (const Edge edge : share.edges) {
-      if (encodes(edge)) encode_at(edge.col);
+      if (edge.exists) encode_at(edge.col);
     }
   }
 
@@ -284,7 +261,21 @@ class TokenKernel {
   kernel::detail::Divisor groups_;  ///< Of a row.
   unsigned teams_;
   int team_bits_;  ///< A team has 2 to this power threads.
-  int part_bits_;
 };
+
+template <class Teams>
+void launch_tokens(const detail::QuantizeProblem& problem, const TokenPlan& plan, void* stream) {
+  const auto launch = [&]<class T, int kVariant>() {
+    if (plan.is_aligned) return Teams::launch(TokenKernel<T, Teams, kVariant, true>(problem, plan), plan, stream);
+    Teams::launch(TokenKernel<T, Teams, kVariant, false>(problem, plan), plan, stream);
+  };
+  for_each_index<0, kTokenVariants.size()>([&]<int kVariant>() {
+    if constexpr (Teams::has(kTokenVariants[kVariant])) {
+      if (kVariant != plan.variant) return;
+      if (problem.values.dtype == DType::f16) return launch.template operator()<kernel::Half, kVariant>();
+      launch.template operator()<kernel::BFloat16, kVariant>();
+    }
+  });
+}
 
 }  // namespace halftile::gpu::inline HALFTILE_TARGET

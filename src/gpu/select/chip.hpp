@@ -5,10 +5,14 @@
 #include <bit>
 #include <cstdint>
 
+#include "core/backend.hpp"
+
 namespace halftile::gpu {
 
 /// What the cost models and the launches know of a device, or of the part of it that a CUDA context may use.
 struct Chip {
+  static constexpr int kLargestCluster = 8;
+
   int processors;  ///< SMs or compute units
   int shared_bytes_per_processor;
   double memory_bytes_per_microsecond;
@@ -20,6 +24,18 @@ struct Chip {
 
   [[nodiscard]] int active_clusters(int blocks) const {
     return max_active_clusters[std::countr_zero<unsigned>(blocks)];
+  }
+
+  [[nodiscard]] bool has_clusters_of(std::int64_t blocks) const {
+    return blocks > 1 && blocks <= kLargestCluster && active_clusters(static_cast<int>(blocks)) > 0;
+  }
+
+  /// The part of this device that a context may use.
+  [[nodiscard]] Chip within(const detail::Partition& partition) const {
+    Chip part = *this;
+    if (partition.processors != 0) part.processors = partition.processors;
+    part.max_active_clusters = partition.max_active_clusters;
+    return part;
   }
 
   [[nodiscard]] int max_grid_blocks(int block_threads) const {

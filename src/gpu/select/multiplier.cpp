@@ -142,13 +142,7 @@ Multiplier::Multiplier(const detail::Runtime& runtime, const Chip& chip, KernelT
       entries_(std::move(entries)),
       copy_rows_(copy_rows) {}
 
-Chip Multiplier::chip() const {
-  const detail::Partition partition = runtime_.partition();
-  Chip chip = device_;
-  if (partition.processors != 0) chip.processors = partition.processors;
-  chip.max_active_clusters = partition.max_active_clusters;
-  return chip;
-}
+Chip Multiplier::chip() const { return device_.within(runtime_.partition()); }
 
 template <class Visit>
 void Multiplier::for_each_candidate(const Chip& chip, const Problem& problem, std::string_view wanted,

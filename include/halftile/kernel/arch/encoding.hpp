@@ -23,6 +23,11 @@ HALFTILE_DEVICE std::uint32_t wave_max(std::uint32_t value) {
 #endif
 }
 
+/// The same for each half of a word. Floats without signs order as integers, with NaN above all.
+HALFTILE_DEVICE std::uint32_t wave_max_halves(std::uint32_t pair) {
+  return wave_max(pair & 0xffff) | wave_max(pair & 0xffff'0000);
+}
+
 /// The larger of each two f16 or bf16 in a word, or NaN if either is.
 template <class T>
 HALFTILE_HOST_DEVICE std::uint32_t max_pairs(std::uint32_t a, std::uint32_t b) {

@@ -158,6 +158,14 @@ HALFTILE_DEVICE void store_remote(int offset, int rank, const Chunk<float>& chun
                : "memory");
 }
 
+/// The same for 4 bytes.
+HALFTILE_DEVICE void store_remote(int offset, int rank, std::uint32_t word, Mbarrier landed) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                   cluster_address(offset, rank)),
+               "r"(word), "r"(cluster_address(landed.offset, rank))
+               : "memory");
+}
+
 /// Options of a load. Each is a variant of its instruction, as no value of an operand means "none": with an explicit
 /// `evict_normal`, products that are bound by L2 took a third longer.
 struct LoadOptions {
