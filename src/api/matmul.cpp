@@ -112,8 +112,7 @@ void set_activation_scales(detail::Quantization& quantization, const QuantizedVi
   const bool has_one_scale = tokens.scales.cols <= 1 && (granularity.rows == 1 || tokens.scales.rows <= 1);
   if (!has_one_scale && !(is_fp8 && granularity == Granularity::group(detail::kFp8Block))) {
     fail(Error::Kind::value, "no kernel takes ", name(tokens.codes.dtype), " activations ",
-         detail::describe(granularity), ": quantise them by tensor", is_fp8 ? ", in groups of 128" : "",
-         " or by row");
+         detail::describe(granularity), ": quantise them by tensor", is_fp8 ? ", in groups of 128" : "", " or by row");
   }
   const auto for_each_token = [&](ConstMatrixView view) {
     if (view.rows == 1) view.row_stride = 0;

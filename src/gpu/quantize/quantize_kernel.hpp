@@ -118,7 +118,8 @@ class QuantizeKernel {
     const std::int64_t i = block / out.scales.cols;
     const auto index = static_cast<int>(team - block * slices_);
     const std::int64_t first = i * out.block_rows + index * slice_rows_;
-    const std::int64_t end = std::min(std::min(first + slice_rows_, (i + 1) * out.block_rows), out.codes.rows);
+    const std::int64_t block_end = std::min((i + 1) * out.block_rows, out.codes.rows);
+    const std::int64_t end = std::min(first + slice_rows_, block_end);
     return {true, team, i, block - i * out.scales.cols, index, first, end};
   }
 
