@@ -339,6 +339,8 @@ def _filled(framework: Framework, x: Any, given: Scaling) -> Scaling:
         if not -128 <= int(zero_points) <= 127:
             raise ValueError(f"a zero point must fit int8, but is {zero_points}")
         zero_points = filled(int(zero_points), "int8")
+    elif isinstance(zero_points, numbers.Real):
+        raise TypeError(f"a zero point must be an integer, but is {zero_points}")
     return Scaling(scales, zero_points, block)
 
 

@@ -210,6 +210,7 @@ FLOATS = ONES.astype(np.float32)
         (lambda: ht.quantize(FLOATS, "int8", scales=1, symmetric=False), ValueError, "needs zero_points"),
         (lambda: ht.quantize(FLOATS, "int8", zero_points=1), ValueError, "go with given scales"),
         (lambda: ht.quantize(FLOATS, "int8", scales=1, zero_points=128), ValueError, "must fit int8"),
+        (lambda: ht.quantize(FLOATS, "int8", scales=1, zero_points=3.0), TypeError, "must be an integer, but is 3.0"),
         (lambda: ht.quantize(torch.ones(4, requires_grad=True), "int8"), ValueError, "requires a gradient"),
         (lambda: ht.Quantized(ONES, SCALES, dtype="fp8"), TypeError, "fp8 codes must be float8_e4m3fn"),
         (lambda: ht.Quantized(ONES, SCALES.astype(float), dtype="int8"), TypeError, "scales must be float16"),

@@ -363,3 +363,12 @@ def test_the_state_of_a_former_conv1d_lies_as_in_that():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         QuantizedLinear(256, 8, **options)
+
+
+@pytest.mark.parametrize("activations", [None, "int8"])
+def test_a_bad_input_is_named(activations):
+    layer, x = QuantizedLinear(256, 8, weights="int8", activations=activations), torch.ones(2, 256)
+    with pytest.raises(TypeError, match=r"input .* must be floats, but is torch\.int32"):
+        layer(x.int())
+    with pytest.raises(TypeError, match=r"input must be a tensor, but is a halftile\.Quantized"):
+        layer(ht.quantize(x, "int8"))

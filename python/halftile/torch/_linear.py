@@ -102,6 +102,8 @@ class CompressedLinear(CompressedModule, nn.Linear):
 
     def forward(self, input: Tensor, addend: Tensor | None = None, *, out_dtype: torch.dtype | None = None) -> Tensor:
         """`input` has the shape (..., in). `addend` has that of the result, (..., out). `out_dtype` may be float32."""
+        if not isinstance(input, Tensor):
+            raise TypeError(f"the input must be a tensor, but is a {type_name(input)}")
         if not input.dim() or input.shape[-1] != self.in_features:
             raise ValueError(f"the input must have the shape (..., {self.in_features}), but has {tuple(input.shape)}")
         if addend is not None and addend.shape != (shape := (*input.shape[:-1], self.out_features)):

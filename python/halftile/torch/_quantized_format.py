@@ -111,6 +111,8 @@ class Prepacked(Format):
         matrix = check_place(data, self.on_gpu), self.spec, self.rows, self.cols
         if self._has_kernel(x, inputs[0]) and not data.is_meta and is_unobserved(x, bias, addend):
             return _quantized_ops.launch_linear(x, *matrix, bias, addend, activation, out_dtype, *inputs)
+        if not x.is_floating_point():
+            raise TypeError(f"the input of a quantised weight must be floats, but is {x.dtype}")
         kind = data.device.type
         if not data.is_meta and torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
             dtype = torch.get_autocast_dtype(kind)
