@@ -11,6 +11,7 @@
 #include "gpu/hopper/candidates.hpp"
 #include "gpu/hopper/cost_model.hpp"
 #include "gpu/hopper/gate.hpp"
+#include "gpu/hopper/schedule.hpp"
 #include "gpu/hopper/shared_memory.hpp"
 
 namespace halftile::gpu::hopper {
@@ -183,6 +184,17 @@ TEST(HopperCandidates, LeaveOutMembersThatTmaCannotReach) {
         batched::candidates(kWhole, problem, variant, [&](const Config&) { has_any = true; });
     }
     EXPECT_EQ(has_any, stride == 4096) << stride;
+  }
+}
+
+TEST(HopperSchedule, OnlyALongProductOf8BitTokensWithoutClustersStartsLate) {
+  for (const Formats formats : kQuantizedGpuFormats) {
+    const auto uses_pdl = [&](std::int64_t k, const Config& config) {
+      return streaming_options(kWhole, quantized_layer(4096, 256, k, formats), config).uses_pdl;
+    };
+    EXPECT_EQ(uses_pdl(14'336, {.rows = 128, .cols = 64}), !formats.b.is_quantized());
+    EXPECT_TRUE(uses_pdl(14'336, {.rows = 128, .cols = 128, .splits = 2}));
+    EXPECT_TRUE(uses_pdl(512, {.rows = 128, .cols = 64}));
   }
 }
 

@@ -22,7 +22,7 @@ struct ClusterTeams {
   template <class Kernel>
   static void launch(const Kernel& kernel, const TokenPlan& plan, void* stream) {
     static_assert(Chip::kLargestCluster * Kernel::kThreads <= 32 * kMostWarps, "a lane reads only two slots");
-    launch_clusters_with_pdl(kernel, {plan.blocks, kLandedOffset + Mbarrier::kBytes}, stream, plan.cluster_blocks());
+    launch_clusters(kernel, {plan.blocks, kLandedOffset + Mbarrier::kBytes}, stream, plan.cluster_blocks());
   }
 
   static HALFTILE_DEVICE void prepare(int threads) {

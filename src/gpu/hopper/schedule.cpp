@@ -28,6 +28,13 @@ EvictFirst choose_evict_first(const Chip& chip, const Problem& problem) {
   return problem.n() >= 2 * problem.m() && stays(problem.m()) ? EvictFirst::b : EvictFirst::neither;
 }
 
+/// A long product holds back the next kernel, which is likely to be another. But one of 8-bit tokens follows their
+/// quantiser, which holds back nothing, so it must wait of its own accord. Clusters lose little by starting early.
+LaunchOptions launch_options(const Chip& chip, const Problem& problem, const Config& config, bool gains_by_pdl) {
+  const bool waits = !gains_by_pdl && problem.formats().b.is_quantized() && config.cluster_blocks() == 1;
+  return {.evict_first = choose_evict_first(chip, problem), .uses_pdl = !waits, .triggers_pdl_early = gains_by_pdl};
+}
+
 }  // namespace
 
 int waves_of(const Chip& chip, const Problem& problem, const Config& config) {
@@ -35,8 +42,8 @@ int waves_of(const Chip& chip, const Problem& problem, const Config& config) {
 }
 
 LaunchOptions streaming_options(const Chip& chip, const Problem& problem, const Config& config) {
-  return {choose_evict_first(chip, problem), problem.n() <= 64 || config.multicast.count() > 1 ||
-                                                 bytes_per_processor(chip, problem, config) <= kShortStreaming};
+  const bool is_short = problem.n() <= 64 || bytes_per_processor(chip, problem, config) <= kShortStreaming;
+  return launch_options(chip, problem, config, is_short || config.multicast.count() > 1);
 }
 
 Schedule tiled_schedule(const Chip& chip, const Problem& problem, const Config& config) {
@@ -45,9 +52,11 @@ Schedule tiled_schedule(const Chip& chip, const Problem& problem, const Config& 
   const int cols = config.cols * config.multicast.across;
   const auto [down, across] = ClusterGrid(problem, config);
   const int waves = waves_of(chip, problem, config);
+  const bool is_short = bytes_per_processor(chip, problem, config) <= kShortTiled;
+  const LaunchOptions options = launch_options(chip, problem, config, is_short || config.multicast.count() > 2);
 
   // An operand is read just once only if all the tiles that need a part of it run together.
-  const EvictFirst once = choose_evict_first(chip, problem);
+  const EvictFirst once = options.evict_first;
   kernel::SnakeOrder order = tile_order(problem, rows, cols, active);
   if (waves > 1 && once == EvictFirst::a && across <= active) order = {down, across, false, across};
   if (waves > 1 && once == EvictFirst::b && down <= active) order = {down, across, true, down};
@@ -58,7 +67,7 @@ Schedule tiled_schedule(const Chip& chip, const Problem& problem, const Config& 
   return {.order = order,
           .clusters = ceil_div(down * across, waves),  // No more than are needed: idle SMs leave power for the clock.
           .waves_per_launch = static_cast<int>(ceil_div(std::int64_t{waves}, launches)),
-          .options = {once, config.multicast.count() > 2 || bytes_per_processor(chip, problem, config) <= kShortTiled}};
+          .options = options};
 }
 
 }  // namespace halftile::gpu::hopper

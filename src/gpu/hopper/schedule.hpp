@@ -27,10 +27,12 @@ int waves_of(const Chip& chip, const Problem& problem, const Config& config);
 /// The operand that is loaded with L2's `evict_first`, which leaves the cache to the other.
 enum class EvictFirst : std::uint8_t { neither, a, b };
 
-/// How both kernels treat L2 and the kernel that follows.
+/// How both kernels treat L2, and the kernels before and after them.
 struct LaunchOptions {
   EvictFirst evict_first;
-  /// Whether the next kernel's programmatic dependent launch (PDL) may begin before this one's last tile ends.
+  /// Whether this one may start, by programmatic dependent launch (PDL), while the one before is running.
+  bool uses_pdl;
+  /// Whether the next may start so before this one's last tile ends.
   bool triggers_pdl_early;
 };
 

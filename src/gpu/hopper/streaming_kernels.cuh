@@ -26,7 +26,7 @@ struct StreamingEntry {
                      void* stream) {
     const LaunchOptions options = streaming_options(chip, kIsGated ? stacked(problem) : problem, config);
     const StreamingKernel<kIndex, kIsGated> streaming(problem, config, options);
-    launch_clusters_with_pdl(streaming, streaming.grid(config), stream, config.cluster_blocks());
+    launch_clusters(streaming, streaming.grid(config), stream, config.cluster_blocks(), options.uses_pdl);
   }
 };
 

@@ -18,7 +18,7 @@ struct TiledEntry {
     const Schedule schedule = tiled_schedule(chip, problem, config);
     for (int wave = 0; wave * schedule.clusters < schedule.order.size(); wave += schedule.waves_per_launch) {
       const TiledKernel<kIndex> tiled(problem, config, schedule, wave);
-      launch_clusters_with_pdl(tiled, tiled.grid(), stream, config.cluster_blocks());
+      launch_clusters(tiled, tiled.grid(), stream, config.cluster_blocks(), schedule.options.uses_pdl);
     }
   }
 };

@@ -15,10 +15,11 @@ using cuda_detail::shared_address;
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 inline constexpr int kWarpgroupThreads = 128;
 
-/// A programmatic dependent launch (PDL), as `launch_early` makes, in clusters of `cluster_blocks`.
+/// A launch in clusters of `cluster_blocks`. With `uses_pdl`, the kernel may start early, as from `launch_early`.
 template <class Kernel>
-void launch_clusters_with_pdl(const Kernel& kernel, Grid grid, void* stream, int cluster_blocks) {
+void launch_clusters(const Kernel& kernel, Grid grid, void* stream, int cluster_blocks, bool uses_pdl = true) {
   cudaLaunchAttribute attributes[2] = {cuda_detail::kEarly, {.id = cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = uses_pdl ? 1 : 0;
   attributes[1].val.clusterDim = {static_cast<unsigned>(cluster_blocks), 1, 1};
   cuda_detail::launch(kernel, grid, stream, kMaxSharedBytes, {attributes, cluster_blocks > 1 ? 2U : 1U});
 }

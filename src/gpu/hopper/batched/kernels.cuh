@@ -20,7 +20,7 @@ struct BatchedEntry {
   static void launch(const Chip& chip, const Problem& problem, const Config& config, std::byte* /*scratch*/,
                      void* stream) {
     const batched::BatchedKernel<kIndex> members(chip, problem, config);
-    launch_clusters_with_pdl(members, members.grid(), stream, config.cluster_blocks());
+    launch_clusters(members, members.grid(), stream, config.cluster_blocks());
   }
 };
 
