@@ -180,6 +180,8 @@ struct Coefficients {
   double half_empty_launch_factor = 0.7692;
   /// Then two of its own blocks may come to share one.
   double half_empty_loop_factor = 1.078;
+  /// On the main loop of a dense 8-bit weight without split-K, wherever two blocks fit an SM.
+  double crowded_byte_loop_factor = 1.04;
   double quantized_next_factor = 0.9824;
   /// On the streaming epilogue, if it scales the sums in shared memory.
   double buffer_scales_factor = 1.234;

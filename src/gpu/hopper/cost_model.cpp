@@ -130,7 +130,8 @@ class Terms {
 
   [[nodiscard]] double main_loop() const {
     const double factor = (config_.multicast.count() > 1 ? if_quantized(price_.quantized_multicast_factor) : 1) *
-                          (is_half_empty() ? price_.half_empty_loop_factor : 1);
+                          (is_half_empty() ? price_.half_empty_loop_factor : 1) *
+                          (crowds_dense_bytes() ? price_.crowded_byte_loop_factor : 1);
     return factor * slowest({busiest_processor(), whole_chip()}) + stalls() * work_.bare_read;
   }
 
@@ -167,6 +168,10 @@ class Terms {
   [[nodiscard]] double if_quantized(double factor) const { return is_quantized_ ? factor : 1; }
   [[nodiscard]] bool is_half_empty() const { return config_.blocks_per_processor > work_.waves; }
   [[nodiscard]] bool has_column_major_a() const { return work_.formats.a.layout == Layout::mn_major; }
+
+  [[nodiscard]] bool crowds_dense_bytes() const {
+    return work_.formats.a.bytes_per_element() == 1 && config_.blocks_per_processor > 1 && config_.splits == 1;
+  }
 
   [[nodiscard]] double quantized_launch() const {
     const bool prefetches = config_.cols <= streaming::kNarrowCols;
