@@ -3,8 +3,10 @@ add_test(NAME cuda_architectures COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOU
 
 # It takes its disassembler from the Python environment of the tests.
 if(TARGET halftile_hopper AND HALFTILE_PYTHON)
+  set(kernels "$<FILTER:$<TARGET_OBJECTS:halftile_hopper>,INCLUDE,\\.cu\\.>")
+  set(products "$<FILTER:${kernels},EXCLUDE,cluster_teams>")  # The quantiser has no `wgmma`.
   add_test(NAME hopper_code COMMAND_EXPAND_LISTS COMMAND ${Python_EXECUTABLE}
-    ${CMAKE_CURRENT_SOURCE_DIR}/cuda/check_hopper_code.py "$<FILTER:$<TARGET_OBJECTS:halftile_hopper>,INCLUDE,\\.cu\\.>")
+    ${CMAKE_CURRENT_SOURCE_DIR}/cuda/check_hopper_code.py "${products}")
 else()
   add_test(NAME hopper_code COMMAND ${CMAKE_COMMAND} -E echo "skipped: built without Hopper's kernels or Python")
   set_tests_properties(hopper_code PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
