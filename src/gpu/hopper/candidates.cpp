@@ -27,7 +27,6 @@ void for_each_width(const Problem& problem, const Variant& variant, int least, B
   }
 }
 
-constexpr int kMaxClusterBlocks = 8;
 constexpr std::array<ClusterShape, 8> kClusterShapes{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}}};
 
 /// Calls `body` with each cluster shape of up to `most` blocks that the chip and the tiles allow.
@@ -112,7 +111,7 @@ void tiled_candidates(const Chip& chip, const Problem& problem, const Variant& v
     config.stages = tiled_stages(problem, config, stores_by_tma);
     // Over more waves, the SMs that a large cluster leaves unused count for more than the loads it saves.
     const bool fits_two_waves = ClusterGrid(problem, config).count() <= 2 * chip.processors;
-    const int most = variant.rows < 256 && fits_two_waves ? kMaxClusterBlocks : 2;
+    const int most = variant.rows < 256 && fits_two_waves ? Chip::kLargestCluster : 2;
     for_each_cluster_shape(chip, problem, variant.rows, cols, most, [&](ClusterShape shape) {
       config.multicast = shape;
       visit(config);
@@ -128,9 +127,9 @@ void streaming_candidates(const Chip& chip, const Problem& problem, const Varian
   for (const int rows : {variant.rows / 2, variant.rows}) {
     for_each_width(problem, variant, narrowest, [&](int cols) {
       if (ClusterGrid(problem, {rows, cols}).count() > kMaxStreamingTiles) return;
-      for_each_cluster_shape(chip, problem, rows, cols, kMaxClusterBlocks, [&](ClusterShape shape) {
+      for_each_cluster_shape(chip, problem, rows, cols, Chip::kLargestCluster, [&](ClusterShape shape) {
         const auto most_splits =
-            std::min<std::int64_t>({rows / kFragmentRows, steps, kMaxClusterBlocks / shape.count()});
+            std::min<std::int64_t>({rows / kFragmentRows, steps, Chip::kLargestCluster / shape.count()});
         for (int splits = 1; splits <= most_splits; splits *= 2) {
           visit_streaming(chip, problem, {.rows = rows, .cols = cols, .splits = splits, .multicast = shape}, visit);
         }
